@@ -1,0 +1,32 @@
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+string(REPLACE "-O3" "-O2" CMAKE_CXX_FLAGS_RELEASE "${CMAKE_CXX_FLAGS_RELEASE}")
+
+find_program(FUSEC_CCACHE ccache)
+if(FUSEC_CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
+  set(CMAKE_CXX_COMPILER_LAUNCHER ${FUSEC_CCACHE})
+endif()
+
+add_library(fusecOptions INTERFACE)
+target_include_directories(fusecOptions INTERFACE ${PROJECT_SOURCE_DIR}/include)
+target_link_libraries(fusecOptions INTERFACE fmt::fmt)
+# Constant folding and the reference interpreter must round each operation on its own.
+target_compile_options(fusecOptions INTERFACE
+  -Wall -Wextra -Wno-missing-field-initializers -ffp-contract=off)
+
+# Makes the sources under lib/NAME the library fusecNAME, above the libraries in DEPENDS.
+function(fusec_layer name)
+  cmake_parse_arguments(ARG "" "" "DEPENDS;PRIVATE" ${ARGN})
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/lib/${name}/*.cpp)
+  list(TRANSFORM ARG_DEPENDS PREPEND fusec)
+  if(NOT sources)
+    add_library(fusec${name} INTERFACE)
+    target_link_libraries(fusec${name} INTERFACE fusecOptions ${ARG_DEPENDS})
+    return()
+  endif()
+  add_library(fusec${name} STATIC ${sources})
+  target_link_libraries(fusec${name} PUBLIC fusecOptions ${ARG_DEPENDS} PRIVATE ${ARG_PRIVATE})
+endfunction()

@@ -1,0 +1,164 @@
+// The primitive graph: pure functions from indices to real elements, with no layouts or aliases.
+// A complex tensor is two of them, and crosses the interface as a real one with a last axis of 2.
+#pragma once
+
+#include "fusec/Graph/Combiner.h"
+#include "fusec/Graph/Interface.h"
+
+#include <variant>
+
+namespace fusec {
+
+/// One result of a node.
+struct Value {
+  int node = -1;
+  int result = 0;
+
+  explicit operator bool() const { return node >= 0; }
+  auto operator<=>(const Value &) const = default;
+};
+
+/// Expressions in primitives use `i<k>` for the axes of the shape that they run over, and `d<k>`
+/// for the integer elements of index operands there, clamped to the variable's extent.
+namespace prim {
+
+/// The elements of a tensor input on entry.
+struct Input {
+  int index = 0;
+  bool operator==(const Input &) const = default;
+};
+
+/// 0-d.
+struct Host {
+  HostValue value;
+  bool operator==(const Host &) const = default;
+};
+
+/// 0-d.
+struct Constant {
+  Literal value;
+  bool operator==(const Constant &) const = default;
+};
+
+/// Literal elements in row-major order; the shape has no symbols.
+struct Data {
+  std::shared_ptr<const std::string> bytes;
+  bool operator==(const Data &) const = default;
+};
+
+/// An expression's value at each index, as i32, i64 or, for a condition, bool.
+struct Index {
+  Expr expr;
+  bool operator==(const Index &) const = default;
+};
+
+/// Operands: i64 seed and offset, 0-d. Element n, in row-major order, is the i32 word n % 4 of
+/// Philox 4x32-10, keyed by the seed, at the counter whose low half is n / 4 + stream * 2^44 and
+/// whose high half is the offset.
+struct Random {
+  int stream = 0;
+  bool operator==(const Random &) const = default;
+};
+
+/// Each operand has the node's shape or is 0-d.
+struct Pointwise {
+  ScalarOp op = ScalarOp::Add;
+  Accuracy accuracy = Accuracy::Full;
+  bool operator==(const Pointwise &) const = default;
+};
+
+/// Every view and gather. Operands: the source, then index operands of the node's shape.
+struct Reindex {
+  Coordinates source; ///< Where in the source each element lies.
+  /// Whether `source` may leave the source's shape, as for padding. Such elements hold any value,
+  /// and nothing is read for them: a Select must discard them.
+  bool isPartial = false;
+  bool operator==(const Reindex &) const = default;
+};
+
+/// Operands: one tuple, all of one shape. The node's shape lacks `axes`, which ascend.
+struct Reduce {
+  Combiner combiner = Combiner::Sum;
+  std::vector<int> axes;
+  bool operator==(const Reduce &) const = default;
+};
+
+/// The inclusive prefix reductions of a tuple along an axis.
+struct Scan {
+  Combiner combiner = Combiner::Sum;
+  int axis = 0;
+  bool operator==(const Scan &) const = default;
+};
+
+/// The i64 positions that sort i32 or i64 keys along the last axis, ascending and stably.
+struct ArgSort {
+  bool operator==(const ArgSort &) const = default;
+};
+
+/// The base, with the elements of the updates written into it wherever the mask holds.
+/// Operands: base, updates, bool mask, then index operands. The mask is 0-d or, like the index
+/// operands, has the shape of the updates, over which `target` runs.
+struct Scatter {
+  Coordinates target;
+  /// Sum, Product, Max or Min. Without one, some one of the updates to an element wins.
+  std::optional<Combiner> combiner;
+  bool operator==(const Scatter &) const = default;
+};
+
+} // namespace prim
+
+using Primitive =
+    std::variant<prim::Input, prim::Host, prim::Constant, prim::Data, prim::Index, prim::Random,
+                 prim::Pointwise, prim::Reindex, prim::Reduce, prim::Scan, prim::ArgSort,
+                 prim::Scatter>;
+
+struct Node {
+  Primitive primitive;
+  std::vector<Value> operands;
+  Shape shape;
+  std::vector<DType> types; ///< One for each result.
+  int origin = -1;          ///< Into `Graph::origins`.
+
+  template <typename P> const P *as() const { return std::get_if<P>(&primitive); }
+};
+
+/// An op of the user's graph, for messages.
+struct Origin {
+  std::string op;
+  std::string result; ///< Its first result's name, if it has one.
+  SourceLoc loc;
+};
+
+/// Every element of `condition` must be true, or the launch fails on the device.
+struct Assertion {
+  Value condition;
+  std::string message;
+  bool setsStatus = false; ///< Sets `device_status` and goes on, where the default is to trap.
+};
+
+/// The value that an input holds after the launch.
+struct Update {
+  int input = 0;
+  Value value;
+};
+
+struct Graph {
+  Interface interface;
+  std::vector<Node> nodes;    ///< Operands come before their users.
+  std::vector<Value> outputs; ///< One for each of the interface's.
+  std::vector<Update> updates;
+  std::vector<Assertion> assertions;
+  std::vector<Origin> origins;
+
+  const Node &operator[](Value value) const { return nodes[value.node]; }
+  const Shape &shape(Value value) const { return nodes[value.node].shape; }
+  DType type(Value value) const { return nodes[value.node].types[value.result]; }
+};
+
+/// A parameter as primitives see it: a complex one becomes real, with a last axis of 2.
+Parameter realView(const Parameter &parameter);
+
+/// Throws an `InternalError` for a graph that breaks a rule of this file.
+void verify(const Graph &graph);
+
+} // namespace fusec

@@ -1,0 +1,20 @@
+// The flags that change generated code.
+#pragma once
+
+#include "fusec/Support/DType.h"
+
+namespace fusec {
+
+enum class IndexErrors : uint8_t { Trap, Flag, Ignore };
+
+struct Options {
+  std::optional<DType> autocast;
+  bool emulatePrecisionCasts = false;
+  bool fastMath = false;
+  bool tf32 = false;
+  bool deterministic = false;
+  bool dependentLaunch = true; ///< Whether a kernel may start while the one before it drains.
+  IndexErrors indexErrors = IndexErrors::Trap;
+};
+
+} // namespace fusec

@@ -1,0 +1,17 @@
+// The passes on primitive graphs.
+#pragma once
+
+#include "fusec/Graph/Graph.h"
+#include "fusec/Support/Options.h"
+
+namespace fusec {
+
+/// Replaces symbols that must equal other sizes, folds constants and chains of views, shares equal
+/// nodes and drops dead ones. Every rewrite keeps each result's bits.
+void simplify(Graph &graph);
+
+/// Decides where narrow floats round, which operations may approximate, and which products fuse
+/// into additions.
+void choosePrecision(Graph &graph, const Options &options);
+
+} // namespace fusec
