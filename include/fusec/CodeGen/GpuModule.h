@@ -1,0 +1,35 @@
+// Kernels on their way through LLVM to PTX.
+#pragma once
+
+#include "fusec/CodeGen/Toolkit.h"
+#include "fusec/Kernel/Kernel.h"
+#include "fusec/Kernel/Target.h"
+
+#include <memory>
+
+namespace fusec {
+
+/// Reads `sm_90`. An architecture that is older than sm_75 or unknown to LLVM is an `Error`.
+Target parseArch(std::string_view name);
+
+class GpuModule {
+public:
+  /// Emits LLVM IR in which each kernel is an entry point of the same name.
+  GpuModule(std::span<const Kernel> kernels, Target target);
+  GpuModule(GpuModule &&) noexcept;
+  GpuModule &operator=(GpuModule &&) noexcept;
+  ~GpuModule();
+
+  /// Links what the kernels need of libdevice, if anything, and simplifies.
+  void optimize(const Toolkit &toolkit);
+  /// The LLVM IR as it stands.
+  std::string toString() const;
+  /// Follows `optimize`. It rewrites the IR, so it comes last.
+  std::string emitPtx();
+
+private:
+  struct State;
+  std::unique_ptr<State> state;
+};
+
+} // namespace fusec

@@ -1,0 +1,41 @@
+// Follows a launch plan for one call, as the C stub does.
+#pragma once
+
+#include "fusec/Kernel/Plan.h"
+
+namespace fusec {
+
+/// Throws an `Error` unless each symbol has a value within its constraints and each requirement
+/// holds.
+void checkSymbols(const Interface &interface, const SymbolValues &symbols);
+
+/// Everything that a plan's decisions and arguments depend on.
+struct PlanInputs {
+  SymbolValues symbols;              ///< With the integer host scalars and `smCountName`.
+  std::vector<uint64_t> addresses;   ///< One for each buffer of the plan.
+  std::vector<bool> runnableKernels; ///< One for each kernel of the plan.
+  /// The bits of the argument: an f64's, or an integer's.
+  std::function<uint64_t(const HostValue &)> hostValue;
+};
+
+/// Variants to take wherever they are legal, preferred or not. They point into the plan.
+using ForcedVariants = std::map<const Choice *, const Variant *>;
+
+struct ResolvedLaunch {
+  const Launch *launch = nullptr;
+  int64_t blocks = 0; ///< Never 0.
+  int sharedBytes = 0;
+  std::vector<uint64_t> arguments; ///< Bits, to be truncated to the parameters' types.
+};
+
+struct ResolvedPlan {
+  std::vector<ResolvedLaunch> launches;
+  std::vector<const Variant *> variants; ///< Those taken, each once, in the order of first use.
+};
+
+ResolvedPlan resolve(const Plan &plan, const PlanInputs &inputs, const ForcedVariants &forced = {});
+
+/// Runs that between them take every legal variant of every choice. The first forces nothing.
+std::vector<ForcedVariants> coverVariants(const Plan &plan, const PlanInputs &inputs);
+
+} // namespace fusec
