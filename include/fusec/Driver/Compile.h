@@ -1,0 +1,32 @@
+// Compiling a graph, as far as the caller needs.
+#pragma once
+
+#include "fusec/Driver/Flags.h"
+#include "fusec/Graph/Graph.h"
+#include "fusec/Graph/OpGraph.h"
+#include "fusec/Kernel/Plan.h"
+#include "fusec/Support/Source.h"
+
+namespace fusec {
+
+/// The products of compiling, in the order in which they appear.
+enum class Stage : uint8_t { OpGraph, Decomposed, Nests, Plan, Llvm, Ptx, Cubin, Stub };
+
+/// What is made once for each architecture.
+struct TargetCode {
+  Plan plan;
+  std::string ptx;
+  std::string cubin;
+};
+
+struct Compilation {
+  OpGraph opGraph;
+  Graph decomposed;                ///< Before any rewrite: what the reference interpreter runs.
+  std::vector<TargetCode> targets; ///< One for each of the flags' targets.
+};
+
+/// Runs the passes up to `last`, verifying the result of each and printing what `flags` ask for.
+/// Later products stay empty.
+Compilation compile(const SourceFile &source, const CompileFlags &flags, Stage last);
+
+} // namespace fusec

@@ -1,0 +1,32 @@
+// The compiler's flags, which every tool that compiles a graph accepts.
+#pragma once
+
+#include "fusec/Kernel/Target.h"
+#include "fusec/Support/Options.h"
+
+namespace CLI { // NOLINT(readability-identifier-naming)
+class App;
+} // namespace CLI
+
+namespace fusec {
+
+struct CompileFlags {
+  Options options;
+  std::vector<Target> targets{Target{}}; ///< Distinct and ascending.
+  std::optional<std::string> name;       ///< Replaces the graph's.
+  SymbolValues fixedSymbols;
+
+  std::string cudaPath;
+  std::vector<std::string> ptxasArguments;
+  bool lineInfo = false;
+
+  std::vector<std::string> printAfter;
+  bool printAfterAll = false;
+  std::string dumpDirectory;
+  bool timePasses = false;
+};
+
+/// Makes `app` parse into `flags`.
+void addCompileFlags(CLI::App &app, CompileFlags &flags);
+
+} // namespace fusec

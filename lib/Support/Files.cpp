@@ -1,0 +1,158 @@
+// Reading files, and replacing a set of them all at once.
+#include "fusec/Support/Files.h"
+
+#include "Descriptor.h"
+#include "fusec/Support/Error.h"
+
+#include <cstdlib>
+#include <fcntl.h>
+#include <filesystem>
+#include <list>
+#include <set>
+
+namespace fs = std::filesystem;
+
+namespace fusec {
+namespace {
+
+[[noreturn]] void failToWrite(const std::string &path, const std::string &cause = describeErrno()) {
+  fail({}, "cannot write '{}': {}", path, cause);
+}
+
+/// Whether the path is standard output, a device or a pipe, which cannot be replaced by renaming.
+bool isStream(const std::string &path) {
+  std::error_code ignored;
+  return path == standardStream || fs::is_other(path, ignored);
+}
+
+/// The file that a write to `path` should replace: links are kept, and written through.
+fs::path destinationOf(const std::string &path) {
+  std::error_code error;
+  fs::path destination = fs::weakly_canonical(fs::absolute(path, error), error);
+  if (error)
+    failToWrite(path, error.message());
+  if (fs::is_directory(destination, error))
+    failToWrite(path, "it is a directory");
+  return destination;
+}
+
+void checkDestinations(const std::vector<OutputFile> &files,
+                       const std::vector<std::string> &inputs) {
+  std::set<fs::path> destinations;
+  for (const OutputFile &file : files) {
+    if (isStream(file.path))
+      continue;
+    if (!destinations.insert(destinationOf(file.path)).second)
+      failToWrite(file.path, "two outputs have this name");
+    std::error_code ignored;
+    for (const std::string &input : inputs)
+      if (input != standardStream && fs::equivalent(file.path, input, ignored))
+        failToWrite(file.path, "it is an input");
+  }
+}
+
+void writeStream(const OutputFile &file) {
+  Descriptor stream(file.path == standardStream ? ::dup(STDOUT_FILENO)
+                                                : ::open(file.path.c_str(), O_WRONLY | O_CLOEXEC));
+  if (!stream || !stream.writeAll(file.contents))
+    failToWrite(file.path);
+}
+
+/// A file's next contents, under a temporary name beside it until they are committed.
+class StagedFile {
+public:
+  explicit StagedFile(const OutputFile &file) : file(file), destination(destinationOf(file.path)) {}
+  ~StagedFile() {
+    if (!temporary.empty())
+      ::unlink(temporary.c_str());
+  }
+  StagedFile(const StagedFile &) = delete;
+  StagedFile &operator=(const StagedFile &) = delete;
+
+  void write() {
+    Descriptor descriptor(create());
+    if (!descriptor.writeAll(file.contents) || !descriptor.close())
+      failToWrite(file.path);
+  }
+
+  void commit() {
+    if (::rename(temporary.c_str(), destination.c_str()) != 0)
+      failToWrite(file.path);
+    temporary.clear();
+  }
+
+private:
+  /// Unlike `mkstemp`, this gives the file the permissions that the user's umask asks for.
+  int create() {
+    for (int attempt = 0;; ++attempt) {
+      fs::path name = destination.parent_path() / fmt::format(".fusec-{}-{}", ::getpid(), attempt);
+      int number = ::open(name.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+      if (number >= 0) {
+        temporary = name;
+        return number;
+      }
+      if (errno != EEXIST)
+        failToWrite(file.path);
+    }
+  }
+
+  const OutputFile &file;
+  fs::path destination;
+  fs::path temporary;
+};
+
+} // namespace
+
+std::string readFile(const std::string &path, size_t maxBytes) {
+  Descriptor file(path == standardStream ? ::dup(STDIN_FILENO)
+                                         : ::open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  std::string bytes;
+  if (!file || !file.readAll(bytes, maxBytes))
+    fail({}, "cannot read '{}': {}", path, describeErrno());
+  if (bytes.size() > maxBytes)
+    fail({}, "cannot read '{}': it is larger than the limit of {} bytes", path, maxBytes);
+  return bytes;
+}
+
+void writeFiles(const std::vector<OutputFile> &files, const std::vector<std::string> &inputs) {
+  checkDestinations(files, inputs);
+  // A stream may block for ever, so it is written while interrupts still get through.
+  for (const OutputFile &file : files)
+    if (isStream(file.path))
+      writeStream(file);
+
+  InterruptGuard guard;
+  std::list<StagedFile> staged;
+  for (const OutputFile &file : files)
+    if (!isStream(file.path))
+      staged.emplace_back(file).write();
+  for (StagedFile &file : staged)
+    file.commit();
+}
+
+InterruptGuard::InterruptGuard() {
+  sigset_t held;
+  sigemptyset(&held);
+  for (int signal : {SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGPIPE, SIGXFSZ})
+    sigaddset(&held, signal);
+  pthread_sigmask(SIG_BLOCK, &held, &previous);
+}
+
+InterruptGuard::~InterruptGuard() { pthread_sigmask(SIG_SETMASK, &previous, nullptr); }
+
+TempDirectory::TempDirectory() {
+  std::error_code error;
+  fs::path parent = fs::temp_directory_path(error);
+  if (error)
+    fail({}, "cannot use the directory for temporary files (TMPDIR): {}", error.message());
+  directory = parent / "fusec-XXXXXX";
+  if (!::mkdtemp(directory.data()))
+    fail({}, "cannot create a directory in '{}': {}", parent.string(), describeErrno());
+}
+
+TempDirectory::~TempDirectory() {
+  std::error_code ignored;
+  fs::remove_all(directory, ignored);
+}
+
+} // namespace fusec
