@@ -5,7 +5,7 @@ llvm_map_components_to_libnames(llvm_libraries core irreader linker passes NVPTX
 target_link_libraries(fusecLLVM INTERFACE ${llvm_libraries})
 
 # Each layer depends only on layers above it.
-fusec_layer(Support)
+fusec_layer(Support PRIVATE nlohmann_json::nlohmann_json)
 fusec_layer(Expr DEPENDS Support)
 fusec_layer(Graph DEPENDS Expr)
 fusec_layer(Ops DEPENDS Graph)
