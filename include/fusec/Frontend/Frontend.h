@@ -6,7 +6,7 @@
 namespace fusec {
 
 /// Limits far above real use, which keep a reader's time, memory and stack bounded.
-constexpr size_t maxGraphBytes = size_t{32} << 20;
+constexpr size_t maxGraphBytes = size_t{16} << 20;
 constexpr int maxNesting = 100;
 constexpr size_t maxNodes = 100'000;
 
