@@ -34,6 +34,7 @@ struct Symbol {
 
 /// A polynomial over atoms. Equal forms mean equal values; the converse holds only mostly.
 /// A condition is an expression that is 0 or 1, so `&&` is a product.
+/// Simplification assumes that a symbolic divisor is not 0, and that indices have values to take.
 /// Constants that overflow 64 bits throw an `Error` without a location.
 class Expr {
 public:
@@ -59,6 +60,8 @@ public:
   int64_t knownDivisor() const;
   /// Whether any index variable occurs.
   bool hasIndices() const;
+  /// Whether any symbol occurs, be it only in the extent of an index.
+  bool hasSymbols() const;
   size_t hash() const;
 
   /// Compare forms, not values: see `eq` and `lt` for those.
@@ -93,6 +96,7 @@ struct Atom {
 
   Interval range;
   bool hasIndices = false;
+  bool hasSymbols = false;
   size_t hash = 0;
 };
 
@@ -154,8 +158,9 @@ int64_t typicalValue(const Symbol &symbol);
 /// The value of a size when each symbol has its typical value; saturates on overflow.
 int64_t atHints(const Expr &size);
 
-/// A size that is at least `expr` for every value of its indices, and never falls as a symbol that
-/// cannot be negative grows.
+/// A size that is at least `expr` for every value of its indices.
+Expr maximumOverIndices(const Expr &expr);
+/// Likewise but looser: it never falls as a symbol that cannot be negative grows.
 Expr upperBound(const Expr &expr);
 
 /// In the syntax of sizes; conditions read `(a >= b)` and `(a == b)`.

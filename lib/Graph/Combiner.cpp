@@ -1,0 +1,185 @@
+// The identity and the merging step of each combiner.
+#include "fusec/Graph/Combiner.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+
+namespace fusec {
+namespace {
+
+constexpr std::array<std::string_view, 14> names = {
+    "sum",    "product", "max",         "min",         "xor",  "logaddexp", "complex_product",
+    "argmax", "argmin",  "last_argmax", "last_argmin", "topk", "softmax",   "welford"};
+
+using enum ScalarOp;
+
+/// Writes the program that merges the tuples `a` and `b`.
+class MergeWriter {
+public:
+  explicit MergeWriter(std::span<const DType> tuple) {
+    for (std::vector<int> *side : {&a, &b}) {
+      for (DType type : tuple) {
+        side->push_back(static_cast<int>(types.size()));
+        types.push_back(type);
+      }
+    }
+  }
+
+  ScalarProgram write(Combiner combiner) && {
+    program.results = merge(combiner);
+    return std::move(program);
+  }
+
+private:
+  std::vector<int> merge(Combiner combiner) {
+    bool isBool = types[0] == DType::Bool;
+    switch (combiner) {
+    case Combiner::Sum: return {op(isBool ? Or : Add, {a[0], b[0]})};
+    case Combiner::Product: return {op(isBool ? And : Mul, {a[0], b[0]})};
+    case Combiner::Max: return {op(Max, {a[0], b[0]})};
+    case Combiner::Min: return {op(Min, {a[0], b[0]})};
+    case Combiner::Xor: return {op(Xor, {a[0], b[0]})};
+    case Combiner::LogAddExp: return logAddExp();
+    case Combiner::ComplexProduct:
+      return {op(Sub, {op(Mul, {a[0], b[0]}), op(Mul, {a[1], b[1]})}),
+              op(Add, {op(Mul, {a[0], b[1]}), op(Mul, {a[1], b[0]})})};
+    case Combiner::ArgMax: return argExtreme(true, false);
+    case Combiner::ArgMin: return argExtreme(false, false);
+    case Combiner::LastArgMax: return argExtreme(true, true);
+    case Combiner::LastArgMin: return argExtreme(false, true);
+    case Combiner::TopK: return topK();
+    case Combiner::Softmax: return softmax();
+    case Combiner::Welford: return welford();
+    }
+    return {};
+  }
+
+  int add(ScalarProgram::Step step) {
+    types.push_back(step.type);
+    program.steps.push_back(std::move(step));
+    return static_cast<int>(types.size()) - 1;
+  }
+
+  int op(ScalarOp scalarOp, std::vector<int> operands) {
+    DType type = isComparison(scalarOp) ? DType::Bool : types[operands.back()];
+    return add({std::nullopt, scalarOp, type, std::move(operands)});
+  }
+
+  int number(double value) { return add({Literal::ofFloat(types[0], value), Add, types[0], {}}); }
+
+  /// `x - largest`, but 0 where both are the same infinity.
+  int distance(int x, int largest) {
+    return op(Select, {op(Eq, {x, largest}), number(0), op(Sub, {x, largest})});
+  }
+
+  std::vector<int> logAddExp() {
+    int larger = op(Max, {a[0], b[0]});
+    int smaller = op(Min, {a[0], b[0]});
+    return {op(Add, {larger, op(Log1p, {op(Exp, {distance(smaller, larger)})})})};
+  }
+
+  std::vector<int> argExtreme(bool largest, bool last) {
+    int better = op(Lt, {largest ? b[0] : a[0], largest ? a[0] : b[0]});
+    int tied = op(Eq, {a[0], b[0]});
+    if (isFloat(types[0])) {
+      int aIsNan = op(Ne, {a[0], a[0]});
+      better = op(Or, {better, op(And, {aIsNan, op(Eq, {b[0], b[0]})})});
+      tied = op(Or, {tied, aIsNan});
+    }
+    int winsTie = op(Lt, {last ? b[1] : a[1], last ? a[1] : b[1]});
+    int wins = op(Or, {better, op(And, {tied, winsTie})});
+    return {op(Select, {wins, a[0], b[0]}), op(Select, {wins, a[1], b[1]})};
+  }
+
+  /// The larger of each pair from opposite ends is the top half, as a bitonic sequence.
+  std::vector<int> topK() {
+    size_t k = a.size();
+    std::vector<int> top;
+    for (size_t i = 0; i < k; ++i)
+      top.push_back(op(Max, {a[i], b[k - 1 - i]}));
+    for (size_t gap = k / 2; gap > 0; gap /= 2) {
+      for (size_t i = 0; i < k; ++i) {
+        if ((i & gap) != 0)
+          continue;
+        int x = top[i];
+        int y = top[i + gap];
+        int swapped = op(Lt, {x, y});
+        top[i] = op(Select, {swapped, y, x});
+        top[i + gap] = op(Select, {swapped, x, y});
+      }
+    }
+    return top;
+  }
+
+  std::vector<int> softmax() {
+    int largest = op(Max, {a[0], b[0]});
+    auto rescaled = [&](const std::vector<int> &side) {
+      return op(Mul, {side[1], op(Exp, {distance(side[0], largest)})});
+    };
+    return {largest, op(Add, {rescaled(a), rescaled(b)})};
+  }
+
+  /// Chan's update, in a form that is symmetric in its two sides.
+  std::vector<int> welford() {
+    int count = op(Add, {a[2], b[2]});
+    int share = op(Reciprocal, {op(Max, {count, number(1)})});
+    int aShare = op(Mul, {a[2], share});
+    int bShare = op(Mul, {b[2], share});
+    // Stepping from the heavier side's mean keeps equal means exact.
+    int aIsHeavier =
+        op(Or, {op(Lt, {b[2], a[2]}), op(And, {op(Eq, {a[2], b[2]}), op(Lt, {a[0], b[0]})})});
+    int base = op(Select, {aIsHeavier, a[0], b[0]});
+    int delta = op(Sub, {op(Select, {aIsHeavier, b[0], a[0]}), base});
+    int lighterShare = op(Min, {aShare, bShare});
+    int step = op(Mul, {delta, lighterShare});
+    int spread = op(Mul, {op(Mul, {step, delta}), op(Max, {a[2], b[2]})});
+    // An infinite mean must stay infinite, where the step would make it NaN.
+    int isFinite = op(Lt, {op(Abs, {delta}), number(INFINITY)});
+    return {op(Select, {isFinite, op(Add, {base, step}), op(Add, {a[0], b[0]})}),
+            op(Add, {op(Add, {a[1], b[1]}), spread}), count};
+  }
+
+  ScalarProgram program;
+  std::vector<DType> types;
+  std::vector<int> a, b;
+};
+
+} // namespace
+
+std::string_view toString(Combiner combiner) { return names.at(static_cast<size_t>(combiner)); }
+
+std::optional<Combiner> parseCombiner(std::string_view name) {
+  const auto *found = std::ranges::find(names, name);
+  if (found == names.end())
+    return std::nullopt;
+  return static_cast<Combiner>(found - names.begin());
+}
+
+std::vector<Literal> identity(Combiner combiner, std::span<const DType> types) {
+  DType type = types.front();
+  Literal zero = Literal::ofInt(type, 0);
+  Literal one = Literal::ofInt(type, 1);
+  Literal lowest = Literal::lowest(type);
+  Literal highest = Literal::highest(type);
+  switch (combiner) {
+  case Combiner::Product: return {one};
+  case Combiner::Min: return {highest};
+  case Combiner::ComplexProduct: return {one, zero};
+  case Combiner::ArgMax: return {lowest, Literal::highest(types[1])};
+  case Combiner::ArgMin: return {highest, Literal::highest(types[1])};
+  case Combiner::LastArgMax: return {lowest, Literal::lowest(types[1])};
+  case Combiner::LastArgMin: return {highest, Literal::lowest(types[1])};
+  case Combiner::Softmax: return {lowest, zero};
+  case Combiner::Max:
+  case Combiner::LogAddExp:
+  case Combiner::TopK: return std::vector(types.size(), lowest);
+  default: return std::vector(types.size(), zero);
+  }
+}
+
+ScalarProgram mergeProgram(Combiner combiner, std::span<const DType> types) {
+  return MergeWriter(types).write(combiner);
+}
+
+} // namespace fusec
