@@ -80,10 +80,10 @@ NamedTensors parseSafetensors(std::string_view contents, std::string_view fileNa
 std::string toSafetensors(const NamedTensors &tensors) {
   // The widest elements go first, which aligns every tensor without the gaps that the format bars.
   std::vector<const NamedTensors::value_type *> order;
-  for (const auto &entry : tensors)
-    order.push_back(&entry);
-  std::ranges::stable_sort(order, std::greater(),
-                           [](const auto *entry) { return byteSize(entry->second.type); });
+  for (int width = byteSize(DType::C128); width > 0; width /= 2)
+    for (const auto &entry : tensors)
+      if (byteSize(entry.second.type) == width)
+        order.push_back(&entry);
 
   json header = json::object();
   size_t end = 0;

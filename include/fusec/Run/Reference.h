@@ -7,28 +7,36 @@
 namespace fusec {
 
 /// What a graph runs on, whatever the device. Tensors are in logical order.
-struct Arguments {
+struct RunArguments {
   SymbolValues symbols;       ///< With the integer host scalars.
   std::vector<Tensor> inputs; ///< One for each input. A host scalar is 0-d bool, i64, f64 or c128.
   uint64_t seed = 0;
   uint64_t offset = 0;
 };
 
-struct Results {
+struct Outcome {
   std::vector<Tensor> outputs;
   std::map<int, Tensor> updatedInputs; ///< By the input's index.
   bool statusSet = false;              ///< Whether an assertion set `device_status`.
 };
 
-enum class Precision : uint8_t {
-  /// Each operation rounds to its own type, and sums are pairwise.
-  Eager,
-  /// Floats are computed and returned in f64. Only a Convert still rounds.
-  Wide,
+/// How the interpreter rounds.
+struct Arithmetic {
+  enum class Kind : uint8_t {
+    /// Each operation rounds correctly to its own type, and sums are pairwise.
+    Eager,
+    /// Floats are computed and returned in f64. Only a Convert that narrows still rounds.
+    Wide,
+    /// As Eager, but with a random draw of the liberties that a GPU may take: functions err within
+    /// their accuracy, products round either way, and sums run in another order.
+    Perturbed,
+  };
+  Kind kind = Kind::Eager;
+  uint64_t draw = 0;     ///< Seeds the perturbations.
+  bool fastMath = false; ///< Lets every division, root and transcendental approximate.
 };
 
 /// A failed assertion that does not set the status throws an `Error`.
-Results interpret(const Graph &graph, const Arguments &arguments,
-                  Precision precision = Precision::Eager);
+Outcome interpret(const Graph &graph, const RunArguments &arguments, Arithmetic arithmetic = {});
 
 } // namespace fusec

@@ -1,0 +1,22 @@
+// Chooses the sizes and the inputs of a run.
+#pragma once
+
+#include "fusec/Graph/OpGraph.h"
+#include "fusec/Run/Reference.h"
+
+namespace fusec {
+
+struct InputOptions {
+  std::optional<NamedTensors> tensors; ///< Without them, the inputs are random.
+  SymbolValues sizes;                  ///< For symbols that the tensors' shapes leave open.
+  /// Host scalars as JSON: a number, a boolean, "inf", "-inf", "nan" or {"re": 1, "im": 2}.
+  std::map<std::string, std::string> scalars;
+  uint64_t seed = 0; ///< Of random ops and of random inputs.
+  uint64_t offset = 0;
+};
+
+/// `source` gives the ranges of random inputs. What does not fit the interface is an `Error`.
+RunArguments makeArguments(const Interface &interface, const OpGraph &source,
+                           const InputOptions &options);
+
+} // namespace fusec

@@ -1,0 +1,34 @@
+// Compiles a graph, runs it on a device and checks it: all that fusec-run does but read its flags.
+#pragma once
+
+#include "fusec/Driver/Flags.h"
+#include "fusec/Run/Inputs.h"
+#include "fusec/Support/Source.h"
+
+namespace fusec {
+
+enum class Device : uint8_t { Gpu, Emulator, Reference };
+
+struct RunOptions {
+  Device device = Device::Emulator;
+  CompileFlags flags;
+  InputOptions inputs;
+  bool check = false;
+  bool allVariants = false; ///< Runs and checks every variant that is legal at these sizes.
+  bool misalign = false;    ///< Puts each tensor one element past an aligned address.
+  bool bench = false;       ///< For the GPU only.
+  int multiprocessors = 4;  ///< Of the emulator.
+};
+
+struct RunReport {
+  NamedTensors outputs;              ///< With the inputs that are updated.
+  bool statusSet = false;            ///< Whether the run set `device_status`.
+  int launches = 0;                  ///< In a run that forces no variant.
+  std::vector<std::string> variants; ///< The labels of those that ran, each once.
+  std::string summary;               ///< Lines for people.
+};
+
+/// Throws an `Error` for a bad graph or input, and for results that fail the check.
+RunReport runGraph(const SourceFile &source, const RunOptions &options);
+
+} // namespace fusec

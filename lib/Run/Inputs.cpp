@@ -1,0 +1,230 @@
+// Inputs from files, from flags and at random.
+#include "fusec/Run/Inputs.h"
+
+#include "Positions.h"
+#include "Rounding.h"
+#include "Sizes.h"
+#include "StridedLayout.h"
+#include "fusec/Support/Suggest.h"
+
+#include <fmt/format.h>
+#include <nlohmann/json.hpp>
+
+#include <cmath>
+
+namespace fusec {
+namespace {
+
+using nlohmann::json;
+using reference::convert;
+
+/// Host scalars are Python's numbers, whatever width they declare.
+DType passedType(const Parameter &input) {
+  if (!input.isHostScalar || input.type == DType::Bool)
+    return input.type;
+  if (isInteger(input.type))
+    return DType::I64;
+  return isComplex(input.type) ? DType::C128 : DType::F64;
+}
+
+bool isSymbol(const Parameter &input) { return input.isHostScalar && isInteger(input.type); }
+
+std::optional<Tensor> numberFrom(const json &value) {
+  if (value.is_boolean())
+    return Tensor::of(Literal::ofInt(DType::Bool, value.get<bool>() ? 1 : 0));
+  if (value.is_number_integer() && (!value.is_number_unsigned() || value.get<int64_t>() >= 0))
+    return Tensor::of(Literal::ofInt(DType::I64, value.get<int64_t>()));
+  if (value.is_number())
+    return Tensor::of(Literal::ofFloat(DType::F64, value.get<double>()));
+  if (value.is_object() && value.value("re", json()).is_number() &&
+      value.value("im", json()).is_number()) {
+    Tensor number = Tensor::zeros(DType::C128, {});
+    number.set(0, Literal::ofFloat(DType::F64, value["re"].get<double>()));
+    number.set(1, Literal::ofFloat(DType::F64, value["im"].get<double>()));
+    return number;
+  }
+  return std::nullopt;
+}
+
+Tensor parseScalar(const std::string &name, const std::string &text) {
+  if (text == "inf" || text == "-inf" || text == "nan")
+    return Tensor::of(Literal::ofFloat(DType::F64, std::stod(text)));
+  if (auto number = numberFrom(json::parse(text, nullptr, /*allow_exceptions=*/false)))
+    return *number;
+  fail({}, "'{}' is not a value for the scalar '{}'", text, name);
+}
+
+/// Accepts any number that Python would promote to the input's kind.
+Tensor asHostScalar(const Parameter &input, const Tensor &given) {
+  Tensor scalar = Tensor::zeros(passedType(input), {});
+  const bool losesKind = (isComplex(given.type) && !isComplex(input.type)) ||
+                         (isFloat(given.type) && !isFloat(realType(input.type)));
+  if (!given.shape.empty() || losesKind)
+    fail(input.loc, "the input '{}' is one {}, but was given {}[{}]", input.name,
+         toString(input.type), toString(given.type), fmt::join(given.shape, ", "));
+  for (int64_t part = 0; part < given.count(); ++part)
+    scalar.set(part, convert(given.get(part), realType(scalar.type)));
+  return scalar;
+}
+
+template <typename Map>
+void checkNames(const Map &given, const std::vector<std::string_view> &known, const char *kind) {
+  for (const auto &[name, value] : given)
+    if (std::ranges::find(known, name) == known.end())
+      fail({}, "the graph has no {} '{}'{}", kind, name, didYouMean(name, known));
+}
+
+class InputMaker {
+public:
+  InputMaker(const Interface &interface, const OpGraph &source, const InputOptions &options)
+      : interface(interface), source(source), options(options), random(options.seed) {}
+
+  RunArguments make() && {
+    checkFlags();
+    RunArguments arguments{.seed = options.seed, .offset = options.offset};
+    for (const Parameter &input : interface.inputs)
+      if (isSymbol(input))
+        if (std::optional<Tensor> given = givenScalar(input))
+          symbols[input.name] = given->get(0).toInt();
+    chooseSymbols();
+    checkSymbols(interface, symbols);
+    for (const Parameter &input : interface.inputs)
+      arguments.inputs.push_back(input.isHostScalar ? scalar(input) : tensor(input));
+    arguments.symbols = symbols;
+    return arguments;
+  }
+
+private:
+  void checkFlags() const {
+    std::vector<std::string_view> sizes, scalars;
+    for (const SymbolDecl &symbol : source.symbols)
+      sizes.emplace_back(symbol.name.text);
+    for (const Symbol &symbol : interface.symbols)
+      sizes.emplace_back(symbol.name);
+    for (const Parameter &input : interface.inputs) {
+      if (input.isHostScalar)
+        scalars.emplace_back(input.name);
+      if (isSymbol(input))
+        sizes.emplace_back(input.name);
+    }
+    checkNames(options.sizes, sizes, "symbol");
+    checkNames(options.scalars, scalars, "host scalar");
+  }
+
+  /// Integer host scalars that were not given are chosen as symbols are.
+  void chooseSymbols() {
+    Interface open = interface;
+    for (const Parameter &input : interface.inputs) {
+      if (!isSymbol(input) || symbols.contains(input.name))
+        continue;
+      auto declared = std::ranges::find(source.symbols, input.name,
+                                        [](const SymbolDecl &symbol) { return symbol.name.text; });
+      bool hasHint = declared != source.symbols.end() && declared->hint;
+      open.symbols.push_back(
+          {.name = input.name, .hint = hasHint ? *declared->hint : draw(input, {}).get(0).toInt()});
+    }
+    static const NamedTensors none;
+    symbols = chooseSizes(open, symbols, options.tensors ? *options.tensors : none, options.sizes);
+  }
+
+  const Tensor &fromFile(const Parameter &input) const {
+    auto found = options.tensors->find(input.name);
+    if (found != options.tensors->end())
+      return found->second;
+    std::vector<std::string_view> names;
+    for (const auto &[name, tensor] : *options.tensors)
+      names.emplace_back(name);
+    fail(input.loc, "the file of inputs has no tensor '{}'{}", input.name,
+         didYouMean(input.name, names));
+  }
+
+  std::optional<Tensor> givenScalar(const Parameter &input) const {
+    if (auto flag = options.scalars.find(input.name); flag != options.scalars.end())
+      return asHostScalar(input, parseScalar(flag->first, flag->second));
+    if (options.tensors &&
+        (options.tensors->contains(input.name) || !options.sizes.contains(input.name)))
+      return asHostScalar(input, fromFile(input));
+    return std::nullopt;
+  }
+
+  Tensor scalar(const Parameter &input) {
+    if (isSymbol(input))
+      return Tensor::of(Literal::ofInt(DType::I64, symbols.at(input.name)));
+    std::optional<Tensor> given = givenScalar(input);
+    return given ? *given : draw(input, {});
+  }
+
+  Tensor tensor(const Parameter &input) {
+    const Extents shape = extentsOf(input.shape, symbols);
+    if (!options.tensors) {
+      Tensor drawn = draw(input, shape);
+      return StridedLayout(input, symbols).settle(std::move(drawn));
+    }
+    const Tensor &given = fromFile(input);
+    if (given.type != input.type || given.shape != shape)
+      fail(input.loc, "the input '{}' must be {}[{}], but the file has {}[{}]", input.name,
+           toString(input.type), fmt::join(shape, ", "), toString(given.type),
+           fmt::join(given.shape, ", "));
+    if (StridedLayout(input, symbols).settle(given) != given)
+      fail(input.loc, "elements of '{}' that its strides put in one place differ in the file",
+           input.name);
+    return given;
+  }
+
+  /// The input's `meta.range`, whose ends are numbers or sizes.
+  std::optional<std::pair<double, double>> rangeOf(const Parameter &input) const {
+    auto declared = std::ranges::find(source.inputs, input.name,
+                                      [](const InputDecl &decl) { return decl.name.text; });
+    const json meta = json::parse(declared->meta, nullptr, /*allow_exceptions=*/false);
+    if (!meta.contains("range"))
+      return std::nullopt;
+    const auto end = [&](const json &bound) {
+      if (bound.is_number())
+        return bound.get<double>();
+      auto symbol = bound.is_string() ? symbols.find(bound.get<std::string>()) : symbols.end();
+      if (symbol == symbols.end())
+        fail(input.loc, "the range of '{}' has an end that is not a number or a size", input.name);
+      return static_cast<double>(symbol->second);
+    };
+    const json &range = meta["range"];
+    if (!range.is_array() || range.size() != 2 || end(range[0]) > end(range[1]))
+      fail(input.loc, "the range of '{}' must be [low, high]", input.name);
+    return std::pair(end(range[0]), end(range[1]));
+  }
+
+  Tensor draw(const Parameter &input, const Extents &shape) {
+    Tensor tensor = Tensor::zeros(passedType(input), shape);
+    const DType type = realType(tensor.type);
+    const auto range = rangeOf(input);
+    const auto fill = [&](auto distribution) {
+      for (int64_t i = 0, count = tensor.count(); i < count; ++i) {
+        const auto value = static_cast<double>(distribution(random));
+        tensor.set(i, Literal::ofFloat(type, isInteger(type) ? std::floor(value) : value));
+      }
+    };
+    if (type == DType::Bool)
+      fill(std::bernoulli_distribution(0.9));
+    else if (range)
+      fill(std::uniform_real_distribution(range->first, range->second));
+    else if (isInteger(type))
+      fill(std::uniform_real_distribution<double>(input.isHostScalar ? 1 : 0, 100));
+    else
+      fill(std::normal_distribution());
+    return tensor;
+  }
+
+  const Interface &interface;
+  const OpGraph &source;
+  const InputOptions &options;
+  std::mt19937_64 random;
+  SymbolValues symbols;
+};
+
+} // namespace
+
+RunArguments makeArguments(const Interface &interface, const OpGraph &source,
+                           const InputOptions &options) {
+  return InputMaker(interface, source, options).make();
+}
+
+} // namespace fusec
