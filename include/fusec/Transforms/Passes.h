@@ -6,7 +6,7 @@
 
 namespace fusec {
 
-/// Replaces symbols that must equal other sizes, folds constants and chains of views, shares equal
+/// Folds constants and chains of views, shares equal
 /// nodes and drops dead ones. Every rewrite keeps each result's bits.
 void simplify(Graph &graph);
 

@@ -1,0 +1,158 @@
+// Loop nests: values over subsets of shared axes, between loads and stores at element offsets.
+// A value that lacks an axis is the same all along it, so a reduction's result broadcasts freely.
+#pragma once
+
+#include "fusec/Graph/Graph.h"
+
+#include <set>
+
+namespace fusec {
+
+/// Bit k stands for the axis `i<k>`.
+using AxisSet = uint64_t;
+constexpr int maxAxes = 64;
+constexpr AxisSet only(size_t axis) { return AxisSet{1} << axis; }
+constexpr bool has(AxisSet set, size_t axis) { return (set & only(axis)) != 0; }
+constexpr bool includes(AxisSet set, AxisSet subset) { return (subset & ~set) == 0; }
+
+/// One version of some memory. It is written once, by one sink.
+struct NestTensor {
+  enum class Role : uint8_t { Temporary, Input, Output, Constant, Update };
+
+  std::string name;
+  DType type = DType::F32;
+  Shape shape, strides;
+  Role role = Role::Temporary;
+  int index = 0;                            ///< Of the input, output or updated input.
+  std::shared_ptr<const std::string> bytes; ///< Of a constant.
+  /// The tensor whose memory this one takes over: a scatter's base, or an updated input.
+  int overwrites = -1;
+};
+
+/// In a nest's expressions, `d<k>` is the value of the Coordinate op numbered k.
+namespace nest {
+
+using prim::Constant;
+using prim::Host;
+using prim::Index;
+using Compute = prim::Pointwise;
+
+/// Its integer operand, clamped to below `extent`.
+struct Coordinate {
+  Expr extent;
+  bool operator==(const Coordinate &) const = default;
+};
+
+/// Gives any value, and reads nothing, where `guard` is false.
+struct Load {
+  int tensor = 0;
+  Expr offset;
+  Expr guard = 1;
+  bool operator==(const Load &) const = default;
+};
+
+/// The element at `position` of a `prim::Random`.
+struct Random {
+  int stream = 0;
+  Expr position;
+  bool operator==(const Random &) const = default;
+};
+
+struct Reduce {
+  Combiner combiner = Combiner::Sum;
+  AxisSet over = 0;
+  bool operator==(const Reduce &) const = default;
+};
+
+/// A scan with a combiner, an argsort without. `position` orders the points of `over`. A scan may
+/// have a second tuple of operands, which lacks those axes and comes before the first point.
+struct Sweep {
+  std::optional<Combiner> combiner;
+  AxisSet over = 0;
+  Expr position;
+  bool operator==(const Sweep &) const = default;
+};
+
+} // namespace nest
+
+struct NestOp {
+  std::variant<nest::Constant, nest::Host, nest::Index, nest::Compute, nest::Coordinate, nest::Load,
+               nest::Random, nest::Reduce, nest::Sweep>
+      kind;
+  std::vector<Value> operands;
+  std::vector<DType> types;
+  AxisSet axes = 0; ///< Those along which it varies.
+
+  template <typename K> const K *as() const { return std::get_if<K>(&kind); }
+  /// The axes that a Reduce or Sweep combines, else none.
+  AxisSet combinedAxes() const;
+  bool operator==(const NestOp &) const = default;
+};
+
+/// A store or an assertion, done once at each point of `axes`.
+struct Sink {
+  Value value;
+  AxisSet axes = 0;
+
+  int tensor = -1; ///< None for an assertion.
+  Expr offset;
+  bool scatters = false; ///< Leaves the rest of the overwritten tensor's elements as they are.
+  Value mask;
+  std::optional<Combiner> combiner;
+
+  std::string message;
+  bool setsStatus = false;
+
+  bool isStore() const { return tensor >= 0; }
+};
+
+struct Nest {
+  Shape extents;
+  std::vector<NestOp> ops; ///< Each comes after those it uses.
+  std::vector<Sink> sinks;
+  std::set<int> origins; ///< The user's ops that it holds parts of.
+
+  const NestOp &operator[](Value value) const { return ops[value.node]; }
+  DType type(Value value) const { return ops[value.node].types[value.result]; }
+  AxisSet allAxes() const {
+    return extents.empty() ? 0 : ~AxisSet{0} >> (maxAxes - extents.size());
+  }
+  Expr size(AxisSet axes) const;
+};
+
+/// Why the nests that write and read a tensor are not one.
+struct Cut {
+  int tensor = 0;
+  std::string reason;
+};
+
+struct NestProgram {
+  Interface interface;
+  std::vector<Origin> origins;
+  std::vector<NestTensor> tensors;
+  std::vector<Nest> nests; ///< In an order in which they can run.
+  std::vector<Cut> cuts;
+};
+
+/// Calls `visit` on each expression that an op holds.
+void forEachExpr(NestOp &op, const std::function<void(Expr &)> &visit);
+void forEachExpr(const Nest &nest, const std::function<void(const Expr &)> &visit);
+/// The numbers of the ops that an op or sink uses, as operands or through `d<k>`.
+std::vector<int> inputsOf(const NestOp &op);
+std::vector<int> inputsOf(const Sink &sink);
+std::vector<int> coordinatesIn(const Expr &expr);
+/// The axes along which `expr` varies, through `d<k>` too.
+AxisSet axesOf(const Expr &expr, const std::vector<NestOp> &ops);
+/// For each op, whether one of `roots` is it or uses it, however indirectly.
+std::vector<bool> neededBy(const Nest &nest, std::span<const int> roots);
+/// For each op, whether it is or uses, however indirectly, one of `sources`.
+std::vector<bool> dependingOn(const Nest &nest, std::span<const int> sources);
+bool usesAny(const Sink &sink, const std::vector<bool> &ops);
+/// The tensors that must be written before the nest runs: those it loads and those it overwrites.
+std::set<int> tensorsRead(const Nest &nest, const std::vector<NestTensor> &tensors);
+
+std::string toString(const Nest &nest, const std::vector<NestTensor> &tensors);
+std::string toString(const NestProgram &program);
+void verify(const NestProgram &program);
+
+} // namespace fusec

@@ -1,0 +1,142 @@
+// How a nest meets memory, and what it costs, at the hints.
+#include "fusec/Fusion/Form.h"
+
+#include <algorithm>
+#include <cmath>
+
+namespace fusec {
+namespace {
+
+double pointCount(const Nest &nest, AxisSet axes) {
+  double count = 1;
+  for (size_t axis = 0; axis < nest.extents.size(); ++axis)
+    if (has(axes, axis))
+      count *= static_cast<double>(std::max<int64_t>(atHints(nest.extents[axis]), 1));
+  return count;
+}
+
+double elementCount(const NestTensor &tensor) {
+  double count = 1;
+  for (size_t axis = 0; axis < tensor.shape.size(); ++axis)
+    if (tensor.strides[axis] != 0)
+      count *= static_cast<double>(std::max<int64_t>(atHints(tensor.shape[axis]), 1));
+  return count;
+}
+
+/// Measured and not derived, so that quotients, remainders and clamps need no cases of their own.
+double meanStride(const Nest &nest, const Expr &offset, size_t axis) {
+  constexpr int64_t sampleLength = 8;
+  int64_t steps = std::clamp<int64_t>(nest.extents[axis].range().max - 1, 1, sampleLength);
+  auto offsetAt = [&](int64_t position) {
+    return static_cast<double>(evaluate(offset, [&](const Atom &atom) -> int64_t {
+      if (atom.kind == AtomKind::Symbol) // A hint of 1 would hide which axis is the outer one.
+        return std::max<int64_t>(typicalValue(atom.symbol), 2);
+      return atom.family == axisFamily && atom.number == static_cast<int>(axis) ? position : 0;
+    }));
+  };
+  double travelled = 0;
+  for (int64_t step = 0; step < steps; ++step)
+    travelled += std::abs(offsetAt(step + 1) - offsetAt(step));
+  return std::max(travelled / static_cast<double>(steps), 1.0 / sampleLength);
+}
+
+Access measure(const Nest &nest, const NestTensor &tensor, const Expr &offset, bool isStore) {
+  Access access{offset, tensor.type, axesOf(offset, nest.ops), isStore};
+  access.bytes =
+      std::min(pointCount(nest, access.axes), elementCount(tensor)) * byteSize(tensor.type);
+  AxisSet gathered = 0;
+  for (int coordinate : coordinatesIn(offset))
+    gathered |= nest.ops[coordinate].axes;
+  for (size_t axis = 0; axis < nest.extents.size(); ++axis) {
+    if (!has(access.axes, axis))
+      access.strides.push_back(0);
+    else
+      access.strides.push_back(has(gathered, axis) ? INFINITY : meanStride(nest, offset, axis));
+  }
+  return access;
+}
+
+} // namespace
+
+int Access::finestAxis(AxisSet among) const {
+  int finest = -1;
+  for (size_t axis = 0; axis < strides.size(); ++axis)
+    if (has(among & axes, axis) && (finest < 0 || strides[axis] <= strides[finest]))
+      finest = static_cast<int>(axis);
+  return finest;
+}
+
+std::vector<Access> accessesOf(const Nest &nest, const std::vector<NestTensor> &tensors) {
+  std::vector<Access> accesses;
+  for (const Sink &sink : nest.sinks)
+    if (sink.isStore())
+      accesses.push_back(measure(nest, tensors[sink.tensor], sink.offset, true));
+  for (const NestOp &op : nest.ops)
+    if (const auto *load = op.as<nest::Load>())
+      accesses.push_back(measure(nest, tensors[load->tensor], load->offset, false));
+  return accesses;
+}
+
+int contiguousAxis(std::span<const Access> accesses, AxisSet among) {
+  std::vector<double> votes(maxAxes);
+  for (const Access &access : accesses) {
+    // A scattered store costs more than a scattered load, which the cache may serve.
+    double weight = access.isStore ? 1.25 : 1;
+    if (int axis = access.finestAxis(among); axis >= 0)
+      votes[axis] += access.bytes * weight * (access.strides[axis] < 16 ? 1 : 1e-3);
+  }
+  int best = -1;
+  for (int axis = 0; axis < maxAxes; ++axis)
+    if (has(among, axis) && (best < 0 || votes[axis] >= votes[best]))
+      best = axis;
+  return best;
+}
+
+int instructionCount(const NestOp &op) {
+  if (const auto *compute = op.as<nest::Compute>()) {
+    constexpr int doublePenalty = 3;
+    return info(compute->op).cost * (op.types[0] == DType::F64 ? doublePenalty : 1);
+  }
+  if (op.as<nest::Constant>() || op.as<nest::Host>())
+    return 0;
+  if (op.as<nest::Random>())
+    return 12;
+  return op.combinedAxes() != 0 ? 2 * static_cast<int>(op.types.size() * op.types.size()) : 1;
+}
+
+double Cost::microseconds() const {
+  constexpr double launch = 2;
+  constexpr double bytesPerMicrosecond = 3e6;
+  constexpr double instructionsPerMicrosecond = 2.5e7;
+  return launch + std::max(bytes / bytesPerMicrosecond, instructions / instructionsPerMicrosecond);
+}
+
+Cost costOf(const Nest &nest, const std::vector<NestTensor> &tensors) {
+  Cost cost;
+  std::map<int, double> touched;
+  AxisSet combined = 0;
+  for (const NestOp &op : nest.ops) {
+    combined |= op.combinedAxes();
+    if (const auto *load = op.as<nest::Load>())
+      touched[load->tensor] += pointCount(nest, op.axes);
+  }
+  for (const Sink &sink : nest.sinks)
+    if (sink.isStore())
+      touched[sink.tensor] += pointCount(nest, sink.axes);
+  for (auto [tensor, count] : touched)
+    cost.bytes += std::min(count, elementCount(tensors[tensor])) * byteSize(tensors[tensor].type);
+
+  // A thread computes a value once for all its lanes, unless the value varies along them.
+  int lanesAxis = contiguousAxis(accessesOf(nest, tensors), nest.allAxes());
+  double points = pointCount(nest, nest.allAxes());
+  double pointsPerThread = combined != 0 ? 32 : 8;
+  for (const NestOp &op : nest.ops) {
+    bool perLane = lanesAxis < 0 || has(op.axes | op.combinedAxes(), lanesAxis);
+    cost.instructions +=
+        instructionCount(op) *
+        (perLane ? points : std::max(points / pointsPerThread, pointCount(nest, op.axes)));
+  }
+  return cost;
+}
+
+} // namespace fusec

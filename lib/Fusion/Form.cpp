@@ -1,0 +1,114 @@
+// Which nests can be one kernel.
+#include "fusec/Fusion/Form.h"
+
+#include <algorithm>
+
+namespace fusec {
+namespace {
+
+/// Whether `omitted` has a point whenever `present` has: a sink runs at the first of those points.
+bool isInhabited(const Nest &nest, AxisSet omitted, AxisSet present) {
+  for (size_t axis = 0; axis < nest.extents.size(); ++axis) {
+    if (!has(omitted, axis) || nest.extents[axis].range().min > 0)
+      continue;
+    auto multiple = exactDiv(nest.size(present), nest.extents[axis]);
+    if (!multiple)
+      return false;
+  }
+  return true;
+}
+
+std::optional<std::string> checkSideReductions(const Nest &nest, const Form &form) {
+  std::vector<bool> afterSide = dependingOn(nest, form.sideReductions);
+  for (size_t number = 0; number < nest.ops.size(); ++number) {
+    const NestOp &op = nest.ops[number];
+    bool usesSide = std::ranges::any_of(inputsOf(op), [&](int input) { return afterSide[input]; });
+    if (usesSide && op.combinedAxes() != 0)
+      return "a reduction needs the result of one across other axes";
+  }
+  for (const Sink &sink : nest.sinks)
+    if (usesAny(sink, afterSide) && (sink.axes & form.outer) != 0)
+      return "rows need the result of a reduction across all rows";
+  if (!form.sweeps.empty())
+    return "a scan or sort runs across a reduction's axes";
+  return std::nullopt;
+}
+
+std::optional<std::string> checkSinks(const Nest &nest, const Form &form) {
+  std::vector<bool> afterSide = dependingOn(nest, form.sideReductions);
+  for (const Sink &sink : nest.sinks) {
+    AxisSet omitted = nest.allAxes() & ~sink.axes;
+    if (includes(omitted, form.inner))
+      omitted &= ~form.inner;
+    if (usesAny(sink, afterSide))
+      omitted &= ~form.outer;
+    if (sink.isStore() && !isInhabited(nest, omitted, sink.axes))
+      return "a result must be written even when a larger one is empty";
+  }
+  return std::nullopt;
+}
+
+} // namespace
+
+std::variant<Form, std::string> formOf(const Nest &nest, const std::vector<NestTensor> &tensors) {
+  std::set<AxisSet> combined;
+  for (const NestOp &op : nest.ops)
+    if (AxisSet over = op.combinedAxes())
+      combined.insert(over);
+
+  Form form;
+  if (!combined.empty())
+    form.inner = *combined.begin();
+  if (combined.size() > 1) {
+    if (combined.size() > 2 || (form.inner ^ *combined.rbegin()) != nest.allAxes())
+      return "reductions run over different axes";
+    if (!has(form.inner, contiguousAxis(accessesOf(nest, tensors), nest.allAxes())))
+      form.inner = *combined.rbegin();
+  }
+  form.outer = nest.allAxes() & ~form.inner;
+
+  for (int number = 0; number < static_cast<int>(nest.ops.size()); ++number) {
+    const NestOp &op = nest.ops[number];
+    if (const auto *sweep = op.as<nest::Sweep>()) {
+      if (!form.sweeps.empty() &&
+          nest.ops[form.sweeps[0]].as<nest::Sweep>()->position != sweep->position)
+        return "scans or sorts run in different orders";
+      form.sweeps.push_back(number);
+    } else if (op.as<nest::Reduce>()) {
+      (op.combinedAxes() == form.inner ? form.rowReductions : form.sideReductions)
+          .push_back(number);
+    }
+  }
+  if (auto refusal = combined.size() > 1 ? checkSideReductions(nest, form) : std::nullopt)
+    return *refusal;
+  if (auto refusal = checkSinks(nest, form))
+    return *refusal;
+  return form;
+}
+
+bool hasInPlaceHazard(const Nest &nest, const std::vector<NestTensor> &tensors) {
+  for (const Sink &store : nest.sinks) {
+    int old = store.isStore() ? tensors[store.tensor].overwrites : -1;
+    for (int number = 0; old >= 0 && number < static_cast<int>(nest.ops.size()); ++number) {
+      const auto *load = nest.ops[number].as<nest::Load>();
+      if (!load || load->tensor != old)
+        continue;
+      // Safe only where the one thread that writes an element is also the one that needs it.
+      if (load->offset != store.offset || store.combiner || !coordinatesIn(store.offset).empty() ||
+          axesOf(store.offset, nest.ops) != store.axes)
+        return true;
+      if (store.axes == nest.allAxes())
+        continue;
+      std::vector<bool> users = dependingOn(nest, std::span(&number, 1));
+      for (size_t user = 0; user < users.size(); ++user)
+        if (users[user] && nest.ops[user].combinedAxes() != 0)
+          return true;
+      for (const Sink &sink : nest.sinks)
+        if (usesAny(sink, users) && sink.axes != store.axes)
+          return true;
+    }
+  }
+  return false;
+}
+
+} // namespace fusec

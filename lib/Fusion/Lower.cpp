@@ -1,0 +1,263 @@
+// From the primitive graph to one nest for each value that is stored.
+#include "fusec/Fusion/Passes.h"
+
+#include "EqualSizes.h"
+#include "Inliner.h"
+#include "Realize.h"
+
+#include "fusec/Fusion/Axes.h"
+#include "fusec/Fusion/Form.h"
+
+#include <algorithm>
+
+namespace fusec {
+namespace {
+
+using Role = NestTensor::Role;
+
+NestTensor tensorOf(const Parameter &declared, Role role, int index) {
+  Parameter parameter = realView(declared);
+  return {parameter.name, parameter.type, parameter.shape, parameter.strides, role, index};
+}
+
+bool isEmpty(const Shape &shape) { return std::ranges::count(shape, Expr(0)) > 0; }
+
+class Lowering {
+public:
+  explicit Lowering(const Graph &original)
+      : graph(withEqualSizesUnified(original)), realized(chooseRealized(graph)) {
+    program.interface = original.interface;
+    program.origins = original.origins;
+  }
+
+  NestProgram run() && {
+    // Inputs are the first tensors, so an input's index is also its tensor's.
+    for (const Parameter &input : graph.interface.inputs)
+      addTensor(tensorOf(input, Role::Input, static_cast<int>(program.tensors.size())));
+    collectResults();
+    for (int number = 0; number < static_cast<int>(graph.nodes.size()); ++number) {
+      if (realized[number])
+        lowerNode(number);
+      for (auto [result, end] = copiedResults.equal_range(number); result != end; ++result)
+        addCopy(result->second.first, result->second.second);
+    }
+    for (const Assertion &assertion : graph.assertions)
+      lowerAssertion(assertion);
+    return std::move(program);
+  }
+
+private:
+  /// A scatter writes straight into its result's memory, and so do the scatters below it.
+  void collectResults() {
+    auto collect = [&](Value value, const NestTensor &result) {
+      if (!graph[value].as<prim::Scatter>() || !destinations.emplace(value.node, result).second)
+        copiedResults.emplace(value.node, std::pair(value, result));
+    };
+    for (const Update &update : graph.updates) {
+      NestTensor result =
+          tensorOf(graph.interface.inputs[update.input], Role::Update, update.input);
+      result.name += ".new";
+      result.overwrites = update.input;
+      collect(update.value, result);
+    }
+    for (int index = 0; index < static_cast<int>(graph.outputs.size()); ++index)
+      collect(graph.outputs[index], tensorOf(graph.interface.outputs[index], Role::Output, index));
+
+    for (int number = static_cast<int>(graph.nodes.size()); number-- > 0;) {
+      if (!graph.nodes[number].as<prim::Scatter>())
+        continue;
+      NestTensor earlier = destinations.emplace(number, temporary({number})).first->second;
+      Value base = graph.nodes[number].operands[0];
+      earlier.role = Role::Temporary;
+      earlier.name = temporary(base).name;
+      if (graph[base].as<prim::Scatter>() && destinations.emplace(base.node, earlier).second)
+        continuesBase.insert(number);
+    }
+  }
+
+  int addTensor(NestTensor tensor) {
+    program.tensors.push_back(std::move(tensor));
+    return static_cast<int>(program.tensors.size()) - 1;
+  }
+
+  NestTensor temporary(Value value) const {
+    const Node &node = graph[value];
+    std::string owner = node.origin >= 0 ? graph.origins[node.origin].result : "";
+    return {fmt::format("{}.{}", owner.empty() ? "t" : owner, value.node) +
+                (value.result > 0 ? fmt::format(".{}", value.result) : ""),
+            graph.type(value), node.shape, contiguousStrides(node.shape)};
+  }
+
+  Inliner start(const Shape &extents) const { return {graph, program.tensors, stored, extents}; }
+  static Nest finish(Inliner &inliner) {
+    return normalizeAxes(std::move(inliner.builder).finish());
+  }
+
+  /// Stores `value` at every point of the tensor, whose axes are the nest's first.
+  void store(Inliner &inliner, Value value, int tensor) const {
+    const NestTensor &target = program.tensors[tensor];
+    // Whoever loads the value sees it rounded, and must still do so once fused with it.
+    NestOp op = inliner.builder.peek()[value];
+    if (const auto *compute = op.as<nest::Compute>(); compute && compute->op == ScalarOp::Narrow)
+      value = inliner.builder.compute(ScalarOp::Convert, target.type, op.operands);
+    inliner.builder.addSink({.value = value,
+                             .axes = only(target.shape.size()) - 1,
+                             .tensor = tensor,
+                             .offset = dot(axisIndices(target.shape), target.strides)});
+  }
+
+  /// Adds the nest that `build` makes. If it overwrites what it reads, its operands go first.
+  void addNest(std::span<const Value> operands, const std::function<Nest()> &build) {
+    Nest nest = build();
+    if (hasInPlaceHazard(nest, program.tensors)) {
+      std::map<Value, int> before = stored;
+      for (Value operand : operands)
+        if (!graph[operand].as<prim::Constant>())
+          stored[operand] = addCopy(operand, temporary(operand));
+      nest = build();
+      stored = std::move(before);
+    }
+    program.nests.push_back(std::move(nest));
+  }
+
+  int addCopy(Value value, const NestTensor &target) {
+    int tensor = addTensor(target);
+    if (!isEmpty(target.shape)) {
+      addNest({&value, 1}, [&] {
+        Inliner inliner = start(target.shape);
+        store(inliner, inliner.element(value, axisIndices(target.shape)), tensor);
+        return finish(inliner);
+      });
+    }
+    return tensor;
+  }
+
+  void lowerNode(int number) {
+    const Node &node = graph.nodes[number];
+    if (const auto *input = node.as<prim::Input>()) {
+      stored[{number}] = input->index;
+    } else if (const auto *data = node.as<prim::Data>()) {
+      NestTensor constant = temporary({number});
+      constant.role = Role::Constant;
+      constant.bytes = data->bytes;
+      stored[{number}] = addTensor(constant);
+    } else if (isEmpty(node.shape)) {
+      return;
+    } else if (node.as<prim::Scatter>()) {
+      lowerScatter(number);
+    } else if (node.as<prim::Scan>() || node.as<prim::ArgSort>() ||
+               (node.as<prim::Reduce>() && !unrolledLength(graph, node))) {
+      lowerCombining(number);
+    } else {
+      for (Value result : resultsOf({number}, node.types.size())) {
+        int tensor = addCopy(result, temporary(result));
+        stored[result] = tensor;
+      }
+    }
+  }
+
+  void lowerCombining(int number) {
+    const Node &node = graph.nodes[number];
+    const auto *reduce = node.as<prim::Reduce>();
+    Shape extents = node.shape;
+    if (reduce)
+      std::ranges::copy(reducedExtents(graph, node), std::back_inserter(extents));
+    Inliner inliner = start(extents);
+    inliner.noteOrigin(node);
+    Coordinates at = axisIndices(extents);
+    NestOp op{{}, {}, node.types};
+    if (reduce) {
+      auto rowEnd = at.begin() + std::ssize(node.shape);
+      op.kind = nest::Reduce{reduce->combiner, only(extents.size()) - only(node.shape.size())};
+      at = reducedCoordinates(*reduce, {at.begin(), rowEnd}, {rowEnd, at.end()});
+    } else {
+      const auto *scan = node.as<prim::Scan>();
+      size_t axis = scan ? scan->axis : extents.size() - 1;
+      op.kind =
+          nest::Sweep{scan ? std::optional(scan->combiner) : std::nullopt, only(axis), at[axis]};
+    }
+    op.operands = inliner.elements(node.operands, at);
+
+    std::vector<Value> results = op.operands;
+    if (inliner.builder.peek().size(op.combinedAxes()) != 1)
+      results = resultsOf(inliner.builder.add(op), node.types.size());
+    else if (node.as<prim::ArgSort>())
+      results = {inliner.builder.constant(Literal::ofInt(DType::I64, 0))};
+    for (Value result : resultsOf({number}, results.size()))
+      store(inliner, results[result.result], stored[result] = addTensor(temporary(result)));
+    program.nests.push_back(finish(inliner));
+  }
+
+  void lowerScatter(int number) {
+    const Node &node = graph.nodes[number];
+    const auto &scatter = *node.as<prim::Scatter>();
+    Value base = node.operands[0];
+    NestTensor result = destinations.at(number);
+    const Shape &domain = graph.shape(node.operands[1]);
+
+    if (auto old = stored.find(base); continuesBase.contains(number) ||
+                                      (old != stored.end() && old->second == result.overwrites)) {
+      result.overwrites = old->second;
+    } else {
+      NestTensor copy = result;
+      copy.role = Role::Temporary;
+      copy.name += ".base";
+      result.overwrites = addCopy(base, copy);
+    }
+    int tensor = addTensor(result);
+    addNest(std::span(node.operands).subspan(1), [&] {
+      // An empty scatter keeps a nest, which does nothing, so that its tensor has a writer.
+      Inliner inliner = start(isEmpty(domain) ? Shape() : domain);
+      inliner.noteOrigin(node);
+      Sink sink{.axes = inliner.builder.peek().allAxes(),
+                .tensor = tensor,
+                .scatters = true,
+                .combiner = scatter.combiner};
+      Coordinates at = axisIndices(domain);
+      sink.value = inliner.element(node.operands[1], at);
+      if (isEmpty(domain)) {
+        sink.mask = inliner.builder.constant(Literal::ofInt(DType::Bool, 0));
+      } else {
+        Coordinates target = inliner.apply(scatter.target, std::span(node.operands).subspan(3), at);
+        sink.offset = dot(target, result.strides);
+        Value hasRoom =
+            inliner.builder.add({nest::Index{gt(product(result.shape), 0)}, {}, {DType::Bool}});
+        sink.mask = inliner.builder.compute(ScalarOp::And, DType::Bool,
+                                            {inliner.element(node.operands[2], at), hasRoom});
+      }
+      inliner.builder.addSink(std::move(sink));
+      return finish(inliner);
+    });
+    stored[{number}] = tensor;
+  }
+
+  void lowerAssertion(const Assertion &assertion) {
+    const Shape &shape = graph.shape(assertion.condition);
+    if (isEmpty(shape))
+      return;
+    Inliner inliner = start(shape);
+    Value condition = inliner.element(assertion.condition, axisIndices(shape));
+    if (const auto *known = inliner.builder.peek()[condition].as<nest::Constant>();
+        known && known->value.bits != 0)
+      return;
+    inliner.builder.addSink({.value = condition,
+                             .axes = inliner.builder.peek().allAxes(),
+                             .message = assertion.message,
+                             .setsStatus = assertion.setsStatus});
+    program.nests.push_back(finish(inliner));
+  }
+
+  Graph graph;
+  std::vector<bool> realized;
+  NestProgram program;
+  std::map<Value, int> stored;
+  std::multimap<int, std::pair<Value, NestTensor>> copiedResults;
+  std::map<int, NestTensor> destinations; ///< Of scatters.
+  std::set<int> continuesBase;            ///< Scatters that take over their base scatter's memory.
+};
+
+} // namespace
+
+NestProgram lowerToNests(const Graph &graph) { return Lowering(graph).run(); }
+
+} // namespace fusec

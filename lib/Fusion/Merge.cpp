@@ -1,0 +1,204 @@
+// Any pairing of two nests' axes keeps their meaning. A good one makes their accesses coincide.
+#include "Merge.h"
+
+#include "fusec/Fusion/Axes.h"
+#include "fusec/Fusion/Form.h"
+#include "fusec/Fusion/NestBuilder.h"
+
+#include <algorithm>
+#include <array>
+
+namespace fusec {
+namespace {
+
+/// Refines the axes of two nests into pieces, and pairs pieces of equal extent.
+class AxisPairing {
+public:
+  AxisPairing(const Shape &first, const Shape &second) : axisCounts{first.size(), second.size()} {
+    for (size_t side = 0; side < 2; ++side)
+      for (size_t axis = 0; axis < axisCounts[side]; ++axis)
+        pieces[side].push_back({axis, 1, (side == 0 ? first : second)[axis]});
+  }
+
+  /// Pairs pieces that take equal steps through one tensor.
+  void pairByOffsets(const Expr &first, const Expr &second) {
+    if (isComplete())
+      return;
+    Shape firstStrides = linearStrides(first, axisCounts[0]);
+    Shape secondStrides = linearStrides(second, axisCounts[1]);
+    pairWhile([&](const Piece &a, const Piece &b) {
+      return firstStrides[a.axis] != 0 &&
+             firstStrides[a.axis] * a.step == secondStrides[b.axis] * b.step;
+    });
+  }
+
+  void pairRemaining() {
+    pairWhile([](const Piece &a, const Piece &b) { return a.extent == b.extent; });
+    pairWhile([](const Piece &, const Piece &) { return true; });
+  }
+
+  /// Whether all pieces of one nest are paired, so that the other's domain holds its domain.
+  bool isComplete() const {
+    auto allPaired = [](auto &side) { return std::ranges::all_of(side, &Piece::isPaired); };
+    return allPaired(pieces[0]) || allPaired(pieces[1]);
+  }
+
+  /// Numbers the pieces that are still alone, and gives the extents of all.
+  Shape finish() {
+    for (auto &side : pieces)
+      for (Piece &piece : side)
+        if (!piece.isPaired())
+          piece.number = addAxis(piece.extent);
+    return extents;
+  }
+
+  Coordinates axesOf(size_t side) const {
+    Coordinates axes(axisCounts[side]);
+    for (const Piece &piece : pieces[side])
+      axes[piece.axis] =
+          axes[piece.axis] + piece.step * Expr::index(axisFamily, piece.number, piece.extent);
+    return axes;
+  }
+
+private:
+  struct Piece {
+    size_t axis;
+    Expr step, extent;
+    int number = -1;
+
+    bool isPaired() const { return number >= 0; }
+  };
+
+  int addAxis(const Expr &extent) {
+    extents.push_back(extent);
+    return static_cast<int>(extents.size()) - 1;
+  }
+
+  /// Leaves the piece with `extent`, and makes the rest of it a new piece.
+  bool narrow(std::vector<Piece> &side, size_t index, const Expr &extent) {
+    Piece piece = side[index];
+    auto rest = exactDiv(piece.extent, extent);
+    if (!rest || rest->range().min < 0)
+      return false;
+    side[index].extent = extent;
+    if (*rest != 1)
+      side.push_back({piece.axis, piece.step * extent, *rest});
+    return true;
+  }
+
+  bool pairOne(const std::function<bool(const Piece &, const Piece &)> &fit) {
+    auto &[first, second] = pieces;
+    for (size_t a = first.size(); a-- > 0;) {
+      for (size_t b = second.size(); b-- > 0;) {
+        if (first[a].isPaired() || second[b].isPaired() || !fit(first[a], second[b]))
+          continue;
+        if (narrow(first, a, second[b].extent) || narrow(second, b, first[a].extent)) {
+          first[a].number = second[b].number = addAxis(first[a].extent);
+          return true;
+        }
+      }
+    }
+    return false;
+  }
+
+  void pairWhile(const std::function<bool(const Piece &, const Piece &)> &fit) {
+    while (pairOne(fit)) {
+    }
+  }
+
+  std::array<size_t, 2> axisCounts;
+  std::array<std::vector<Piece>, 2> pieces;
+  Shape extents;
+};
+
+/// Tensors and offsets, the accesses with the most axes first.
+std::vector<std::pair<int, Expr>> loadsOf(const Nest &nest) {
+  std::vector<std::pair<int, Expr>> loads;
+  for (const NestOp &op : nest.ops)
+    if (const auto *load = op.as<nest::Load>())
+      loads.emplace_back(load->tensor, load->offset);
+  std::ranges::stable_sort(loads, std::greater(), [&](const auto &load) {
+    return atHints(nest.size(axesOf(load.second, nest.ops)));
+  });
+  return loads;
+}
+
+AxisPairing pairAxes(const Nest &first, const Nest &second) {
+  AxisPairing pairing(first.extents, second.extents);
+  auto secondLoads = loadsOf(second);
+  auto pairWithLoadsOf = [&](int tensor, const Expr &offset) {
+    for (const auto &[loaded, at] : secondLoads)
+      if (loaded == tensor)
+        pairing.pairByOffsets(offset, at);
+  };
+  for (const Sink &sink : first.sinks)
+    pairWithLoadsOf(sink.tensor, sink.offset);
+  for (const auto &[tensor, offset] : loadsOf(first))
+    pairWithLoadsOf(tensor, offset);
+  pairing.pairRemaining();
+  return pairing;
+}
+
+/// Whether a reduction of `nest`, which runs over `own` of the merged axes, would be repeated along
+/// the others.
+bool repeatsReduction(const Nest &nest, AxisSet own, AxisSet all) {
+  return own != all && std::ranges::any_of(nest.ops, &NestOp::combinedAxes);
+}
+
+} // namespace
+
+std::variant<Nest, std::string> merge(const Nest &first, const Nest &second,
+                                      const std::vector<NestTensor> &tensors,
+                                      const std::function<bool(int tensor)> &isWanted) {
+  AxisPairing pairing = pairAxes(first, second);
+  if (!pairing.isComplete())
+    return "their shapes do not fit in one loop nest";
+  Shape extents = pairing.finish();
+  if (extents.size() >= maxAxes)
+    return "they have too many axes";
+
+  NestBuilder builder(extents);
+  NestCopier copyFirst(first, builder, pairing.axesOf(0));
+  NestCopier copySecond(second, builder, pairing.axesOf(1));
+  AxisSet all = builder.peek().allAxes();
+  if (repeatsReduction(first, copyFirst.mapAxes(first.allAxes()), all) ||
+      repeatsReduction(second, copySecond.mapAxes(second.allAxes()), all))
+    return "a reduction would be computed more than once";
+
+  copyFirst.copyOps();
+  std::map<int, Sink> stores;
+  for (const Sink &original : first.sinks) {
+    Sink sink = copyFirst(original);
+    if (sink.isStore())
+      stores.emplace(sink.tensor, sink);
+    if (!sink.isStore() || isWanted(sink.tensor))
+      builder.addSink(std::move(sink));
+  }
+  for (const Sink &sink : second.sinks)
+    if (sink.scatters && stores.contains(tensors[sink.tensor].overwrites))
+      return "a scatter must wait for all of its base";
+
+  std::string refusal;
+  copySecond.copyAll([&](int, const NestOp &op) -> std::vector<Value> {
+    const auto *load = op.as<nest::Load>();
+    auto store = load ? stores.find(load->tensor) : stores.end();
+    if (store == stores.end())
+      return {};
+    if (store->second.scatters)
+      refusal = "a reader must wait for all of a scatter";
+    else if (store->second.offset != load->offset)
+      refusal = "it is read at other places than it is written";
+    return {store->second.value};
+  });
+  if (!refusal.empty())
+    return refusal;
+
+  Nest merged = normalizeAxes(std::move(builder).finish());
+  if (auto form = formOf(merged, tensors); auto *reason = std::get_if<std::string>(&form))
+    return *reason;
+  if (hasInPlaceHazard(merged, tensors))
+    return "an update in place would overtake a read";
+  return merged;
+}
+
+} // namespace fusec

@@ -1,0 +1,169 @@
+// Where rounding may be skipped or approximated. Each choice is made once for a node, so that all
+// kernels that recompute it get the same bits.
+#include "fusec/Transforms/Passes.h"
+
+#include "Rebuilder.h"
+
+#include <cmath>
+
+namespace fusec {
+namespace {
+
+using enum ScalarOp;
+
+/// What becomes of a value on its ways to the results.
+struct Fate {
+  bool isDecisive = false; ///< A last bit can flip a comparison or an integer.
+  bool staysWide = false;  ///< It reaches a result of more than 16 bits.
+  bool isSelected = false; ///< It is compared with a maximum of itself that has been rounded.
+
+  void operator|=(const Fate &other) {
+    isDecisive |= other.isDecisive;
+    staysWide |= other.staysWide;
+    isSelected |= other.isSelected;
+  }
+};
+
+bool decides(const Node &node) {
+  if (const auto *pointwise = node.as<prim::Pointwise>()) {
+    ScalarOp op = pointwise->op;
+    return !isFloat(node.types[0]) || op == Bitcast || op == Rem || op == NextAfter ||
+           (op >= Floor && op <= RoundEven);
+  }
+  return (node.as<prim::Reduce>() || node.as<prim::Scan>()) && !isFloat(node.types.back());
+}
+
+bool roundsExtreme(const Graph &graph, const Node &node) {
+  const auto *cast = node.as<prim::Pointwise>();
+  if (!cast || cast->op != Convert || !isNarrowFloat(node.types[0]))
+    return false;
+  const Node *source = &graph[node.operands[0]];
+  if (source->as<prim::Reindex>())
+    source = &graph[source->operands[0]];
+  const auto *reduce = source->as<prim::Reduce>();
+  return reduce && (reduce->combiner == Combiner::Max || reduce->combiner == Combiner::Min);
+}
+
+std::vector<Fate> traceFates(Graph &graph) {
+  std::vector<Fate> fates(graph.nodes.size());
+  forEachResult(graph, [&](Value result) {
+    fates[result.node].staysWide |= byteSize(graph.type(result)) > 2;
+  });
+  for (size_t number = fates.size(); number-- > 0;) {
+    const Node &node = graph.nodes[number];
+    Fate fate = fates[number];
+    fate.isDecisive |= decides(node);
+    fate.isSelected = roundsExtreme(graph, node) ||
+                      (fate.isSelected && !isNarrowFloat(node.types[0])) ||
+                      (fate.isSelected && !node.as<prim::Pointwise>());
+    for (Value operand : node.operands)
+      fates[operand.node] |= fate;
+  }
+  return fates;
+}
+
+bool canApproximate(const Node &node, ScalarOp op) {
+  return node.types[0] == DType::F32 && (op == Div || op >= Reciprocal);
+}
+
+void chooseRounding(Graph &graph, const Options &options) {
+  std::vector<Fate> fates = traceFates(graph);
+  Rebuilder::rebuild(graph, [&](Rebuilder &rebuilt, int number, Node node) {
+    auto *pointwise = std::get_if<prim::Pointwise>(&node.primitive);
+    if (!pointwise)
+      return rebuilt.add(std::move(node));
+    const Fate &fate = fates[number];
+    if (pointwise->op == Narrow &&
+        (options.emulatePrecisionCasts || fate.isDecisive || fate.isSelected))
+      pointwise->op = Convert;
+    if (canApproximate(node, pointwise->op)) {
+      if (options.fastMath)
+        pointwise->accuracy = Accuracy::Fast;
+      else if (!fate.isDecisive && !fate.staysWide && pointwise->accuracy == Accuracy::Full)
+        pointwise->accuracy = Accuracy::Relaxed;
+    }
+    if (pointwise->op == Div && pointwise->accuracy != Accuracy::Full) {
+      auto divisor = rebuilt.known(node.operands[1]);
+      if (divisor && std::isnormal(static_cast<float>(1 / divisor->toFloat()))) {
+        *pointwise = {Mul};
+        node.operands[1] =
+            rebuilt.constant(Literal::ofFloat(node.types[0], 1 / divisor->toFloat()), node.origin);
+      }
+    }
+    return rebuilt.add(std::move(node));
+  });
+}
+
+std::vector<int> countUses(Graph &graph) {
+  std::vector<int> uses(graph.nodes.size());
+  forEachResult(graph, [&](Value result) { ++uses[result.node]; });
+  for (const Node &node : graph.nodes)
+    for (Value operand : node.operands)
+      ++uses[operand.node];
+  return uses;
+}
+
+/// A product fuses into a sum only if nothing else sees it, or two users would disagree on it.
+class Contraction {
+public:
+  explicit Contraction(Graph &graph) : graph(graph), uses(countUses(graph)) {}
+
+  void run() {
+    Rebuilder::rebuild(graph, [&](Rebuilder &rebuilt, int number, Node node) {
+      replacements.push_back(rewrite(rebuilt, graph.nodes[number], std::move(node)));
+      return replacements.back();
+    });
+  }
+
+private:
+  const Node *soleUse(Value value, ScalarOp op) const {
+    const auto *pointwise = graph[value].as<prim::Pointwise>();
+    return pointwise && pointwise->op == op && uses[value.node] == 1 ? &graph[value] : nullptr;
+  }
+
+  /// The product that `value` is, perhaps through a rounding that can be skipped.
+  const Node *productBehind(Value value) const {
+    if (const Node *widening = soleUse(value, Convert))
+      if (const Node *narrowing = soleUse(widening->operands[0], Narrow);
+          narrowing && graph.type(narrowing->operands[0]) == graph.type(value))
+        value = narrowing->operands[0];
+    return soleUse(value, Mul);
+  }
+
+  Value replaced(Value old) const {
+    return {replacements[old.node].node, replacements[old.node].result + old.result};
+  }
+
+  Value rewrite(Rebuilder &rebuilt, const Node &old, Node node) const {
+    const auto *sum = old.as<prim::Pointwise>();
+    if (!sum || (sum->op != Add && sum->op != Sub) || !isFloat(old.types[0]))
+      return rebuilt.add(std::move(node));
+    for (size_t side = 0; side < 2; ++side) {
+      const Node *product = productBehind(old.operands[side]);
+      if (!product || product->shape != old.shape)
+        continue;
+      std::vector operands{replaced(product->operands[0]), replaced(product->operands[1]),
+                           node.operands[1 - side]};
+      if (sum->op == Sub) {
+        Value &negated = operands[side == 0 ? 2 : 1];
+        negated = rebuilt.add(
+            {prim::Pointwise{Neg}, {negated}, rebuilt[negated].shape, old.types, old.origin});
+      }
+      return rebuilt.add({prim::Pointwise{Fma}, operands, old.shape, old.types, old.origin});
+    }
+    return rebuilt.add(std::move(node));
+  }
+
+  Graph &graph;
+  std::vector<int> uses;
+  std::vector<Value> replacements;
+};
+
+} // namespace
+
+void choosePrecision(Graph &graph, const Options &options) {
+  chooseRounding(graph, options);
+  Contraction(graph).run();
+}
+
+} // namespace fusec
