@@ -30,3 +30,13 @@ function(fusec_layer name)
   add_library(fusec${name} STATIC ${sources})
   target_link_libraries(fusec${name} PUBLIC fusecOptions ${ARG_DEPENDS} PRIVATE ${ARG_PRIVATE})
 endfunction()
+
+# Makes the sources under tools/NAME the command NAME, above the given layer.
+function(fusec_tool name layer)
+  file(GLOB sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/tools/${name}/*.cpp)
+  add_executable(${name} ${sources})
+  target_link_libraries(${name} PRIVATE fusec${layer} CLI11::CLI11)
+  # LLVM's libraries name libz3 and others that fusec never calls.
+  target_link_options(${name} PRIVATE LINKER:--as-needed LINKER:--gc-sections
+    $<$<CONFIG:Release>:LINKER:--strip-all>)
+endfunction()

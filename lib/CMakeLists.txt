@@ -18,3 +18,5 @@ fusec_layer(CodeGen DEPENDS Kernel PRIVATE fusecLLVM Threads::Threads)
 fusec_layer(Host DEPENDS Kernel PRIVATE nlohmann_json::nlohmann_json)
 fusec_layer(Driver DEPENDS Frontend Transforms Schedule CodeGen Host PRIVATE CLI11::CLI11)
 fusec_layer(Run DEPENDS Driver PRIVATE nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
+
+target_compile_definitions(fusecDriver PRIVATE FUSEC_VERSION="${PROJECT_VERSION}")

@@ -19,12 +19,6 @@ namespace {
   fail({}, "cannot write '{}': {}", path, cause);
 }
 
-/// Whether the path is standard output, a device or a pipe, which cannot be replaced by renaming.
-bool isStream(const std::string &path) {
-  std::error_code ignored;
-  return path == standardStream || fs::is_other(path, ignored);
-}
-
 /// The file that a write to `path` should replace: links are kept, and written through.
 fs::path destinationOf(const std::string &path) {
   std::error_code error;
@@ -102,6 +96,11 @@ private:
 };
 
 } // namespace
+
+bool isStream(const std::string &path) {
+  std::error_code ignored;
+  return path == standardStream || fs::is_other(path, ignored);
+}
 
 std::string readFile(const std::string &path, size_t maxBytes) {
   Descriptor file(path == standardStream ? ::dup(STDIN_FILENO)

@@ -15,18 +15,24 @@ enum class Stage : uint8_t { OpGraph, Decomposed, Nests, Plan, Llvm, Ptx, Cubin,
 /// What is made once for each architecture.
 struct TargetCode {
   Plan plan;
+  std::string llvm; ///< Empty unless it is an output.
   std::string ptx;
   std::string cubin;
+  std::string resources; ///< A line for each kernel: its registers and spills.
 };
 
 struct Compilation {
   OpGraph opGraph;
   Graph decomposed;                ///< Before any rewrite: what the reference interpreter runs.
   std::vector<TargetCode> targets; ///< One for each of the flags' targets.
+  std::string stub;
 };
 
 /// Runs the passes up to `last`, verifying the result of each and printing what `flags` ask for.
 /// Later products stay empty.
 Compilation compile(const SourceFile &source, const CompileFlags &flags, Stage last);
+
+/// The text of `--list-passes`: one pass a line, its name first.
+std::string listPasses();
 
 } // namespace fusec

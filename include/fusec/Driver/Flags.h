@@ -4,7 +4,7 @@
 #include "fusec/Kernel/Target.h"
 #include "fusec/Support/Options.h"
 
-namespace CLI { // NOLINT(readability-identifier-naming)
+namespace CLI {
 class App;
 } // namespace CLI
 

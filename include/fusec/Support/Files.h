@@ -11,6 +11,9 @@ namespace fusec {
 /// The path that stands for standard input or standard output.
 constexpr const char *standardStream = "-";
 
+/// Whether the path is standard output, a device or a pipe, which cannot be replaced by renaming.
+bool isStream(const std::string &path);
+
 std::string readFile(const std::string &path, size_t maxBytes = SIZE_MAX);
 
 struct OutputFile {

@@ -1,0 +1,22 @@
+// The files that the command writes: which ones, under what names, and what they hold.
+#pragma once
+
+#include "fusec/Driver/Flags.h"
+#include "fusec/Support/Source.h"
+
+namespace fusec {
+
+struct OutputFlags {
+  std::string path;               ///< `-o`
+  std::vector<std::string> kinds; ///< `--emit`
+  bool writeDepfile = false;
+  std::string depfile;
+  bool explain = false;
+};
+
+/// Compiles the graph at `input` as far as the outputs need, and writes all of them or none.
+/// `source` receives the graph's file, so that the caller can quote it in an error.
+void compileToFiles(const std::string &input, const CompileFlags &flags, const OutputFlags &outputs,
+                    SourceFile &source);
+
+} // namespace fusec

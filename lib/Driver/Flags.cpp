@@ -1,0 +1,147 @@
+// Parses the compiler's flags.
+#include "fusec/Driver/Flags.h"
+
+#include "Pipeline.h"
+#include "fusec/Support/Suggest.h"
+
+#include <CLI/App.hpp>
+#include <CLI/Config.hpp>
+#include <CLI/Formatter.hpp>
+
+#include <charconv>
+
+namespace fusec {
+namespace {
+
+using Values = std::vector<std::string>;
+
+/// An option that takes one value each time that it is given. `parse` gets them all.
+CLI::Option *addRepeated(CLI::App &app, const std::string &name, const std::string &valueName,
+                         const std::string &help,
+                         const std::function<void(const Values &)> &parse) {
+  const CLI::callback_t callback = [parse](const Values &values) {
+    parse(values);
+    return true;
+  };
+  return app.add_option(name, callback, help)->option_text(valueName)->take_all();
+}
+
+/// An option of which the last value counts.
+void addSingle(CLI::App &app, const std::string &name, const std::string &valueName,
+               const std::string &help, const std::function<void(const std::string &)> &parse) {
+  addRepeated(app, name, valueName, help, [name, parse](const Values &values) {
+    if (values.back().empty())
+      fail({}, "{} needs a value", name);
+    parse(values.back());
+  });
+}
+
+std::vector<Target> parseTargets(const Values &names) {
+  std::map<int, Target> bySm;
+  for (const std::string &name : names) {
+    Target target = parseArch(name);
+    bySm[target.sm] = target;
+  }
+  std::vector<Target> targets;
+  targets.reserve(bySm.size());
+  for (const auto &[sm, target] : bySm)
+    targets.push_back(target);
+  return targets;
+}
+
+SymbolValues parseFixedSymbols(const Values &definitions) {
+  SymbolValues symbols;
+  for (const std::string &definition : definitions) {
+    size_t equals = definition.rfind('=');
+    const char *last = definition.data() + definition.size();
+    int64_t value = 0;
+    auto [end, error] = std::from_chars(definition.data() + (equals + 1), last, value);
+    if (equals == 0 || equals == std::string::npos || error != std::errc() || end != last)
+      fail({}, "-D takes SYMBOL=INTEGER, not '{}'", definition);
+    symbols[definition.substr(0, equals)] = value;
+  }
+  return symbols;
+}
+
+DType parseAutocast(const std::string &name) {
+  std::optional<DType> type = parseDType(name);
+  if (!type || (*type != DType::F16 && *type != DType::BF16))
+    fail({}, "--autocast takes f16 or bf16, not '{}'", name);
+  return *type;
+}
+
+IndexErrors parseIndexErrors(const std::string &name) {
+  if (name == "trap")
+    return IndexErrors::Trap;
+  if (name == "flag")
+    return IndexErrors::Flag;
+  if (name == "ignore")
+    return IndexErrors::Ignore;
+  fail({}, "--index-errors takes trap, flag or ignore, not '{}'", name);
+}
+
+Values checkPassNames(const Values &names) {
+  std::vector<std::string_view> known;
+  for (const Pass &pass : passes())
+    known.push_back(pass.name);
+  for (const std::string &name : names)
+    if (std::ranges::find(known, name) == known.end())
+      fail({}, "--list-passes shows no pass '{}'{}", name, didYouMean(name, known));
+  return names;
+}
+
+void addTargetFlags(CLI::App &app, CompileFlags &flags) {
+  app.option_defaults()->group("Target");
+  addRepeated(app, "--arch", "sm_90[,...]", "GPU architectures; the default is sm_90",
+              [&](const Values &names) { flags.targets = parseTargets(names); })
+      ->delimiter(',');
+  addSingle(app, "--name", "NAME", "Prefix of the C symbols; the default is the graph's name",
+            [&](const std::string &name) { flags.name = name; });
+  addRepeated(app, "-D", "SYMBOL=SIZE", "Fix a symbol at compile time",
+              [&](const Values &values) { flags.fixedSymbols = parseFixedSymbols(values); });
+  app.add_flag_callback(
+      "--no-pdl", [&] { flags.options.dependentLaunch = false; },
+      "Never start a kernel while the one before it drains");
+  addSingle(app, "--cuda-path", "DIR", "Where ptxas and libdevice are",
+            [&](const std::string &path) { flags.cudaPath = path; });
+  addRepeated(app, "--Xptxas", "ARG[,...]", "Pass arguments to ptxas", [&](const Values &values) {
+    flags.ptxasArguments = values;
+  })->delimiter(',');
+  app.add_flag("--lineinfo", flags.lineInfo, "Keep line numbers for profilers");
+}
+
+void addNumericFlags(CLI::App &app, Options &options) {
+  app.option_defaults()->group("Numbers");
+  addSingle(app, "--autocast", "f16|bf16", "Apply torch.autocast's policies",
+            [&](const std::string &name) { options.autocast = parseAutocast(name); });
+  app.add_flag("--emulate-precision-casts", options.emulatePrecisionCasts,
+               "Round after each op, as eager PyTorch does");
+  app.add_flag("--fast-math", options.fastMath, "Allow the hardware's approximations anywhere");
+  app.add_flag("--tf32", options.tf32, "Allow TF32 in f32 matrix products");
+  app.add_flag("--deterministic", options.deterministic, "Make scatters repeat bit for bit");
+  addSingle(app, "--index-errors", "trap|flag|ignore", "What an index out of range does",
+            [&](const std::string &name) { options.indexErrors = parseIndexErrors(name); });
+}
+
+void addDebugFlags(CLI::App &app, CompileFlags &flags) {
+  app.option_defaults()->group("Passes");
+  addRepeated(app, "--print-after", "PASS[,...]", "Print the IR after these passes",
+              [&](const Values &names) { flags.printAfter = checkPassNames(names); })
+      ->delimiter(',');
+  app.add_flag("--print-after-all", flags.printAfterAll, "Print the IR after every pass");
+  addSingle(app, "--dump-dir", "DIR", "Write the IR as numbered files, not to standard error",
+            [&](const std::string &path) { flags.dumpDirectory = path; });
+  app.add_flag("--time-passes", flags.timePasses, "Print the time that each pass takes");
+}
+
+} // namespace
+
+void addCompileFlags(CLI::App &app, CompileFlags &flags) {
+  std::string group = app.option_defaults()->get_group();
+  addTargetFlags(app, flags);
+  addNumericFlags(app, flags.options);
+  addDebugFlags(app, flags);
+  app.option_defaults()->group(group);
+}
+
+} // namespace fusec

@@ -1,0 +1,193 @@
+// Chooses, names and fills the files that the command writes.
+#include "fusec/Driver/Outputs.h"
+
+#include "Paths.h"
+#include "Pipeline.h"
+#include "fusec/CodeGen/Assembler.h"
+#include "fusec/Driver/Tool.h"
+#include "fusec/Frontend/Frontend.h"
+#include "fusec/Support/Files.h"
+
+#include <fmt/ranges.h>
+
+namespace fusec {
+namespace {
+
+struct Kind {
+  std::string_view name;
+  std::string_view extension;
+  Stage stage;
+  std::string (*contents)(const Unit &);
+  bool needsOneTarget = false;
+  std::array<std::string_view, 2> companions = {}; ///< Written too, unless there is an `--emit`.
+};
+
+std::string fatbinOf(const Unit &unit) {
+  std::vector<FatbinImage> images;
+  images.reserve(unit.targets.size());
+  for (const TargetCode &code : unit.targets)
+    images.push_back({code.plan.target, code.cubin, code.ptx});
+  return makeFatbin(images, unit.toolkit);
+}
+
+std::string cubinOf(const Unit &unit) { return unit.targets.front().cubin; }
+std::string ptxOf(const Unit &unit) { return unit.targets.front().ptx; }
+std::string llvmOf(const Unit &unit) { return unit.targets.front().llvm; }
+std::string stubOf(const Unit &unit) { return unit.stub; }
+std::string headerOf(const Unit &unit) { return emitHeader(unit.targets.front().plan.interface); }
+std::string manifestOf(const Unit &unit) { return emitManifest(deviceCode(unit)); }
+std::string jsonOf(const Unit &unit) { return toJson(unit.opGraph); }
+std::string textOf(const Unit &unit) { return toText(unit.opGraph); }
+
+constexpr Kind kinds[] = {
+    {"cubin", ".cubin", Stage::Cubin, cubinOf, true, {"h", "c"}},
+    {"fatbin", ".fatbin", Stage::Cubin, fatbinOf, false, {"h", "c"}},
+    {"ptx", ".ptx", Stage::Ptx, ptxOf, true, {"h", "c"}},
+    {"llvm", ".ll", Stage::Llvm, llvmOf, true},
+    {"c", ".c", Stage::Stub, stubOf, false, {"h"}},
+    {"h", ".h", Stage::Plan, headerOf},
+    {"manifest", ".manifest.json", Stage::Plan, manifestOf},
+    {"json", ".json", Stage::OpGraph, jsonOf},
+    {"text", ".fuse", Stage::OpGraph, textOf},
+};
+
+struct Output {
+  const Kind *kind;
+  std::string path;
+};
+
+std::string listOf(std::string_view Kind::*field) {
+  std::vector<std::string_view> items;
+  for (const Kind &kind : kinds)
+    items.push_back(kind.*field);
+  return fmt::format("{}", fmt::join(items, ", "));
+}
+
+const Kind *kindNamed(std::string_view name) {
+  const Kind *kind = std::ranges::find(kinds, name, &Kind::name);
+  if (kind == std::end(kinds))
+    throw UsageError(fmt::format("--emit takes {}, not '{}'", listOf(&Kind::name), name));
+  return kind;
+}
+
+const Kind *kindOfPath(std::string_view path) {
+  for (const Kind &kind : kinds)
+    if (hasExtension(path, kind.extension))
+      return &kind;
+  return nullptr;
+}
+
+std::string stemOf(const std::string &path) {
+  const Kind *kind = kindOfPath(path);
+  return path.substr(0, path.size() - (kind ? kind->extension.size() : 0));
+}
+
+std::vector<const Kind *> chooseKinds(const OutputFlags &flags) {
+  std::vector<const Kind *> chosen;
+  for (const std::string &name : flags.kinds)
+    if (std::ranges::find(chosen, kindNamed(name)) == chosen.end())
+      chosen.push_back(kindNamed(name));
+  if (!chosen.empty() || flags.path.empty())
+    return chosen;
+  if (isStream(flags.path))
+    return {kindNamed("ptx")};
+
+  const Kind *main = kindOfPath(flags.path);
+  if (!main)
+    throw UsageError(fmt::format("cannot tell what to write to '{}'; use --emit, or end it in {}",
+                                 flags.path, listOf(&Kind::extension)));
+  chosen.push_back(main);
+  for (std::string_view companion : main->companions)
+    if (!companion.empty())
+      chosen.push_back(kindNamed(companion));
+  return chosen;
+}
+
+std::vector<Output> chooseOutputs(const OutputFlags &flags, size_t targetCount) {
+  std::vector<const Kind *> chosen = chooseKinds(flags);
+  std::string path = flags.path.empty() ? standardStream : flags.path;
+  if (isStream(path) && chosen.size() > 1)
+    throw UsageError("several kinds of output need -o FILE to name them after");
+  const Kind *named = kindOfPath(path);
+  bool hasOwnExtension = !named && std::filesystem::path(path).has_extension();
+  bool takesPath = isStream(path) || (chosen.size() == 1 && hasOwnExtension);
+
+  std::vector<Output> outputs;
+  for (const Kind *kind : chosen) {
+    if (kind->needsOneTarget && targetCount > 1)
+      throw UsageError(fmt::format(
+          "{} output holds one architecture; several need a .fatbin or a .c", kind->name));
+    outputs.push_back(
+        {kind, takesPath || kind == named ? path : stemOf(path).append(kind->extension)});
+  }
+  return outputs;
+}
+
+std::string chooseDepfile(const OutputFlags &flags, const std::vector<Output> &outputs) {
+  if (!flags.writeDepfile && flags.depfile.empty())
+    return "";
+  if (outputs.empty() || outputs.front().path == standardStream)
+    throw UsageError("-MD and -MF need -o FILE");
+  return flags.depfile.empty() ? stemOf(flags.path) + ".d" : flags.depfile;
+}
+
+/// A path as Make and Ninja read it.
+std::string escapeForMake(const std::string &path) {
+  if (path.find_first_of("\t\r\n") != std::string::npos)
+    fail({}, "a dependency file cannot name '{}', which has a tab or a line end", path);
+  std::string escaped;
+  size_t backslashes = 0;
+  for (char c : path) {
+    if (c == ' ' || c == '#' || c == ':')
+      escaped.append(c == ' ' ? backslashes + 1 : 1, '\\');
+    escaped.append(c == '$' ? 2 : 1, c);
+    backslashes = c == '\\' ? backslashes + 1 : 0;
+  }
+  return escaped;
+}
+
+std::string makeRule(const std::string &target, const std::vector<std::string> &inputs) {
+  std::string rule = escapeForMake(target) + ":";
+  for (const std::string &input : inputs)
+    if (input != standardStream)
+      rule += " " + escapeForMake(input);
+  return rule + "\n";
+}
+
+bool has(const std::vector<Output> &outputs, std::string_view kind) {
+  return std::ranges::find(outputs, kindNamed(kind), &Output::kind) != outputs.end();
+}
+
+/// Without outputs every pass runs, as a check.
+Stage lastStage(const std::vector<Output> &outputs, const CompileFlags &flags, bool explain) {
+  Stage last = outputs.empty() ? Stage::Stub : explain ? Stage::Cubin : Stage::OpGraph;
+  for (const Output &output : outputs)
+    last = std::max(last, output.kind->stage);
+  for (const std::string &name : flags.printAfter)
+    last = std::max(last, std::ranges::find(passes(), name, &Pass::name)->stage);
+  return last;
+}
+
+} // namespace
+
+void compileToFiles(const std::string &input, const CompileFlags &flags,
+                    const OutputFlags &outputFlags, SourceFile &source) {
+  std::vector<Output> outputs = chooseOutputs(outputFlags, flags.targets.size());
+  std::string depfile = chooseDepfile(outputFlags, outputs);
+  source = readSource(input);
+
+  bool wantsOnlyPtx = has(outputs, "ptx") && !has(outputs, "cubin") && !has(outputs, "fatbin");
+  Unit unit(source, flags, {.llvm = has(outputs, "llvm"), .cubin = !wantsOnlyPtx});
+  runPasses(unit, lastStage(outputs, flags, outputFlags.explain));
+
+  std::vector<std::string> inputs{input};
+  std::vector<OutputFile> files;
+  files.reserve(outputs.size());
+  for (const Output &output : outputs)
+    files.push_back({output.path, output.kind->contents(unit)});
+  if (!depfile.empty())
+    files.push_back({depfile, makeRule(outputs.front().path, inputs)});
+  writeFiles(files, inputs);
+}
+
+} // namespace fusec

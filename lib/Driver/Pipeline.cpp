@@ -1,0 +1,101 @@
+// The pipeline, from a graph's file to its C stub. The table of passes is at the end.
+#include "Pipeline.h"
+
+#include "Paths.h"
+#include "fusec/CodeGen/Assembler.h"
+#include "fusec/Frontend/Frontend.h"
+#include "fusec/Transforms/Decompose.h"
+#include "fusec/Transforms/Passes.h"
+
+namespace fusec {
+namespace {
+
+void readOps(Unit &unit) {
+  const SourceFile &source = unit.source;
+  unit.opGraph =
+      hasExtension(source.name, ".json") ? readJson(source.text) : readGraph(source.text);
+}
+
+void decomposeOps(Unit &unit) {
+  std::filesystem::path path = unit.source.name;
+  std::string stem = unit.source.name == standardInputName ? "graph" : path.stem().string();
+  unit.decomposed =
+      decompose(unit.opGraph, unit.flags.options, unit.flags.fixedSymbols, path.parent_path());
+  unit.decomposed.interface.name = unit.flags.name.value_or(unit.opGraph.name.value_or(stem));
+  unit.graph = unit.decomposed;
+}
+
+void simplifyGraph(Unit &unit) { simplify(unit.graph); }
+void placeRoundings(Unit &unit) { choosePrecision(unit.graph, unit.flags.options); }
+
+void emitLlvm(Unit &unit) {
+  for (const TargetCode &code : unit.targets)
+    unit.modules.emplace_back(code.plan.kernels, code.plan.target);
+}
+
+void optimizeLlvm(Unit &unit) {
+  for (size_t i = 0; i < unit.targets.size(); ++i) {
+    unit.modules[i].optimize(unit.toolkit);
+    if (unit.products.llvm)
+      unit.targets[i].llvm = unit.modules[i].toString();
+  }
+}
+
+void emitPtx(Unit &unit) {
+  for (size_t i = 0; i < unit.targets.size(); ++i)
+    unit.targets[i].ptx = unit.modules[i].emitPtx();
+  unit.modules.clear();
+}
+
+void assemblePtx(Unit &unit) {
+  AssemblerOptions options{unit.flags.lineInfo, unit.flags.ptxasArguments};
+  for (TargetCode &code : unit.targets) {
+    Cubin cubin = assemble(code.ptx, code.plan.target, unit.toolkit, options);
+    code.cubin = std::move(cubin.bytes);
+    for (const auto &[kernel, used] : cubin.resources)
+      code.resources += fmt::format("{}: {} registers, {} bytes of stack, {} bytes spilled\n",
+                                    kernel, used.registers, used.stackBytes, used.spillStoreBytes);
+  }
+}
+
+void emitC(Unit &unit) { unit.stub = emitStub(deviceCode(unit)); }
+
+constexpr Ir opsIr{"fuse", "#", false, [](const Unit &u, size_t) { return toText(u.opGraph); }};
+constexpr Ir graphIr{"fuse", "#", false,
+                     [](const Unit &u, size_t) { return toText(toOpGraph(u.graph)); },
+                     [](const Unit &u, size_t) { verify(u.graph); }};
+constexpr Ir llvmIr{"ll", ";", true,
+                    [](const Unit &u, size_t i) { return u.modules[i].toString(); }};
+constexpr Ir ptxIr{"ptx", "//", true, [](const Unit &u, size_t i) { return u.targets[i].ptx; }};
+constexpr Ir cubinIr{"txt", "#", true,
+                     [](const Unit &u, size_t i) { return u.targets[i].resources; }};
+constexpr Ir stubIr{"c", "//", false, [](const Unit &u, size_t) { return u.stub; }};
+
+// clang-format off
+constexpr Pass pipeline[] = {
+  {"read",       Stage::OpGraph,    &opsIr,   readOps,        "Read JSON or text"},
+  {"decompose",  Stage::Decomposed, &graphIr, decomposeOps,   "Turn ops into primitives"},
+  {"simplify",   Stage::Nests,      &graphIr, simplifyGraph,  "Fold, share and drop nodes"},
+  {"precision",  Stage::Nests,      &graphIr, placeRoundings, "Choose what rounds or approximates"},
+  {"resimplify", Stage::Nests,      &graphIr, simplifyGraph,  "Simplify what that left"},
+  {"llvm",       Stage::Llvm,       &llvmIr,  emitLlvm,       "Turn kernels into LLVM IR"},
+  {"optimize",   Stage::Llvm,       &llvmIr,  optimizeLlvm,   "Link libdevice, and optimize"},
+  {"ptx",        Stage::Ptx,        &ptxIr,   emitPtx,        "Generate PTX"},
+  {"cubin",      Stage::Cubin,      &cubinIr, assemblePtx,    "Assemble with ptxas"},
+  {"stub",       Stage::Stub,       &stubIr,  emitC,          "Write the launch plan as C"},
+};
+// clang-format on
+
+} // namespace
+
+std::span<const Pass> passes() { return pipeline; }
+
+std::vector<DeviceCode> deviceCode(const Compilation &compilation) {
+  std::vector<DeviceCode> code;
+  code.reserve(compilation.targets.size());
+  for (const TargetCode &target : compilation.targets)
+    code.push_back({&target.plan, target.cubin, target.ptx});
+  return code;
+}
+
+} // namespace fusec

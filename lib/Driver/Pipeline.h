@@ -1,0 +1,58 @@
+// The passes, and the IRs that they leave behind.
+#pragma once
+
+#include "fusec/CodeGen/GpuModule.h"
+#include "fusec/Driver/Compile.h"
+#include "fusec/Host/Host.h"
+
+namespace fusec {
+
+/// Choices that follow from the outputs that are wanted.
+struct Products {
+  bool llvm = false; ///< Keeps the optimized LLVM IR as text.
+  bool cubin = true; ///< Without it ptxas does not run, and the stub holds only PTX.
+};
+
+/// One graph on its way through the passes.
+struct Unit : Compilation {
+  Unit(const SourceFile &source, const CompileFlags &flags, Products products)
+      : source(source), flags(flags), products(products), toolkit(findToolkit(flags)) {}
+
+  static Toolkit findToolkit(const CompileFlags &flags) {
+    return flags.cudaPath.empty() ? Toolkit() : Toolkit(flags.cudaPath);
+  }
+
+  const SourceFile &source;
+  const CompileFlags &flags;
+  Products products;
+  Toolkit toolkit;
+
+  Graph graph;
+  std::vector<GpuModule> modules; ///< One for each target.
+};
+
+struct Ir {
+  std::string_view extension; ///< Of its dumps.
+  std::string_view comment;   ///< What starts a comment in its text.
+  bool isPerTarget = false;
+  std::string (*print)(const Unit &, size_t target) = nullptr;
+  void (*verify)(const Unit &, size_t target) = nullptr; ///< Null if its maker has checked it.
+};
+
+struct Pass {
+  std::string_view name;
+  Stage stage; ///< The first that needs this pass.
+  const Ir *result;
+  void (*run)(Unit &);
+  std::string_view summary;
+};
+
+std::span<const Pass> passes();
+
+/// Runs the passes up to `last`, with the checks, dumps and timings that the flags ask for.
+void runPasses(Unit &unit, Stage last);
+
+/// The plans and code of the targets, as the host layer takes them.
+std::vector<DeviceCode> deviceCode(const Compilation &compilation);
+
+} // namespace fusec

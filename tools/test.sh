@@ -1,0 +1,39 @@
+#!/usr/bin/env bash
+# Builds fusec and runs its tests, which need no GPU.
+#   --conformance   also compares a seeded slice of PyTorch's OpInfo samples with eager
+# Any other argument goes to ctest.
+source "$(dirname "$0")/common.sh"
+
+conformance=false
+ctest_arguments=()
+for argument in "$@"; do
+  if [ "$argument" = --conformance ]; then conformance=true; else ctest_arguments+=("$argument"); fi
+done
+
+# conda-forge's build for the CPU is a far smaller download than the wheel, which brings CUDA.
+install_pytorch() {
+  [ -f "$deps/torch/installed" ] && return
+  step "Installing PyTorch into .deps/torch"
+  if command -v micromamba >/dev/null; then
+    micromamba create --yes --quiet --prefix "$deps/torch" --channel conda-forge \
+      python=3.12 pytorch-cpu=2.13 numpy pip
+  else
+    make_venv torch
+    pip_install torch 'torch==2.13.*' numpy
+  fi
+  pip_install torch expecttest
+  touch "$deps/torch/installed"
+}
+
+build
+
+step "Testing"
+ctest --test-dir build --parallel "$(nproc)" --output-on-failure --no-tests=error \
+  "${ctest_arguments[@]}"
+
+if $conformance; then
+  install_pytorch
+  step "Comparing with PyTorch"
+  OMP_NUM_THREADS=1 "$deps/torch/bin/python" -m tools.conformance --quiet --jobs "$(nproc)" \
+    --slice 0.02 --seed 0
+fi
