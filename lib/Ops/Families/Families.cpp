@@ -6,6 +6,14 @@ namespace fusec {
 const OpTable &opTable() {
   static const OpTable table = [] {
     OpTable ops;
+    addUnaryOps(ops);
+    addBinaryOps(ops);
+    addTernaryOps(ops);
+    addLogicOps(ops);
+    addActivationOps(ops);
+    addReduceOps(ops);
+    addNormOps(ops);
+    addRandomOps(ops);
     return ops;
   }();
   return table;

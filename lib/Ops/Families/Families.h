@@ -3,4 +3,15 @@
 
 #include "fusec/Ops/OpTable.h"
 
-namespace fusec {} // namespace fusec
+namespace fusec {
+
+void addUnaryOps(OpTable &ops);
+void addBinaryOps(OpTable &ops);
+void addTernaryOps(OpTable &ops);
+void addLogicOps(OpTable &ops);
+void addActivationOps(OpTable &ops);
+void addReduceOps(OpTable &ops);
+void addNormOps(OpTable &ops);
+void addRandomOps(OpTable &ops);
+
+} // namespace fusec
