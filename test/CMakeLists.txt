@@ -13,3 +13,18 @@ foreach(layer IN LISTS layers)
   target_link_libraries(test${layer} PRIVATE fusecTestMain fusec${layer})
   add_test(NAME unit.${layer} COMMAND test${layer})
 endforeach()
+
+# test/cli/test_NAME.py runs the command as a user would.
+find_package(Python3 3.10 COMPONENTS Interpreter)
+if(Python3_FOUND)
+  file(GLOB scripts CONFIGURE_DEPENDS cli/test_*.py)
+else()
+  message(WARNING "Without Python, the tests of the command are left out")
+endif()
+foreach(script IN LISTS scripts)
+  cmake_path(GET script STEM module)
+  string(REPLACE test_ cli. name ${module})
+  add_test(NAME ${name} COMMAND Python3::Interpreter -B -m unittest ${module}
+    WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}/cli)
+  set_tests_properties(${name} PROPERTIES ENVIRONMENT FUSEC=$<TARGET_FILE:fusec>)
+endforeach()

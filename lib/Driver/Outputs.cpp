@@ -1,6 +1,7 @@
 // Chooses, names and fills the files that the command writes.
 #include "fusec/Driver/Outputs.h"
 
+#include "Dot.h"
 #include "Paths.h"
 #include "Pipeline.h"
 #include "fusec/CodeGen/Assembler.h"
@@ -38,6 +39,7 @@ std::string headerOf(const Unit &unit) { return emitHeader(unit.targets.front().
 std::string manifestOf(const Unit &unit) { return emitManifest(deviceCode(unit)); }
 std::string jsonOf(const Unit &unit) { return toJson(unit.opGraph); }
 std::string textOf(const Unit &unit) { return toText(unit.opGraph); }
+std::string dotOf(const Unit &unit) { return toDot(unit.opGraph, unit.nests); }
 
 constexpr Kind kinds[] = {
     {"cubin", ".cubin", Stage::Cubin, cubinOf, true, {"h", "c"}},
@@ -49,6 +51,7 @@ constexpr Kind kinds[] = {
     {"manifest", ".manifest.json", Stage::Plan, manifestOf},
     {"json", ".json", Stage::OpGraph, jsonOf},
     {"text", ".fuse", Stage::OpGraph, textOf},
+    {"dot", ".dot", Stage::Nests, dotOf},
 };
 
 struct Output {
@@ -168,6 +171,21 @@ Stage lastStage(const std::vector<Output> &outputs, const CompileFlags &flags, b
   return last;
 }
 
+/// The report goes to standard output, unless one of the outputs does.
+void printExplanation(const Unit &unit, const std::vector<Output> &outputs) {
+  std::string text;
+  for (size_t i = 0; i < unit.targets.size(); ++i) {
+    const TargetCode &code = unit.targets[i];
+    if (unit.targets.size() > 1)
+      text += fmt::format("===== sm_{} =====\n", code.plan.target.sm);
+    text += explain(unit.nests, {code.plan, unit.groups[i]}, code.resources);
+  }
+  if (!outputs.empty() && outputs.front().path == standardStream)
+    fmt::print(stderr, "{}", text);
+  else
+    writeFiles({{standardStream, std::move(text)}});
+}
+
 } // namespace
 
 void compileToFiles(const std::string &input, const CompileFlags &flags,
@@ -177,8 +195,11 @@ void compileToFiles(const std::string &input, const CompileFlags &flags,
   source = readSource(input);
 
   bool wantsOnlyPtx = has(outputs, "ptx") && !has(outputs, "cubin") && !has(outputs, "fatbin");
-  Unit unit(source, flags, {.llvm = has(outputs, "llvm"), .cubin = !wantsOnlyPtx});
+  Unit unit(source, flags,
+            {.llvm = has(outputs, "llvm"), .cubin = !wantsOnlyPtx || outputFlags.explain});
   runPasses(unit, lastStage(outputs, flags, outputFlags.explain));
+  if (outputFlags.explain)
+    printExplanation(unit, outputs);
 
   std::vector<std::string> inputs{input};
   std::vector<OutputFile> files;

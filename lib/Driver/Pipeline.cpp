@@ -4,6 +4,7 @@
 #include "Paths.h"
 #include "fusec/CodeGen/Assembler.h"
 #include "fusec/Frontend/Frontend.h"
+#include "fusec/Fusion/Passes.h"
 #include "fusec/Transforms/Decompose.h"
 #include "fusec/Transforms/Passes.h"
 
@@ -27,6 +28,16 @@ void decomposeOps(Unit &unit) {
 
 void simplifyGraph(Unit &unit) { simplify(unit.graph); }
 void placeRoundings(Unit &unit) { choosePrecision(unit.graph, unit.flags.options); }
+void lowerGraph(Unit &unit) { unit.nests = lowerToNests(unit.graph); }
+void fuseNests(Unit &unit) { fuse(unit.nests); }
+
+void scheduleNests(Unit &unit) {
+  for (const Target &target : unit.flags.targets) {
+    Schedule made = schedule(unit.nests, target, unit.flags.options);
+    unit.targets.push_back({.plan = std::move(made.plan)});
+    unit.groups.push_back(std::move(made.groups));
+  }
+}
 
 void emitLlvm(Unit &unit) {
   for (const TargetCode &code : unit.targets)
@@ -53,22 +64,33 @@ void assemblePtx(Unit &unit) {
     Cubin cubin = assemble(code.ptx, code.plan.target, unit.toolkit, options);
     code.cubin = std::move(cubin.bytes);
     for (const auto &[kernel, used] : cubin.resources)
-      code.resources += fmt::format("{}: {} registers, {} bytes of stack, {} bytes spilled\n",
-                                    kernel, used.registers, used.stackBytes, used.spillStoreBytes);
+      code.resources[kernel] = fmt::format("{} registers, {} bytes of stack, {} bytes spilled",
+                                           used.registers, used.stackBytes, used.spillStoreBytes);
   }
 }
 
 void emitC(Unit &unit) { unit.stub = emitStub(deviceCode(unit)); }
 
+std::string printResources(const Unit &unit, size_t target) {
+  std::string text;
+  for (const auto &[kernel, resources] : unit.targets[target].resources)
+    text += fmt::format("{}: {}\n", kernel, resources);
+  return text;
+}
+
 constexpr Ir opsIr{"fuse", "#", false, [](const Unit &u, size_t) { return toText(u.opGraph); }};
 constexpr Ir graphIr{"fuse", "#", false,
                      [](const Unit &u, size_t) { return toText(toOpGraph(u.graph)); },
                      [](const Unit &u, size_t) { verify(u.graph); }};
+constexpr Ir nestsIr{"nests", "#", false, [](const Unit &u, size_t) { return toString(u.nests); },
+                     [](const Unit &u, size_t) { verify(u.nests); }};
+constexpr Ir planIr{"plan", "#", true,
+                    [](const Unit &u, size_t i) { return toString(u.targets[i].plan); },
+                    [](const Unit &u, size_t i) { verify(u.targets[i].plan); }};
 constexpr Ir llvmIr{"ll", ";", true,
                     [](const Unit &u, size_t i) { return u.modules[i].toString(); }};
 constexpr Ir ptxIr{"ptx", "//", true, [](const Unit &u, size_t i) { return u.targets[i].ptx; }};
-constexpr Ir cubinIr{"txt", "#", true,
-                     [](const Unit &u, size_t i) { return u.targets[i].resources; }};
+constexpr Ir cubinIr{"txt", "#", true, printResources};
 constexpr Ir stubIr{"c", "//", false, [](const Unit &u, size_t) { return u.stub; }};
 
 // clang-format off
@@ -78,6 +100,9 @@ constexpr Pass pipeline[] = {
   {"simplify",   Stage::Nests,      &graphIr, simplifyGraph,  "Fold, share and drop nodes"},
   {"precision",  Stage::Nests,      &graphIr, placeRoundings, "Choose what rounds or approximates"},
   {"resimplify", Stage::Nests,      &graphIr, simplifyGraph,  "Simplify what that left"},
+  {"lower",      Stage::Nests,      &nestsIr, lowerGraph,     "Turn primitives into loop nests"},
+  {"fuse",       Stage::Nests,      &nestsIr, fuseNests,      "Merge nests where that is faster"},
+  {"schedule",   Stage::Plan,       &planIr,  scheduleNests,  "Make kernels and a launch plan"},
   {"llvm",       Stage::Llvm,       &llvmIr,  emitLlvm,       "Turn kernels into LLVM IR"},
   {"optimize",   Stage::Llvm,       &llvmIr,  optimizeLlvm,   "Link libdevice, and optimize"},
   {"ptx",        Stage::Ptx,        &ptxIr,   emitPtx,        "Generate PTX"},

@@ -4,6 +4,7 @@
 #include "fusec/CodeGen/GpuModule.h"
 #include "fusec/Driver/Compile.h"
 #include "fusec/Host/Host.h"
+#include "fusec/Schedule/Schedule.h"
 
 namespace fusec {
 
@@ -28,7 +29,10 @@ struct Unit : Compilation {
   Toolkit toolkit;
 
   Graph graph;
-  std::vector<GpuModule> modules; ///< One for each target.
+  NestProgram nests;
+  // One of each for each target.
+  std::vector<std::vector<ScheduledGroup>> groups;
+  std::vector<GpuModule> modules;
 };
 
 struct Ir {

@@ -27,7 +27,7 @@ struct call {
 /* What was compiled for one architecture. */
 struct target {
   int sm;
-  const void *cubin;
+  const uint64_t *cubin; /* Starts with 0 if there is only PTX. */
   const void *ptx;
   const struct kernel *kernels;
   int kernel_count;
@@ -188,7 +188,8 @@ static int cluster_fits(CUfunction function, const struct kernel *kernel) {
 static int load_kernels($name_module *module, int sm, int shared_limit) {
   const struct target *target = module->target;
   CUresult loaded = CUDA_ERROR_NO_BINARY_FOR_GPU;
-  if (sm / 10 == target->sm / 10) loaded = cuModuleLoadData(&module->code, target->cubin);
+  if (target->cubin[0] && sm / 10 == target->sm / 10)
+    loaded = cuModuleLoadData(&module->code, target->cubin);
   if (loaded == CUDA_ERROR_NO_BINARY_FOR_GPU) loaded = cuModuleLoadData(&module->code, target->ptx);
   FUSEC_TRY(loaded);
 

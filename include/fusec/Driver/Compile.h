@@ -18,7 +18,7 @@ struct TargetCode {
   std::string llvm; ///< Empty unless it is an output.
   std::string ptx;
   std::string cubin;
-  std::string resources; ///< A line for each kernel: its registers and spills.
+  std::map<std::string, std::string> resources; ///< Registers and spills, by the kernel's name.
 };
 
 struct Compilation {
