@@ -1,7 +1,7 @@
 # Only the layers that list fusecLLVM see LLVM's headers.
 add_library(fusecLLVM INTERFACE)
 target_include_directories(fusecLLVM SYSTEM INTERFACE ${LLVM_INCLUDE_DIRS})
-llvm_map_components_to_libnames(llvm_libraries core irreader linker passes NVPTX)
+llvm_map_components_to_libnames(llvm_libraries core irreader linker passes NVPTX orcjit native)
 target_link_libraries(fusecLLVM INTERFACE ${llvm_libraries})
 
 # Each layer depends only on layers above it.
@@ -15,6 +15,10 @@ fusec_layer(Fusion DEPENDS Graph)
 fusec_layer(Kernel DEPENDS Graph)
 fusec_layer(Schedule DEPENDS Fusion Kernel)
 fusec_layer(CodeGen DEPENDS Kernel PRIVATE fusecLLVM Threads::Threads)
+set(FUSEC_CUDA_PATH ${PROJECT_SOURCE_DIR}/.deps CACHE PATH
+  "Where fusec looks last for a CUDA toolkit or NVIDIA's wheels")
+set_property(SOURCE CodeGen/Gpu/Toolkit.cpp
+  PROPERTY COMPILE_DEFINITIONS FUSEC_CUDA_PATH="${FUSEC_CUDA_PATH}")
 fusec_layer(Host DEPENDS Kernel PRIVATE nlohmann_json::nlohmann_json)
 fusec_layer(Driver DEPENDS Frontend Transforms Schedule CodeGen Host PRIVATE CLI11::CLI11)
 fusec_layer(Run DEPENDS Driver PRIVATE nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})

@@ -3,6 +3,7 @@
 
 #include "fusec/Graph/Combiner.h"
 
+#include <functional>
 #include <string>
 #include <variant>
 
@@ -148,10 +149,10 @@ struct Trap {
 
 } // namespace instr
 
-struct Instr : std::variant<instr::Constant, instr::Param, instr::Special, instr::Compute,
-                            instr::Load, instr::Store, instr::Atomic, instr::AsyncCopy,
-                            instr::Shuffle, instr::Sync, instr::Read, instr::Write, instr::If,
-                            instr::Loop, instr::Trap> {
+struct Instr
+    : std::variant<instr::Constant, instr::Param, instr::Special, instr::Compute, instr::Load,
+                   instr::Store, instr::Atomic, instr::AsyncCopy, instr::Shuffle, instr::Sync,
+                   instr::Read, instr::Write, instr::If, instr::Loop, instr::Trap> {
   using variant::variant;
 };
 
@@ -179,6 +180,11 @@ struct Kernel {
   DType type(Reg reg) const { return regTypes[reg.id]; }
 };
 
+/// Calls `visit` on each instruction in order, on a condition or loop before its body.
+void forEachInstr(const Body &body, const std::function<void(const Instr &)> &visit);
+
+/// One line, without the body of a condition or loop.
+std::string toString(const Kernel &kernel, const Instr &instr);
 std::string toString(const Kernel &kernel);
 void verify(const Kernel &kernel);
 

@@ -60,7 +60,7 @@ protected:
 
   explicit Runner(const Plan &plan) : plan(plan) {}
 
-  /// Releases the memory of the invocation that was staged before.
+  /// Its memory lasts until `releaseMemory`.
   Staged stage(const Invocation &invocation, const ForcedVariants &forced);
 
   virtual int multiprocessors() const = 0;
@@ -77,6 +77,7 @@ protected:
 
 private:
   PlanInputs planInputs(const Invocation &invocation) const;
+  Staged placeTensors(const Invocation &invocation);
   Allocation place(size_t size, size_t skew, std::span<const std::byte> contents = {});
   TensorBytes fetch(Allocation allocation);
 };

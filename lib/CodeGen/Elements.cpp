@@ -1,0 +1,152 @@
+// Elements in registers: how they change type, and how they enter and leave words of memory.
+#include "Elements.h"
+
+namespace fusec::codegen {
+namespace {
+
+Element extract(Builder &b, DType type, Value *word, int lane) {
+  const uint64_t width = 8ULL * byteSize(type);
+  // Any byte but 0 is true, so the word of a bool is not fit to be stored again.
+  if (type == DType::Bool)
+    return {b.CreateIsNotNull(b.CreateAnd(word, 0xffULL << (width * lane)))};
+  Value *low = lane == 0 ? word : b.CreateLShr(word, width * lane);
+  return {b.fromBits(b.CreateTrunc(low, b.getIntNTy(width)), type), word, lane};
+}
+
+bool fillTheirWord(llvm::ArrayRef<Element> elements) {
+  for (size_t i = 0; i < elements.size(); ++i)
+    if (!elements[i].word || elements[i].word != elements[0].word || elements[i].lane != int(i))
+      return false;
+  return true;
+}
+
+Value *packWord(Machine &machine, DType type, llvm::ArrayRef<Element> elements) {
+  if (fillTheirWord(elements))
+    return elements[0].word;
+  Builder &b = machine.builder;
+  Value *word = nullptr;
+  for (size_t i = 0; i < elements.size();) {
+    const bool pair = i + 1 < elements.size() && elements[i].unrounded && elements[i + 1].unrounded;
+    Value *part = pair ? machine.roundPair(type, elements[i].unrounded, elements[i + 1].unrounded)
+                       : b.CreateZExt(b.toBits(elements[i].value), b.getInt32Ty());
+    word = i == 0 ? part : b.CreateOr(word, b.CreateShl(part, 8 * i * byteSize(type)));
+    i += pair ? 2 : 1;
+  }
+  return word;
+}
+
+/// GPUs round a pair faster than one value. With zero below it, a bf16 is also its own f32.
+Element roundToNarrow(Machine &machine, Value *value, DType type) {
+  Value *word = machine.roundPair(type, machine.builder.f32(0), value);
+  Element element = extract(machine.builder, type, word, 1);
+  element.unrounded = value;
+  return element;
+}
+
+Value *widenNarrow(Machine &machine, const Element &element, DType type) {
+  Builder &b = machine.builder;
+  if (type == DType::BF16 && element.unrounded)
+    return b.fromBits(element.word, DType::F32);
+  Value *word = element.word ? element.word : b.CreateZExt(element.value, b.getInt32Ty());
+  return machine.widen(type, word, element.lane);
+}
+
+/// Between types other than the narrow floats.
+Value *convertWide(Machine &machine, Value *value, DType from, DType to) {
+  Builder &b = machine.builder;
+  llvm::Type *type = b.typeOf(to);
+  if (!isFloat(from)) {
+    const bool isSigned = from != DType::Bool && from != DType::U8;
+    if (to == DType::Bool)
+      return b.CreateIsNotNull(value);
+    if (!isFloat(to))
+      return b.CreateIntCast(value, type, isSigned);
+    return isSigned ? b.CreateSIToFP(value, type) : b.CreateUIToFP(value, type);
+  }
+  if (to == DType::Bool)
+    return b.CreateFCmpUNE(value, llvm::Constant::getNullValue(value->getType()));
+  if (isFloat(to))
+    return b.CreateFPCast(value, type);
+  // Narrow integers wrap from an i32, as in PyTorch.
+  return b.CreateTrunc(machine.floatToInt(value, b.getIntNTy(to == DType::I64 ? 64 : 32)), type);
+}
+
+/// An integer of at most `digits` significant bits, whose last is set if any were dropped.
+Value *shortenInteger(Builder &b, Value *value, unsigned digits) {
+  const uint64_t dropped = (1ULL << (value->getType()->getIntegerBitWidth() - digits)) - 1;
+  Value *mask = llvm::ConstantInt::get(value->getType(), dropped);
+  Value *sticky = b.CreateOr(value, b.CreateAdd(b.CreateAnd(value, mask), mask));
+  Value *shortened = b.CreateAnd(sticky, b.CreateNot(mask));
+  Value *magnitude = b.CreateBinaryIntrinsic(llvm::Intrinsic::abs, value, b.getFalse());
+  return b.CreateSelect(b.CreateIsNull(b.CreateLShr(magnitude, digits)), value, shortened);
+}
+
+/// The f32 nearer to zero, with its last bit set if it is inexact.
+Value *shortenDouble(Builder &b, Value *value) {
+  Value *nearest = b.CreateFPTrunc(value, b.getFloatTy());
+  Value *got = b.CreateFPExt(nearest, b.getDoubleTy());
+  Value *gotBits = b.toBits(got);
+  Value *overshot = b.CreateICmpUGT(gotBits, b.toBits(value));
+  Value *bits = b.toBits(nearest);
+  Value *odd = b.CreateOr(b.CreateSub(bits, b.CreateZExt(overshot, b.getInt32Ty())), 1);
+  return b.fromBits(b.CreateSelect(b.CreateFCmpONE(got, value), odd, bits), DType::F32);
+}
+
+/// An f32 that rounds to the narrow float `to` just as `value` itself would.
+Value *towardsNarrow(Machine &machine, Value *value, DType from, DType to) {
+  Builder &b = machine.builder;
+  if (from == DType::F64)
+    return shortenDouble(b, value);
+  // The other narrow floats overflow before integers outgrow an f32's digits.
+  if (to == DType::BF16 && from == DType::I64)
+    return shortenDouble(b, b.CreateSIToFP(shortenInteger(b, value, 53), b.getDoubleTy()));
+  if (to == DType::BF16 && from == DType::I32)
+    value = shortenInteger(b, value, 24);
+  return convertWide(machine, value, from, DType::F32);
+}
+
+} // namespace
+
+Elements unpack(Builder &b, DType type, ValueList words, size_t count) {
+  const size_t size = byteSize(type);
+  Elements elements;
+  for (size_t i = 0; i < count; ++i) {
+    if (size <= 4) {
+      elements.push_back(extract(b, type, words[i * size / 4], int(i % (4 / size))));
+      continue;
+    }
+    Value *low = b.CreateZExt(words[2 * i], b.getInt64Ty());
+    Value *high = b.CreateShl(b.CreateZExt(words[2 * i + 1], b.getInt64Ty()), 32);
+    elements.push_back({b.fromBits(b.CreateOr(low, high), type)});
+  }
+  return elements;
+}
+
+Values pack(Machine &machine, DType type, llvm::ArrayRef<Element> elements) {
+  Builder &b = machine.builder;
+  Values words;
+  if (byteSize(type) == 8) {
+    for (const Element &element : elements) {
+      Value *bits = b.toBits(element.value);
+      words.push_back(b.CreateTrunc(bits, b.getInt32Ty()));
+      words.push_back(b.CreateTrunc(b.CreateLShr(bits, 32), b.getInt32Ty()));
+    }
+    return words;
+  }
+  const size_t perWord = 4 / byteSize(type);
+  for (size_t i = 0; i < elements.size(); i += perWord)
+    words.push_back(packWord(machine, type, elements.drop_front(i).take_front(perWord)));
+  return words;
+}
+
+Element convert(Machine &machine, const Element &element, DType from, DType to) {
+  if (from == to)
+    return element;
+  if (isNarrowFloat(from))
+    return convert(machine, {widenNarrow(machine, element, from)}, DType::F32, to);
+  if (isNarrowFloat(to))
+    return roundToNarrow(machine, towardsNarrow(machine, element.value, from, to), to);
+  return {convertWide(machine, element.value, from, to)};
+}
+
+} // namespace fusec::codegen

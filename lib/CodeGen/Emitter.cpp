@@ -1,0 +1,145 @@
+// Translates kernel IR to LLVM IR, instruction by instruction, for any machine.
+#include "Arithmetic.h"
+#include "Atomics.h"
+
+namespace fusec::codegen {
+namespace {
+
+class Emitter {
+public:
+  Emitter(const Kernel &kernel, Machine &machine)
+      : kernel(kernel), machine(machine), b(machine.builder), regs(kernel.regTypes.size()) {}
+
+  void run() {
+    machine.beginKernel(kernel);
+    for (DType type : kernel.variableTypes) {
+      variables.push_back(b.createLocal(b.typeOf(type)));
+      b.CreateStore(llvm::Constant::getNullValue(b.typeOf(type)), variables.back());
+    }
+    emit(kernel.body);
+    b.CreateRetVoid();
+  }
+
+  void operator()(const instr::Constant &i) {
+    regs[i.result.id] = {
+        b.fromBits(b.getIntN(8 * byteSize(i.value.type), i.value.bits), i.value.type)};
+  }
+
+  void operator()(const instr::Param &i) {
+    regs[i.result.id] = {machine.param(i.index, value(i.element))};
+  }
+
+  void operator()(const instr::Special &i) { regs[i.result.id] = {machine.special(i.kind)}; }
+
+  void operator()(const instr::Compute &i) {
+    const DType from = kernel.type(i.operands.back());
+    const DType to = kernel.type(i.result);
+    Values operands;
+    for (Reg operand : i.operands)
+      operands.push_back(value(operand));
+    if (i.op == ScalarOp::Bitcast)
+      regs[i.result.id] = {b.fromBits(b.toBits(operands[0]), to)};
+    else if (isCast(i.op))
+      regs[i.result.id] = convert(machine, regs[i.operands[0].id], from, to);
+    else
+      regs[i.result.id] = {compute(machine, i.op, i.accuracy, from, operands)};
+  }
+
+  void operator()(const instr::Load &i) {
+    const Values words = machine.load(access(i.address, i.results.size(), i.mask, i.reuse));
+    const Elements loaded = unpack(b, i.address.type, words, i.results.size());
+    for (size_t k = 0; k < loaded.size(); ++k)
+      regs[i.results[k].id] = loaded[k];
+  }
+
+  void operator()(const instr::Store &i) {
+    machine.store(access(i.address, i.values.size(), i.mask, i.reuse),
+                  pack(machine, i.address.type, elements(i.values)));
+  }
+
+  void operator()(const instr::Atomic &i) {
+    emitAtomic(machine, access(i.address, i.values.size(), i.mask), i.combiner, i.address.type,
+               elements(i.values));
+  }
+
+  void operator()(const instr::AsyncCopy &i) {
+    machine.asyncCopy(access(i.to, i.count, {}), access(i.from, i.count, i.mask));
+  }
+
+  void operator()(const instr::Shuffle &i) {
+    const DType type = kernel.type(i.value);
+    Values words = pack(machine, type, regs[i.value.id]);
+    for (Value *&word : words)
+      word = machine.shuffle(*current, word, value(i.lane));
+    regs[i.result.id] = unpack(b, type, words, 1)[0];
+  }
+
+  void operator()(const instr::Sync &) { machine.sync(*current); }
+
+  void operator()(const instr::Read &i) {
+    regs[i.result.id] = {b.CreateLoad(b.typeOf(kernel.type(i.result)), variables[i.variable])};
+  }
+
+  void operator()(const instr::Write &i) { b.CreateStore(value(i.value), variables[i.variable]); }
+
+  void operator()(const instr::If &i) {
+    b.createIf(value(i.condition), [&] { emit(i.body); });
+  }
+
+  void operator()(const instr::Loop &i) {
+    const auto goesOn = [&](ValueList state) { return b.CreateICmpSLT(state[0], value(i.end)); };
+    b.createWhile(value(i.begin), goesOn, [&](ValueList state) {
+      regs[i.counter.id] = {state[0]};
+      emit(i.body);
+      return Values{b.CreateAdd(state[0], value(i.step))};
+    });
+  }
+
+  void operator()(const instr::Trap &) { machine.trap(*current); }
+
+private:
+  void emit(const Body &body) {
+    for (const Instr &instr : body) {
+      current = &instr;
+      std::visit(*this, instr);
+    }
+  }
+
+  /// Null for an optional register that is absent.
+  Value *value(Reg reg) const { return reg ? regs[reg.id].value : nullptr; }
+
+  Elements elements(const std::vector<Reg> &list) const {
+    Elements result;
+    for (Reg reg : list)
+      result.push_back(regs[reg.id]);
+    return result;
+  }
+
+  Access access(const Address &address, size_t count, Reg mask,
+                Reuse reuse = Reuse::Unknown) const {
+    const int size = byteSize(address.type);
+    return {.instr = current,
+            .space = address.space,
+            .bytes = static_cast<int>(count) * size,
+            .base = value(address.base),
+            .offset = value(address.offset),
+            .scale = size,
+            .displacement = address.displacement * size,
+            .clusterRank = value(address.clusterRank),
+            .mask = value(mask),
+            .reuse = reuse};
+  }
+
+  const Kernel &kernel;
+  Machine &machine;
+  Builder &b;
+  std::vector<Element> regs;
+  std::vector<Value *> variables;
+  const Instr *current = nullptr;
+};
+
+} // namespace
+
+void emitKernel(const Kernel &kernel, Machine &machine) { Emitter(kernel, machine).run(); }
+
+} // namespace fusec::codegen

@@ -1,0 +1,84 @@
+// The short instruction sequences that relaxed and fast accuracy allow.
+// A `.ftz` form is one instruction; without it, ptxas adds three or more that scale denormals.
+#include "Approximations.h"
+
+#include "InlinePtx.h"
+
+#include <numbers>
+
+namespace fusec::codegen {
+namespace {
+
+using std::numbers::ln2_v, std::numbers::log10e_v, std::numbers::log2e_v;
+
+class Approximator {
+public:
+  explicit Approximator(Builder &builder) : b(builder) {}
+
+  Value *relaxed(ScalarOp op, Value *x, Value *y) {
+    switch (op) {
+    case ScalarOp::Div: return ptx("div.full.f32", {x, y});
+    case ScalarOp::Reciprocal: return ptx("rcp.approx.f32", x);
+    case ScalarOp::Sqrt: return ptx("sqrt.approx.f32", x);
+    case ScalarOp::Rsqrt: return ptx("rsqrt.approx.f32", x);
+    case ScalarOp::Exp: {
+      // The result's square root is never denormal unless the result is 0.
+      Value *root = exp2(times(x, log2e_v<float> / 2));
+      return b.CreateFMul(root, root);
+    }
+    case ScalarOp::Sigmoid: {
+      // A quarter of 1 + exp(-x) has a normal reciprocal wherever the whole is finite.
+      Value *quarterExp = exp2(fma(x, -log2e_v<float>, -2));
+      return times(reciprocal(plus(quarterExp, 0.25F)), 0.25F);
+    }
+    default: return nullptr;
+    }
+  }
+
+  Value *fast(ScalarOp op, Value *x, Value *y) {
+    switch (op) {
+    case ScalarOp::Div: return b.CreateFMul(x, reciprocal(y));
+    case ScalarOp::Reciprocal: return reciprocal(x);
+    case ScalarOp::Sqrt: return ptx("sqrt.approx.ftz.f32", x);
+    case ScalarOp::Rsqrt: return ptx("rsqrt.approx.ftz.f32", x);
+    case ScalarOp::Exp: return exp2(times(x, log2e_v<float>));
+    case ScalarOp::Exp2: return exp2(x);
+    case ScalarOp::Sigmoid: return reciprocal(plus(exp2(times(x, -log2e_v<float>)), 1));
+    case ScalarOp::Log: return times(log2(x), ln2_v<float>);
+    case ScalarOp::Log2: return log2(x);
+    case ScalarOp::Log10: return times(log2(x), ln2_v<double> * log10e_v<double>);
+    case ScalarOp::Sin: return ptx("sin.approx.ftz.f32", x);
+    case ScalarOp::Cos: return ptx("cos.approx.ftz.f32", x);
+    case ScalarOp::Tanh: return ptx("tanh.approx.f32", x);
+    default: return nullptr;
+    }
+  }
+
+private:
+  Value *ptx(std::string_view opcode, ValueList operands) {
+    return purePtx(b, opcode, b.getFloatTy(), operands);
+  }
+  Value *exp2(Value *x) { return ptx("ex2.approx.ftz.f32", x); }
+  Value *log2(Value *x) { return ptx("lg2.approx.ftz.f32", x); }
+  Value *reciprocal(Value *x) { return ptx("rcp.approx.ftz.f32", x); }
+  Value *plus(Value *x, float term) { return b.CreateFAdd(x, b.f32(term)); }
+  Value *times(Value *x, float factor) { return b.CreateFMul(x, b.f32(factor)); }
+  Value *fma(Value *x, float factor, float term) {
+    return b.CreateFMA(x, b.f32(factor), b.f32(term));
+  }
+
+  Builder &b;
+};
+
+} // namespace
+
+Value *approximate(Builder &builder, ScalarOp op, Accuracy accuracy, ValueList operands) {
+  Approximator approximator(builder);
+  switch (accuracy) {
+  case Accuracy::Relaxed: return approximator.relaxed(op, operands.front(), operands.back());
+  case Accuracy::Fast: return approximator.fast(op, operands.front(), operands.back());
+  default: return nullptr;
+  }
+}
+
+} // namespace fusec::codegen

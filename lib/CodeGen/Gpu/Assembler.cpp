@@ -1,0 +1,89 @@
+// Runs ptxas and fatbinary.
+#include "fusec/CodeGen/Assembler.h"
+
+#include "fusec/Support/Error.h"
+#include "fusec/Support/Files.h"
+#include "fusec/Support/Process.h"
+
+#include <llvm/ADT/StringExtras.h>
+
+namespace fusec {
+namespace {
+
+/// Gives what the tool printed.
+std::string runTool(const std::vector<std::string> &arguments) {
+  ProcessResult result = runProgram(arguments);
+  if (result.status != 0)
+    fail({}, "{} failed with status {}:\n{}", arguments[0], result.status,
+         llvm::StringRef(result.output).rtrim().str());
+  return std::move(result.output);
+}
+
+/// Leaves `number` alone unless the line holds `unit` after a number.
+void readNumberBefore(llvm::StringRef line, llvm::StringRef unit, int &number) {
+  if (const size_t end = line.find(unit); end != llvm::StringRef::npos)
+    line.take_front(end).rsplit(' ').second.getAsInteger(10, number);
+}
+
+/// Reads the report of `ptxas -v`, which also describes the functions that kernels call.
+auto parseResources(llvm::StringRef report) {
+  decltype(Cubin::resources) resources;
+  std::string kernel;
+  std::string function;
+  for (const llvm::StringRef line : llvm::split(report, '\n')) {
+    if (const auto rest = line.split("Compiling entry function '").second; !rest.empty())
+      kernel = rest.split('\'').first;
+    if (const auto name = line.split("Function properties for ").second; !name.empty())
+      function = name.rtrim();
+    if (kernel.empty() || function != kernel)
+      continue;
+    KernelResources &used = resources[kernel];
+    readNumberBefore(line, " registers", used.registers);
+    readNumberBefore(line, " bytes stack frame", used.stackBytes);
+    readNumberBefore(line, " bytes spill stores", used.spillStoreBytes);
+    readNumberBefore(line, " bytes spill loads", used.spillLoadBytes);
+  }
+  return resources;
+}
+
+} // namespace
+
+Cubin assemble(std::string_view ptx, Target target, const Toolkit &toolkit,
+               const AssemblerOptions &options) {
+  const TempDirectory directory;
+  const std::string input = directory.file("kernels.ptx");
+  const std::string output = directory.file("kernels.cubin");
+  writeFiles({{input, std::string(ptx)}});
+  std::vector<std::string> arguments{toolkit.ptxas(),
+                                     fmt::format("-arch=sm_{}", target.sm),
+                                     "-v",
+                                     "--split-compile=0",
+                                     input,
+                                     "-o",
+                                     output};
+  if (options.lineInfo)
+    arguments.emplace_back("-lineinfo");
+  arguments.insert(arguments.end(), options.ptxasArguments.begin(), options.ptxasArguments.end());
+  const std::string report = runTool(arguments);
+  return {readFile(output), parseResources(report)};
+}
+
+std::string makeFatbin(std::span<const FatbinImage> images, const Toolkit &toolkit) {
+  const TempDirectory directory;
+  const std::string output = directory.file("kernels.fatbin");
+  std::vector<std::string> arguments{toolkit.fatbinary(), "--64", "--create=" + output};
+  const auto add = [&](const char *kind, Target target, std::string_view contents) {
+    const std::string path = directory.file(fmt::format("sm_{}.{}", target.sm, kind));
+    writeFiles({{path, std::string(contents)}});
+    arguments.push_back(fmt::format("--image3=kind={},sm={},file={}", kind, target.sm, path));
+  };
+  for (const FatbinImage &image : images) {
+    add("elf", image.target, image.cubin);
+    if (!image.ptx.empty())
+      add("ptx", image.target, image.ptx);
+  }
+  runTool(arguments);
+  return readFile(output);
+}
+
+} // namespace fusec

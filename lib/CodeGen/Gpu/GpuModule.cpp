@@ -1,0 +1,153 @@
+// Takes kernels through LLVM to PTX.
+#include "fusec/CodeGen/GpuModule.h"
+
+#include "../Backend.h"
+#include "NvptxMachine.h"
+#include "fusec/Support/Error.h"
+
+#include <llvm-c/Core.h>
+#include <llvm/ADT/StringExtras.h>
+#include <llvm/IRReader/IRReader.h>
+#include <llvm/Linker/Linker.h>
+#include <llvm/Support/SourceMgr.h>
+
+#include <mutex>
+
+namespace fusec {
+namespace {
+
+struct Architecture {
+  int sm;
+  int ptxVersion; ///< The oldest that knows it, but at least 8.1, for 32 KB of parameters.
+};
+constexpr Architecture architectures[] = {
+    {75, 81},  {80, 81},  {86, 81},  {87, 81},  {88, 90},  {89, 81},  {90, 81},
+    {100, 86}, {101, 86}, {103, 88}, {110, 90}, {120, 87}, {121, 88},
+};
+
+/// libdevice is tidied before it is copied into its callers. Kernels arrive with their common
+/// subexpressions shared and their loops unrolled, so little else is left to do.
+constexpr const char *libdevicePipeline =
+    "function(sroa,sccp,simplifycfg,instsimplify),always-inline";
+constexpr const char *kernelPipeline = "function(sroa,early-cse,simplifycfg,adce),globaldce";
+
+codegen::Backend::Description describe(Target target) {
+  static std::once_flag initialized;
+  std::call_once(initialized, [] {
+    LLVMInitializeNVPTXTargetInfo();
+    LLVMInitializeNVPTXTarget();
+    LLVMInitializeNVPTXTargetMC();
+    LLVMInitializeNVPTXAsmPrinter();
+  });
+  const auto *architecture = std::ranges::find(architectures, target.sm, &Architecture::sm);
+  ensure(architecture != std::end(architectures), "the target is one that parseArch accepts");
+  return {"nvptx64-nvidia-cuda", fmt::format("sm_{}", target.sm),
+          fmt::format("+ptx{}", architecture->ptxVersion)};
+}
+
+/// A function that the module calls, and that neither it, LLVM nor the driver defines.
+const llvm::Function *findUndefined(const llvm::Module &module) {
+  for (const llvm::Function &function : module)
+    if (function.isDeclaration() && !function.use_empty() &&
+        function.getIntrinsicID() == llvm::Intrinsic::not_intrinsic &&
+        function.getName() != codegen::assertFailName)
+      return &function;
+  return nullptr;
+}
+
+/// libdevice asks how it is being compiled. These are nvcc's default answers.
+void answerReflection(llvm::Module &module, Target target) {
+  llvm::Function *reflect = module.getFunction("__nvvm_reflect");
+  while (reflect && !reflect->use_empty()) {
+    auto *call = llvm::cast<llvm::CallInst>(reflect->user_back());
+    const auto *text =
+        llvm::cast<llvm::GlobalVariable>(call->getArgOperand(0)->stripPointerCasts());
+    const llvm::StringRef question =
+        llvm::cast<llvm::ConstantDataArray>(text->getInitializer())->getAsCString();
+    const int answer = question == "__CUDA_ARCH" ? 10 * target.sm : question == "__CUDA_PREC_SQRT";
+    call->replaceAllUsesWith(llvm::ConstantInt::get(call->getType(), answer));
+    call->eraseFromParent();
+  }
+}
+
+void linkLibdevice(llvm::Module &module, Target target, const std::string &path) {
+  llvm::SMDiagnostic diagnostic;
+  std::unique_ptr<llvm::Module> library =
+      llvm::getLazyIRFileModule(path, diagnostic, module.getContext());
+  if (!library)
+    fail({}, "cannot read {}: {}", path, diagnostic.getMessage().str());
+  library->setTargetTriple(module.getTargetTriple());
+  library->setDataLayout(module.getDataLayout());
+  if (llvm::Linker::linkModules(module, std::move(library), llvm::Linker::LinkOnlyNeeded))
+    fail({}, "cannot link {}", path);
+  for (llvm::Function &function : module)
+    if (!function.isDeclaration() && function.getCallingConv() != llvm::CallingConv::PTX_Kernel)
+      function.setLinkage(llvm::Function::InternalLinkage);
+  answerReflection(module, target);
+}
+
+/// Drops the two comments that LLVM puts around each piece of inline assembly.
+std::string withoutAssemblyMarks(llvm::StringRef ptx) {
+  std::string text;
+  for (const llvm::StringRef line : llvm::split(ptx.rtrim(), '\n'))
+    if (line != "\t// begin inline asm" && line != "\t// end inline asm")
+      text.append(line.begin(), line.end()) += '\n';
+  return text;
+}
+
+} // namespace
+
+Target parseArch(std::string_view name) {
+  std::string known;
+  for (const Architecture &architecture : architectures) {
+    const std::string spelling = fmt::format("sm_{}", architecture.sm);
+    if (name == spelling)
+      return {architecture.sm};
+    known += (known.empty() ? "" : ", ") + spelling;
+  }
+  fail({}, "unsupported architecture '{}'; fusec compiles for {}", name, known);
+}
+
+struct GpuModule::State {
+  explicit State(Target target) : target(target), backend(describe(target)) {
+    backend.adopt(module);
+  }
+
+  Target target;
+  codegen::Backend backend;
+  llvm::LLVMContext context;
+  llvm::Module module{"fusec", context};
+};
+
+GpuModule::GpuModule(std::span<const Kernel> kernels, Target target)
+    : state(std::make_unique<State>(target)) {
+  codegen::Builder builder(state->module);
+  codegen::NvptxMachine machine(builder, target);
+  for (const Kernel &kernel : kernels)
+    codegen::emitKernel(kernel, machine);
+  codegen::verify(state->module);
+}
+
+GpuModule::GpuModule(GpuModule &&) noexcept = default;
+GpuModule &GpuModule::operator=(GpuModule &&) noexcept = default;
+GpuModule::~GpuModule() = default;
+
+void GpuModule::optimize(const Toolkit &toolkit) {
+  if (findUndefined(state->module)) {
+    linkLibdevice(state->module, state->target, toolkit.libdevice().string());
+    state->backend.runPasses(state->module, libdevicePipeline);
+  }
+  state->backend.runPasses(state->module, kernelPipeline);
+}
+
+std::string GpuModule::toString() const {
+  return codegen::takeMessage(LLVMPrintModuleToString(llvm::wrap(&state->module)));
+}
+
+std::string GpuModule::emitPtx() {
+  if (const llvm::Function *function = findUndefined(state->module))
+    bug("the kernels call {}, which nothing defines", function->getName().str());
+  return withoutAssemblyMarks(state->backend.generate(state->module, LLVMAssemblyFile));
+}
+
+} // namespace fusec

@@ -1,0 +1,39 @@
+// PTX instructions as LLVM inline assembly.
+#pragma once
+
+#include "../Builder.h"
+
+namespace fusec::codegen {
+
+/// Collects the operands of one instruction. Results come first: they are `$0`, `$1`...
+class InlinePtx {
+public:
+  InlinePtx(Builder &builder, llvm::Type *resultType, int results)
+      : builder(builder), resultTypes(results, resultType) {}
+  explicit InlinePtx(Builder &builder) : builder(builder) {}
+
+  /// Each gives the text that stands for its operands; several are a vector, in braces.
+  std::string results() const;
+  std::string input(Value *value);
+  std::string inputs(ValueList values);
+  /// The instruction runs only if `mask` is null or true. Otherwise its results are zero.
+  void predicate(Value *mask);
+
+  /// An instruction that LLVM may move, share or drop.
+  Values emitPure(const std::string &text) { return emit(text, false); }
+  /// An instruction that keeps its place among the others of its kind.
+  Values emitOrdered(const std::string &text) { return emit(text, true); }
+
+private:
+  Values emit(const std::string &text, bool hasEffects);
+
+  Builder &builder;
+  llvm::SmallVector<llvm::Type *, 4> resultTypes;
+  Values operands;
+  std::string guard;
+};
+
+/// `opcode result, operands...;`
+Value *purePtx(Builder &builder, std::string_view opcode, llvm::Type *type, ValueList operands);
+
+} // namespace fusec::codegen

@@ -1,0 +1,53 @@
+// An NVIDIA GPU, as the emitter sees it.
+#pragma once
+
+#include "../Machine.h"
+#include "fusec/Kernel/Target.h"
+
+namespace fusec::codegen {
+
+class InlinePtx;
+
+/// The one function that PTX may leave to the driver.
+constexpr const char *assertFailName = "__assertfail";
+
+class NvptxMachine final : public Machine {
+public:
+  NvptxMachine(Builder &builder, Target target) : Machine(builder), target(target) {}
+
+  // NvptxThreads.cpp
+  void beginKernel(const Kernel &kernel) override;
+  Value *param(int index, Value *element) override;
+  Value *special(instr::Special::Kind kind) override;
+  Value *shuffle(const Instr &shuffle, Value *word, Value *lane) override;
+  void sync(const Instr &sync) override;
+  void trap(const Instr &trap) override;
+
+  // NvptxMemory.cpp
+  Values load(const Access &access) override;
+  void store(const Access &access, ValueList words) override;
+  void asyncCopy(const Access &to, const Access &from) override;
+  bool tryAtomic(const Access &access, Combiner combiner, DType type, ValueList words) override;
+  Exchange compareAndSwap(const Access &access, Value *expected, Value *desired) override;
+
+  // NvptxMaths.cpp
+  Value *tryCompute(ScalarOp op, Accuracy accuracy, DType type, ValueList operands) override;
+  Value *callMaths(ScalarOp op, DType type, ValueList operands) override;
+  Value *floatToInt(Value *value, llvm::Type *type) override;
+  Value *roundPair(DType type, Value *low, Value *high) override;
+  Value *widen(DType type, Value *word, int lane) override;
+
+private:
+  /// The address without the access's displacement.
+  Value *undisplaced(const Access &access);
+  /// Makes the address an operand of `ptx`.
+  std::string address(InlinePtx &ptx, const Access &access);
+  Exchange compareAndSwapByte(const Access &access, Value *expected, Value *desired);
+  Value *stringConstant(const std::string &text);
+
+  Target target;
+  llvm::Function *function = nullptr;
+  llvm::StringMap<Value *> strings;
+};
+
+} // namespace fusec::codegen

@@ -1,0 +1,195 @@
+// The emulator, as the emitter sees it: all but arithmetic becomes a call into fusec.
+#include "HostMachine.h"
+
+#include "../NarrowFloats.h"
+#include "fusec/CodeGen/HostJit.h"
+
+#include <cstring>
+
+namespace fusec::codegen {
+namespace {
+
+enum Argument : uint8_t { Host, Arguments, Thread, Block };
+constexpr int bufferWords = 4;
+
+/// What compiled kernels call.
+namespace runtime {
+
+HostAccess locate(const Access &site, int64_t base, int64_t offset, int64_t rank = 0) {
+  auto address =
+      static_cast<int64_t>(uint64_t(base) + uint64_t(offset) * site.scale + site.displacement);
+  if (site.space == Space::Shared)
+    address = static_cast<int32_t>(address);
+  HostAccess access{site.instr, site.space, site.bytes, base, address};
+  if (site.clusterRank)
+    access.clusterRank = static_cast<int>(rank);
+  return access;
+}
+
+void load(HostThread *host, const Access *site, int64_t base, int64_t offset, int64_t rank,
+          int64_t isOn, void *buffer) {
+  std::memset(buffer, 0, bufferWords * sizeof(uint32_t));
+  if (isOn)
+    host->load(locate(*site, base, offset, rank), buffer);
+}
+
+void store(HostThread *host, const Access *site, int64_t base, int64_t offset, int64_t rank,
+           int64_t isOn, const void *buffer) {
+  if (isOn)
+    host->store(locate(*site, base, offset, rank), buffer);
+}
+
+void asyncCopy(HostThread *host, const Access *to, int64_t toBase, int64_t toOffset,
+               const Access *from, int64_t fromBase, int64_t fromOffset, int64_t isOn) {
+  const HostAccess source = locate(*from, fromBase, fromOffset);
+  host->asyncCopy(locate(*to, toBase, toOffset), isOn ? &source : nullptr);
+}
+
+uint64_t shuffle(HostThread *host, const Instr *instr, int64_t word, int64_t lane) {
+  return host->shuffle(*instr, static_cast<uint32_t>(word), static_cast<int>(lane));
+}
+
+void sync(HostThread *host, const Instr *instr) { host->sync(*instr); }
+void trap(HostThread *host, const Instr *instr) { host->trap(*instr); }
+
+uint64_t maths(uint64_t op, uint64_t type, uint64_t arity, uint64_t x, uint64_t y) {
+  const Literal operands[] = {{DType(type), x}, {DType(type), y}};
+  return evaluate(ScalarOp(op), DType(type), {operands, arity}).bits;
+}
+
+} // namespace runtime
+} // namespace
+
+Value *HostMachine::pointerTo(const void *object) {
+  return builder.getInt64(reinterpret_cast<uintptr_t>(object));
+}
+
+template <typename Function> Value *HostMachine::call(Function *callee, ValueList operands) {
+  llvm::SmallVector<llvm::Type *, 8> types;
+  for (Value *operand : operands)
+    types.push_back(operand->getType());
+  const bool returns = !std::is_void_v<typename decltype(std::function(callee))::result_type>;
+  llvm::Type *result = returns ? builder.getInt64Ty() : builder.getVoidTy();
+  Value *address = pointerTo(reinterpret_cast<const void *>(callee));
+  return builder.CreateCall(llvm::FunctionType::get(result, types, false),
+                            builder.CreateIntToPtr(address, builder.getPtrTy()), operands);
+}
+
+template <typename Function>
+void HostMachine::callWithAccess(Function *callee, const Access &access) {
+  call(callee, {function->getArg(Host), pointerTo(&sites.emplace_back(access)), orZero(access.base),
+                orZero(access.offset), orZero(access.clusterRank), isOn(access.mask), buffer});
+}
+
+Value *HostMachine::orZero(Value *integer) {
+  return integer ? builder.CreateSExt(integer, builder.getInt64Ty()) : builder.getInt64(0);
+}
+
+Value *HostMachine::isOn(Value *mask) {
+  return mask ? builder.CreateZExt(mask, builder.getInt64Ty()) : builder.getInt64(1);
+}
+
+Value *HostMachine::word(int index) {
+  return builder.CreateConstGEP1_32(builder.getInt32Ty(), buffer, index);
+}
+
+void HostMachine::beginKernel(const Kernel &newKernel) {
+  Builder &b = builder;
+  kernel = &newKernel;
+  firstArguments = {0};
+  for (const KernelParam &param : kernel->params)
+    firstArguments.push_back(firstArguments.back() + std::max(param.arrayLength, 1));
+  auto *type = llvm::FunctionType::get(
+      b.getVoidTy(), {b.getPtrTy(), b.getPtrTy(), b.getInt32Ty(), b.getInt32Ty()}, false);
+  function = llvm::Function::Create(type, llvm::Function::ExternalLinkage, functionName, b.module);
+  function->setDoesNotThrow();
+  b.SetInsertPoint(llvm::BasicBlock::Create(b.getContext(), "entry", function));
+  buffer = b.createLocal(llvm::ArrayType::get(b.getInt32Ty(), bufferWords));
+}
+
+Value *HostMachine::param(int index, Value *element) {
+  Builder &b = builder;
+  const KernelParam &param = kernel->params[index];
+  Value *position = b.getInt32(firstArguments[index]);
+  if (element) {
+    // Past the array's ends a GPU finds other data, so this must stay within the arguments.
+    Value *last = b.getInt32(param.arrayLength - 1);
+    position = b.CreateAdd(position, b.CreateBinaryIntrinsic(llvm::Intrinsic::umin, element, last));
+  }
+  Value *slot = b.CreateGEP(b.getInt64Ty(), function->getArg(Arguments), position);
+  return b.CreateLoad(b.typeOf(param.type), slot);
+}
+
+Value *HostMachine::special(instr::Special::Kind kind) {
+  return function->getArg(kind == instr::Special::Kind::Thread ? Thread : Block);
+}
+
+Values HostMachine::load(const Access &access) {
+  callWithAccess(runtime::load, access);
+  Values words;
+  for (int i = 0; i < access.words(); ++i)
+    words.push_back(builder.CreateLoad(builder.getInt32Ty(), word(i)));
+  return words;
+}
+
+void HostMachine::store(const Access &access, ValueList words) {
+  for (int i = 0; i < access.words(); ++i)
+    builder.CreateStore(words[i], word(i));
+  callWithAccess(runtime::store, access);
+}
+
+void HostMachine::asyncCopy(const Access &to, const Access &from) {
+  call(runtime::asyncCopy,
+       {function->getArg(Host), pointerTo(&sites.emplace_back(to)), orZero(to.base),
+        orZero(to.offset), pointerTo(&sites.emplace_back(from)), orZero(from.base),
+        orZero(from.offset), isOn(from.mask)});
+}
+
+Machine::Exchange HostMachine::compareAndSwap(const Access &access, Value *expected,
+                                              Value *desired) {
+  // Threads give way to each other only at barriers and shuffles.
+  callWithAccess(runtime::load, access);
+  Value *found = builder.CreateAlignedLoad(expected->getType(), buffer, llvm::Align(4));
+  Access guarded = access;
+  guarded.mask = builder.CreateICmpEQ(found, expected);
+  builder.CreateAlignedStore(desired, buffer, llvm::Align(4));
+  callWithAccess(runtime::store, guarded);
+  return {found, guarded.mask};
+}
+
+Value *HostMachine::shuffle(const Instr &shuffle, Value *word, Value *lane) {
+  Value *result = call(runtime::shuffle,
+                       {function->getArg(Host), pointerTo(&shuffle), orZero(word), orZero(lane)});
+  return builder.CreateTrunc(result, builder.getInt32Ty());
+}
+
+void HostMachine::sync(const Instr &sync) {
+  call(runtime::sync, {function->getArg(Host), pointerTo(&sync)});
+}
+
+void HostMachine::trap(const Instr &trap) {
+  call(runtime::trap, {function->getArg(Host), pointerTo(&trap)});
+}
+
+Value *HostMachine::callMaths(ScalarOp op, DType type, ValueList operands) {
+  Builder &b = builder;
+  const auto bits = [&](Value *value) { return b.CreateZExt(b.toBits(value), b.getInt64Ty()); };
+  Value *result = call(runtime::maths, {b.getInt64(uint64_t(op)), b.getInt64(uint64_t(type)),
+                                        b.getInt64(operands.size()), bits(operands.front()),
+                                        bits(operands.back())});
+  return b.fromBits(b.CreateTrunc(result, b.getIntNTy(8 * byteSize(type))), type);
+}
+
+Value *HostMachine::floatToInt(Value *value, llvm::Type *type) {
+  return builder.CreateIntrinsic(llvm::Intrinsic::fptosi_sat, {type, value->getType()}, {value});
+}
+
+Value *HostMachine::roundPair(DType type, Value *low, Value *high) {
+  return portableRoundPair(builder, type, low, high);
+}
+
+Value *HostMachine::widen(DType type, Value *word, int lane) {
+  return portableWiden(builder, type, word, lane);
+}
+
+} // namespace fusec::codegen

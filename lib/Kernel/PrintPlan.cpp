@@ -1,0 +1,107 @@
+// Prints launch plans.
+#include "fusec/Kernel/Plan.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+namespace fusec {
+namespace {
+
+class PlanPrinter {
+public:
+  explicit PlanPrinter(const Plan &plan) : plan(plan) {}
+
+  std::string run() {
+    open(fmt::format("plan {} for sm_{}", plan.interface.name, plan.target.sm));
+    for (const Buffer &buffer : plan.buffers)
+      line(fmt::format("buffer {}: {}", buffer.name, place(buffer)));
+    if (plan.workspaceBytes != 0)
+      line("workspace " + toString(plan.workspaceBytes));
+    print(plan.steps);
+    close();
+    for (const Kernel &kernel : plan.kernels)
+      text += "\n" + toString(kernel);
+    return std::move(text);
+  }
+
+  void operator()(const Launch &launch) {
+    std::vector<std::string> arguments;
+    for (const LaunchArgument &argument : launch.arguments)
+      arguments.push_back(std::visit([&](const auto &value) { return spell(value); }, argument));
+    line(fmt::format("launch {}({}) blocks={}{}", plan.kernels[launch.kernel].name,
+                     fmt::join(arguments, ", "), toString(launch.blocks),
+                     launch.sharedBytes == 0 ? "" : " shared=" + toString(launch.sharedBytes)));
+  }
+
+  void operator()(const Choice &choice) {
+    open("choice");
+    for (const Variant &variant : choice.variants) {
+      open(fmt::format("variant {:?}", variant.label));
+      for (const Alignment &alignment : variant.alignments)
+        line(fmt::format("align {} to {}", spell(alignment.buffer), alignment.bytes));
+      for (const Expr &condition : variant.required)
+        line("require " + toString(condition));
+      if (!always(variant.preferred))
+        line("prefer " + toString(variant.preferred));
+      print(variant.steps);
+      close();
+    }
+    close();
+  }
+
+  void operator()(const Repeat &repeat) {
+    open(fmt::format("repeat {} below {}", repeat.counter, toString(repeat.count)));
+    print(repeat.steps);
+    close();
+  }
+
+private:
+  static std::string place(const Buffer &buffer) {
+    switch (buffer.kind) {
+    case Buffer::Kind::Input: return fmt::format("input {}", buffer.index);
+    case Buffer::Kind::Output: return fmt::format("output {}", buffer.index);
+    case Buffer::Kind::DeviceOffset: return "device_offset";
+    case Buffer::Kind::DeviceStatus: return "device_status";
+    case Buffer::Kind::Workspace:
+    case Buffer::Kind::Constant: break;
+    }
+    return fmt::format("{} bytes at {} of the {}", toString(buffer.bytes), toString(buffer.offset),
+                       buffer.kind == Buffer::Kind::Workspace ? "workspace" : "constants");
+  }
+
+  std::string spell(BufferRef buffer) const { return plan.buffers[buffer.index].name; }
+  static std::string spell(const Expr &expr) { return toString(expr); }
+  std::string spell(const HostValue &value) const {
+    if (value.kind != HostValue::Kind::Scalar)
+      return value.kind == HostValue::Kind::Seed ? "seed" : "offset";
+    const Parameter &input = plan.interface.inputs[value.input];
+    return isComplex(input.type) ? input.name + (value.part == 0 ? ".re" : ".im") : input.name;
+  }
+
+  void print(const Steps &steps) {
+    for (const Step &step : steps)
+      std::visit(*this, step);
+  }
+
+  void line(const std::string &content) { text.append(indent, ' ') += content + '\n'; }
+
+  void open(const std::string &header) {
+    line(header + " {");
+    indent += 2;
+  }
+
+  void close() {
+    indent -= 2;
+    line("}");
+  }
+
+  const Plan &plan;
+  std::string text;
+  size_t indent = 0;
+};
+
+} // namespace
+
+std::string toString(const Plan &plan) { return PlanPrinter(plan).run(); }
+
+} // namespace fusec
