@@ -49,11 +49,15 @@ public:
   Graph finish() &&;
 
 private:
+  std::vector<DType> typesOf(const std::vector<Value> &values) const;
   std::vector<Value> results(Value first) const;
 
   Graph graph;
   std::deque<Node> nodes;
   std::unordered_set<Expr> required;
 };
+
+/// The rule of Graph.h that `node` breaks, given the nodes of its operands, or null.
+const char *brokenRule(const Node &node, std::span<const Node *const> operands);
 
 } // namespace fusec

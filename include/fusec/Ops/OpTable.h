@@ -42,6 +42,7 @@ struct OpRecord {
   std::vector<std::string> promoted; ///< The parameters that promote, if not the usual ones.
   bool isRelaxed = false;
   bool hasInPlaceForm = false;
+  bool rebindsInPlace = false;
 };
 
 /// A record with an argument for each parameter.
@@ -51,6 +52,7 @@ struct Call {
   Arg::List args;
   std::string op; ///< As the graph spells it.
   SourceLoc loc;
+  size_t wantedResults = 0;
 };
 
 /// Hands a body its arguments in order, as the C++ types that it asks for.
@@ -103,6 +105,8 @@ public:
 
   /// Derives `NAME_`, which writes the results to the first argument, a tensor or a list of them.
   Added &inPlace();
+  /// The same, but `NAME_` writes nothing: it turns its first argument into the resulting view.
+  Added &inPlaceView();
   /// Runs the body under `Relaxed`.
   Added &relaxed();
   /// Names the parameters that promote; the others reach the body unchanged.

@@ -3,6 +3,8 @@
 
 #include "fusec/Ops/Tensors.h"
 
+#include <array>
+
 namespace fusec {
 
 /// An argument. Numbers, sizes and tensors are all `Val`s.
@@ -59,12 +61,17 @@ struct Param {
   bool isOptional = false;
   bool isList = false;
   bool hasOptionalItems = false;
-  int repeat = 0; ///< The N of `int[N]`, for which one integer stands for N of them.
+  bool isNested = false; ///< `T[...]`: an item, or lists of them to any depth.
+  int repeat = 0;        ///< The N of `int[N]`, for which one integer stands for N of them.
   bool isKeywordOnly = false;
   bool isAliased = false; ///< `Tensor(a)`: results may be views of it.
   bool isWritten = false; ///< `Tensor(a!)`
   std::optional<Arg> defaultValue;
 };
+
+/// In the order in which a name without one is looked up.
+constexpr std::array<std::string_view, 4> opNamespaces{"aten", "prims", "quantized_decomposed",
+                                                       "fusec"};
 
 /// `[namespace.]name[.overload](parameters)[ -> results]`, where the namespace defaults to `aten`.
 struct Signature {

@@ -20,6 +20,8 @@ void expect(const Val &x, bool holds, std::string_view what);
 /// The same for a condition on sizes, which the launch checks unless it is decided now.
 void expect(const Val &x, const Expr &condition, std::string_view what);
 void expectRank(const Val &x, int least, int most);
+/// Requires sizes or strides from the argument for `parameter` not to be negative.
+void expectSizes(Trace &trace, const Shape &sizes, std::string_view parameter);
 /// `x` with exactly `shape`; symbolic sizes that differ must be equal at launch.
 Val withShape(const Val &x, const Shape &shape);
 

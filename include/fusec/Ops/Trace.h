@@ -4,6 +4,7 @@
 #include "fusec/Graph/Builder.h"
 #include "fusec/Ops/Signature.h"
 #include "fusec/Support/Options.h"
+#include "fusec/Support/Tensor.h"
 
 #include <filesystem>
 #include <utility>
@@ -48,6 +49,9 @@ public:
   /// Of the divisions, roots and transcendentals that are made now.
   Accuracy accuracy = Accuracy::Full;
 
+  /// The size that a name in the graph stands for. The tracer sets it.
+  std::function<Expr(const std::string &, SourceLoc)> sizeNamed;
+
   /// A size as a Python integer, and a condition on sizes as a Python bool.
   Val scalar(const Expr &size);
   Val truth(const Expr &condition);
@@ -67,12 +71,18 @@ public:
   void assertThat(const Val &condition, const std::string &message, bool setsStatus = false);
 
   int newRandomStream() { return randomStreams++; }
+  /// How many results the graph names. An op whose count would depend on a symbol requires this
+  /// one.
+  size_t wantedResults() const;
+  /// The tensors of a safetensors file beside the graph.
+  const NamedTensors &tensorFile(const std::string &name);
 
   // For the tracer and the machinery of lib/Ops.
 
   /// Runs one of the graph's ops. Each tensor that it returns has its place in `memory`.
   Results run(Call call, bool mayAutocast);
   Memory &memory() { return *storage; }
+  std::vector<std::string> filesRead() const;
 
 private:
   Results invoke(Call &call, bool mayAutocast);
@@ -87,6 +97,7 @@ private:
   const Call *graphCall = nullptr; ///< The op of the graph that is running.
   bool autocastsCalls = false;
   std::map<std::pair<Value, DType>, Val> autocasts;
+  std::map<std::string, NamedTensors> tensorFiles;
   int randomStreams = 0;
 };
 

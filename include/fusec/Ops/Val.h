@@ -28,6 +28,8 @@ public:
   /// A 0-d tensor.
   explicit Val(Literal literal);
   Val(Trace &trace, Value value);
+  /// A Python number, from a 0-d bool, i64 or f64 node.
+  static Val number(Trace &trace, Value value);
 
   bool isDefined() const { return re.value || re.literal; }
   /// Whether it is a Python number, which is bool, i64, f64 or c128 and yields in promotion.

@@ -6,6 +6,12 @@ namespace fusec {
 const OpTable &opTable() {
   static const OpTable table = [] {
     OpTable ops;
+    addShapeOps(ops);
+    addSliceOps(ops);
+    addStorageOps(ops);
+    addCopyOps(ops);
+    addCreateOps(ops);
+    addPadCatOps(ops);
     addUnaryOps(ops);
     addBinaryOps(ops);
     addTernaryOps(ops);

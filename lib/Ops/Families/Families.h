@@ -5,6 +5,12 @@
 
 namespace fusec {
 
+void addShapeOps(OpTable &ops);
+void addSliceOps(OpTable &ops);
+void addStorageOps(OpTable &ops);
+void addCopyOps(OpTable &ops);
+void addCreateOps(OpTable &ops);
+void addPadCatOps(OpTable &ops);
 void addUnaryOps(OpTable &ops);
 void addBinaryOps(OpTable &ops);
 void addTernaryOps(OpTable &ops);

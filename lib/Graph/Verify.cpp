@@ -1,0 +1,253 @@
+// Checks a primitive graph against the rules of Graph.h.
+#include "fusec/Graph/Builder.h"
+
+#include <algorithm>
+
+namespace fusec {
+namespace {
+
+bool isIndexType(DType type) { return type == DType::I32 || type == DType::I64; }
+
+/// Whether the variables of `expr` are axes of `shape`, or below `indexOperands` in number.
+bool runsOver(const Expr &expr, const Shape &shape, size_t indexOperands) {
+  bool holds = true;
+  forEachAtom(expr, [&](const AtomRef &atom) {
+    if (atom->kind != AtomKind::Index)
+      return;
+    auto number = size_t(atom->number);
+    if (atom->family == axisFamily)
+      holds &= number < shape.size() && atom->operands[0] == shape[number];
+    else
+      holds &= atom->family == dataFamily && number < indexOperands;
+  });
+  return holds;
+}
+
+bool fitsCombiner(Combiner combiner, const std::vector<DType> &types) {
+  bool single = types.size() == 1;
+  bool pair = types.size() == 2;
+  switch (combiner) {
+  case Combiner::Sum:
+  case Combiner::Product: return single && accepts(ScalarOp::Add, types[0]);
+  case Combiner::Max:
+  case Combiner::Min: return single;
+  case Combiner::Xor: return single && accepts(ScalarOp::Xor, types[0]);
+  case Combiner::LogAddExp: return single && isFloat(types[0]);
+  case Combiner::ComplexProduct:
+  case Combiner::Softmax: return pair && isFloat(types[0]) && types[0] == types[1];
+  case Combiner::ArgMax:
+  case Combiner::ArgMin:
+  case Combiner::LastArgMax:
+  case Combiner::LastArgMin: return pair && isInteger(types[1]);
+  case Combiner::TopK: return single && isInteger(types[0]);
+  case Combiner::Welford: return types.size() == 3 && isFloat(types[0]);
+  }
+  return false;
+}
+
+/// Each overload gives the first rule that the node breaks, or null.
+struct NodeRules {
+  const Node &node;
+  std::span<const Node *const> operands;
+
+  DType type(size_t operand) const {
+    return operands[operand]->types[node.operands[operand].result];
+  }
+  const Shape &shape(size_t operand) const { return operands[operand]->shape; }
+
+  const char *leaf(bool isZeroDimensional) const {
+    if (!operands.empty())
+      return "a leaf has no operands";
+    return isZeroDimensional && !node.shape.empty() ? "a number is 0-d" : nullptr;
+  }
+
+  const char *map(const Coordinates &coordinates, const Shape &domain, size_t firstIndex) const {
+    if (coordinates.size() != shape(0).size() || type(0) != node.types[0])
+      return "an index map has its tensor's rank and dtype";
+    for (size_t i = firstIndex; i < operands.size(); ++i)
+      if (!isInteger(type(i)) || shape(i) != domain)
+        return "index operands are integers of the shape that the map runs over";
+    for (const Expr &coordinate : coordinates)
+      if (!runsOver(coordinate, domain, operands.size() - firstIndex))
+        return "an index map uses its own axes and index operands";
+    return nullptr;
+  }
+
+  const char *tuple(Combiner combiner) const {
+    std::vector<DType> types;
+    for (size_t i = 0; i < operands.size(); ++i) {
+      if (shape(i) != shape(0) || isNarrowFloat(type(i)))
+        return "a tuple has one shape and no narrow floats";
+      types.push_back(type(i));
+    }
+    if (!fitsCombiner(combiner, types))
+      return "a tuple suits its combiner";
+    if (combiner == Combiner::TopK) {
+      size_t count = node.types.size();
+      if ((count & (count - 1)) != 0 || !node.as<prim::Reduce>())
+        return "top-k is a reduction to a power of two of results";
+      types.assign(count, type(0));
+    }
+    return types == node.types ? nullptr : "results have their tuple's dtypes";
+  }
+
+  const char *operator()(const prim::Input &) const { return leaf(false); }
+  const char *operator()(const prim::Host &) const { return leaf(true); }
+
+  const char *operator()(const prim::Constant &constant) const {
+    return constant.value.type == node.types[0] ? leaf(true) : "a constant has its node's dtype";
+  }
+
+  const char *operator()(const prim::Data &data) const {
+    if (!data.bytes || product(node.shape) * byteSize(node.types[0]) != int64_t(data.bytes->size()))
+      return "data fills its shape";
+    return leaf(false);
+  }
+
+  const char *operator()(const prim::Index &index) const {
+    if (!isIndexType(node.types[0]) && node.types[0] != DType::Bool)
+      return "an index is i32, i64 or bool";
+    return runsOver(index.expr, node.shape, 0) ? leaf(false) : "an index uses its own axes";
+  }
+
+  const char *operator()(const prim::Random &) const {
+    bool holds = operands.size() == 2 && node.types[0] == DType::I32;
+    for (size_t i = 0; i < operands.size(); ++i)
+      holds &= type(i) == DType::I64 && shape(i).empty();
+    return holds ? nullptr : "random i32 words come from a 0-d i64 seed and offset";
+  }
+
+  const char *operator()(const prim::Pointwise &pointwise) const {
+    ScalarOp op = pointwise.op;
+    if (int(operands.size()) != info(op).arity)
+      return "an operation has its number of operands";
+    DType common = type(operands.size() - 1);
+    for (size_t i = 0; i < operands.size(); ++i) {
+      if (!shape(i).empty() && shape(i) != node.shape)
+        return "pointwise operands have the node's shape or are 0-d";
+      if (type(i) != (op == ScalarOp::Select && i == 0 ? DType::Bool : common))
+        return "pointwise operands share a dtype";
+    }
+    if (!accepts(op, common))
+      return "an operation accepts its operands' dtype";
+    DType result = node.types[0];
+    if (op == ScalarOp::Narrow && (common != DType::F32 || !isNarrowFloat(result)))
+      return "narrow goes from f32 to a narrow float";
+    if (op == ScalarOp::Bitcast && byteSize(common) != byteSize(result))
+      return "a bit cast keeps the size";
+    if (!isCast(op) && result != (isComparison(op) ? DType::Bool : common))
+      return "an operation has its result's dtype";
+    return nullptr;
+  }
+
+  const char *operator()(const prim::Reindex &reindex) const {
+    return operands.empty() ? "a view has a source" : map(reindex.source, node.shape, 1);
+  }
+
+  const char *operator()(const prim::Reduce &reduce) const {
+    if (const char *rule = tuple(reduce.combiner))
+      return rule;
+    Shape kept;
+    size_t found = 0;
+    for (size_t axis = 0; axis < shape(0).size(); ++axis) {
+      if (found < reduce.axes.size() && reduce.axes[found] == int(axis))
+        ++found;
+      else
+        kept.push_back(shape(0)[axis]);
+    }
+    bool holds = found == reduce.axes.size() && kept == node.shape;
+    return holds ? nullptr : "a reduction drops ascending axes of its operands";
+  }
+
+  const char *operator()(const prim::Scan &scan) const {
+    if (const char *rule = tuple(scan.combiner))
+      return rule;
+    bool holds = shape(0) == node.shape && size_t(scan.axis) < node.shape.size();
+    return holds ? nullptr : "a scan runs along an axis of its shape";
+  }
+
+  const char *operator()(const prim::ArgSort &) const {
+    bool holds = operands.size() == 1 && isIndexType(type(0)) && shape(0) == node.shape &&
+                 !node.shape.empty() && node.types[0] == DType::I64;
+    return holds ? nullptr : "a sort gives i64 positions for i32 or i64 keys with a last axis";
+  }
+
+  const char *operator()(const prim::Scatter &scatter) const {
+    if (operands.size() < 3 || shape(0) != node.shape || type(1) != type(0))
+      return "a scatter has a base of its shape, updates of its dtype and a mask";
+    if (type(2) != DType::Bool || (!shape(2).empty() && shape(2) != shape(1)))
+      return "a mask is bool, and 0-d or of the updates' shape";
+    if (scatter.combiner && *scatter.combiner > Combiner::Min)
+      return "a scatter combines by sum, product, max or min";
+    return map(scatter.target, shape(1), 3);
+  }
+};
+
+bool exists(const Graph &graph, Value value, size_t before) {
+  return size_t(value.node) < before && size_t(value.result) < graph[value].types.size();
+}
+
+void verifyParameter(const Graph &graph, Value value, const Parameter &parameter) {
+  Parameter view = realView(parameter);
+  if (!exists(graph, value, graph.nodes.size()) || parameter.isHostScalar ||
+      view.strides.size() != view.shape.size() || graph.type(value) != view.type ||
+      graph.shape(value) != view.shape)
+    bug("'{}' differs from its value in dtype or shape", parameter.name);
+}
+
+void verifyNode(const Graph &graph, size_t number) {
+  const Node &node = graph.nodes[number];
+  std::vector<const Node *> operands;
+  for (Value operand : node.operands) {
+    if (!exists(graph, operand, number))
+      bug("node {} has an operand that does not come before it", number);
+    operands.push_back(&graph[operand]);
+  }
+  if (node.origin >= int(graph.origins.size()))
+    bug("node {} has an unknown origin", number);
+  if (const char *rule = brokenRule(node, operands))
+    bug("node {}{} breaks the rule that {}", number,
+        node.origin < 0 ? "" : " (from " + graph.origins[node.origin].op + ")", rule);
+  if (const auto *input = node.as<prim::Input>()) {
+    ensure(size_t(input->index) < graph.interface.inputs.size(), "an input node has an input");
+    verifyParameter(graph, {int(number), 0}, graph.interface.inputs[input->index]);
+  }
+}
+
+} // namespace
+
+const char *brokenRule(const Node &node, std::span<const Node *const> operands) {
+  bool isTuple = node.as<prim::Reduce>() || node.as<prim::Scan>();
+  if (node.types.empty() || (!isTuple && node.types.size() > 1))
+    return "only reductions and scans have several results";
+  if (std::ranges::any_of(node.types, isComplex))
+    return "elements are real";
+  if (std::ranges::any_of(node.shape, &Expr::hasIndices))
+    return "sizes have no indices";
+  return std::visit(NodeRules{node, operands}, node.primitive);
+}
+
+void verify(const Graph &graph) {
+  for (size_t number = 0; number < graph.nodes.size(); ++number)
+    verifyNode(graph, number);
+
+  const Interface &interface = graph.interface;
+  ensure(graph.outputs.size() == interface.outputs.size(), "each output has a value");
+  for (size_t i = 0; i < graph.outputs.size(); ++i)
+    verifyParameter(graph, graph.outputs[i], interface.outputs[i]);
+
+  std::vector<bool> isUpdated(interface.inputs.size());
+  for (const Update &update : graph.updates) {
+    ensure(size_t(update.input) < isUpdated.size() && interface.inputs[update.input].isUpdated &&
+               !isUpdated[update.input],
+           "an update is the only one of an input that is marked as updated");
+    isUpdated[update.input] = true;
+    verifyParameter(graph, update.value, interface.inputs[update.input]);
+  }
+  for (const Assertion &assertion : graph.assertions)
+    ensure(exists(graph, assertion.condition, graph.nodes.size()) &&
+               graph.type(assertion.condition) == DType::Bool,
+           "an assertion's condition is bool");
+}
+
+} // namespace fusec

@@ -1,0 +1,174 @@
+// Ops that lay a tensor's elements out anew: joining, padding, repeating, flipping and rolling.
+#include "../Strides.h"
+#include "Families.h"
+
+#include <algorithm>
+
+namespace fusec {
+namespace {
+
+using Dims = std::vector<int64_t>;
+
+Val concatenate(Trace &trace, Vals pieces, int64_t dim) {
+  if (pieces.empty())
+    trace.fail("tensors", "expected at least one tensor");
+  DType type = resultType(pieces);
+  MemoryFormat format = suggestedFormat(pieces[0]);
+  for (const Val &piece : pieces) {
+    expect(piece, piece.rank() > 0, "at least one axis");
+    if (suggestedFormat(piece) != format)
+      format = MemoryFormat::Contiguous;
+  }
+  // PyTorch lets a tensor of the shape [0] join tensors of any shape.
+  std::erase_if(pieces, [](const Val &piece) { return piece.shape() == Shape{0}; });
+  if (pieces.empty())
+    return full(trace, {0}, 0, type);
+
+  int axis = axisOf(pieces[0], dim);
+  Shape shape = pieces[0].shape();
+  for (Val &piece : pieces) {
+    expectRank(piece, int(shape.size()), int(shape.size()));
+    shape[axis] = piece.size(axis);
+    piece = cast(withShape(piece, shape), type);
+  }
+  Val joined = cat(pieces, axis);
+  return withStrides(joined, formatStrides(trace, joined.shape(), format));
+}
+
+/// The shape of `x` after `amounts`, which come in pairs from the last axis backwards.
+Shape paddedShape(const Val &x, const Shape &amounts) {
+  if (amounts.size() % 2 != 0 || std::ssize(amounts) > 2 * x.rank())
+    x.trace().fail(
+        "pad", fmt::format("expected a pair of amounts for at most each axis of {}", describe(x)));
+  Shape shape = x.shape();
+  for (size_t k = 0; k < amounts.size(); ++k)
+    shape.rbegin()[k / 2] = shape.rbegin()[k / 2] + amounts[k];
+  expectSizes(x.trace(), shape, "pad");
+  return shape;
+}
+
+Val padWithConstant(const Val &x, const Shape &amounts, const Val &value) {
+  Grid i(x.trace(), paddedShape(x, amounts));
+  Coordinates source = i.coordinates();
+  for (size_t k = 0; k < amounts.size(); k += 2)
+    source.rbegin()[k / 2] = source.rbegin()[k / 2] - amounts[k];
+  Val padded = i.readOr(x, source, value);
+  return withStrides(padded, formatStrides(x.trace(), i.shape(), suggestedFormat(x)));
+}
+
+/// Where a padding mode reads for `position`, which counts from the first element of the axis.
+Expr paddingSource(const Val &x, const std::string &mode, const Expr &position, const Expr &size,
+                   const Expr &before, const Expr &after) {
+  Expr widest = max(before, after), last = size - 1;
+  if (mode == "reflect") {
+    expect(x, lt(widest, size), "axes that are longer than their padding");
+    Expr mirrored = max(position, -position);
+    return min(mirrored, 2 * last - mirrored);
+  }
+  if (mode == "replicate") {
+    expect(x, gt(size, 0), "axes that are not empty");
+    return min(max(position, 0), last);
+  }
+  if (mode != "circular")
+    x.trace().fail(
+        "mode", fmt::format("expected constant, reflect, replicate or circular, not '{}'", mode));
+  Expr first = max(-before, 0), kept = size - first - max(-after, 0);
+  expect(x, le(widest, kept), "axes that are at least as long as their padding");
+  return first + mod(position - first, kept);
+}
+
+Val pad(const Val &x, const Shape &amounts, const std::string &mode,
+        const std::optional<Val> &value) {
+  if (mode == "constant")
+    return padWithConstant(x, amounts, value.value_or(0));
+  if (value && value->constant() != 0)
+    x.trace().fail("value", "only the mode 'constant' takes a value");
+  Grid i(x.trace(), paddedShape(x, amounts));
+  Coordinates source = i.coordinates();
+  for (int k = 0, axis = x.rank() - 1; k < int(amounts.size()); k += 2, --axis)
+    source[axis] =
+        paddingSource(x, mode, i[axis] - amounts[k], x.size(axis), amounts[k], amounts[k + 1]);
+  return i.read(x, source);
+}
+
+Val repeat(const Val &x, const Shape &counts) {
+  expectRank(x, 0, int(counts.size()));
+  expectSizes(x.trace(), counts, "repeats");
+  Shape shape = counts;
+  for (int axis = -x.rank(); axis < 0; ++axis)
+    shape.end()[axis] = shape.end()[axis] * x.size(axis);
+  Grid i(x.trace(), shape);
+  Coordinates source;
+  for (int axis = -x.rank(); axis < 0; ++axis)
+    source.push_back(mod(i[axis], x.size(axis)));
+  return i.read(x, source);
+}
+
+Val repeatEach(Val x, const Expr &count, std::optional<int64_t> dim,
+               const std::optional<Expr> &length) {
+  Trace &trace = x.trace();
+  expectSizes(trace, {count}, "repeats");
+  if (!dim)
+    x = reshape(x, {x.numel()});
+  int axis = axisOf(x, dim.value_or(0));
+  Shape shape = x.shape();
+  Expr repeated = x.size(axis) * count;
+  shape[axis] = repeated;
+  trace.require(eq(length.value_or(repeated), repeated), "output_size",
+                fmt::format("the result has {} elements on that axis", toString(repeated)));
+  Grid i(trace, shape);
+  Coordinates source = i.coordinates();
+  source[axis] = floorDiv(i[axis], count);
+  return i.read(x, source);
+}
+
+Val roll(const Val &x, const Shape &shifts, const Dims &dims) {
+  if (dims.empty() && shifts.size() == 1)
+    return reshape(roll(reshape(x, {x.numel()}), shifts, {0}), x.shape());
+  if (shifts.empty() || shifts.size() != dims.size())
+    x.trace().fail("shifts", "expected one shift for each axis in 'dims'");
+  Grid i(x.trace(), x.shape());
+  Coordinates source = i.coordinates();
+  for (size_t k = 0; k < dims.size(); ++k) {
+    int axis = axisOf(x, dims[k], "dims");
+    const Expr &size = x.size(axis);
+    source[axis] = mod(source[axis] - shifts[k], size);
+  }
+  return laidOutLike(i.read(x, source), x);
+}
+
+} // namespace
+
+void addPadCatOps(OpTable &ops) {
+  ops.add({"cat(Tensor[] tensors, int dim=0)", "prims.cat(Tensor[] tensors, int dim)"},
+          [](Trace &trace, Vals pieces, int64_t dim) { return concatenate(trace, pieces, dim); });
+  ops.add("stack(Tensor[] tensors, int dim=0)", [](Trace &trace, Vals pieces, int64_t dim) {
+    Shape shape = pieces.empty() ? Shape() : pieces[0].shape();
+    int axis = axisAmong(trace, int(shape.size()) + 1, dim);
+    for (Val &piece : pieces)
+      piece = unsqueeze(withShape(piece, shape), axis);
+    return concatenate(trace, pieces, axis);
+  });
+
+  ops.add("constant_pad_nd(Tensor self, SymInt[] pad, Scalar value=0)",
+          [](Val x, Shape amounts, Val value) { return padWithConstant(x, amounts, value); });
+  ops.add("pad(Tensor self, SymInt[] pad, str mode=\"constant\", float? value=None)",
+          [](Val x, Shape amounts, std::string mode, std::optional<Val> value) {
+            return pad(x, amounts, mode, value);
+          });
+
+  ops.add("repeat(Tensor self, SymInt[] repeats)",
+          [](Val x, Shape counts) { return repeat(x, counts); });
+  ops.add("repeat_interleave.self_int(Tensor self, SymInt repeats, int? dim=None, *, "
+          "SymInt? output_size=None)",
+          [](Val x, Expr count, std::optional<int64_t> dim, std::optional<Expr> length) {
+            return repeatEach(x, count, dim, length);
+          });
+
+  ops.add({"flip(Tensor self, int[] dims)", "prims.rev(Tensor a, int[] dims)"},
+          [](Val x, Dims dims) { return laidOutLike(flip(x, axesOf(x, dims, "dims")), x); });
+  ops.add("roll(Tensor self, SymInt[1] shifts, int[1] dims=[])",
+          [](Val x, Shape shifts, Dims dims) { return roll(x, shifts, dims); });
+}
+
+} // namespace fusec
