@@ -1,0 +1,1 @@
+"""Runs PyTorch's OpInfo samples through fusec and compares with eager. See docs/conformance.md."""

@@ -1,0 +1,105 @@
+"""Runs cases through one long-lived `fusec-run --batch`."""
+
+import enum
+import json
+import select
+import shutil
+import subprocess
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+from .cases import Case, Json
+from .catalog import Difference
+from .judge import judge
+from .tensors import from_safetensors, to_safetensors
+
+TIMEOUT_SECONDS = 120
+BAD_GRAPH = 1
+
+
+class Verdict(enum.Enum):
+    PASSED = "passed"
+    REFUSED = "refused"
+    WRONG = "wrong"
+
+
+@dataclass(frozen=True)
+class Outcome:
+    case: str
+    verdict: Verdict
+    detail: str = ""
+
+
+@dataclass
+class Runner:
+    program: Path
+    device: str
+    flags: list[str]
+    differences: list[Difference]
+    keep: Path | None
+    process: subprocess.Popen[str] | None = None
+
+    def close(self) -> int:
+        """Ends the process, and gives its exit status."""
+        if self.process is None:
+            return 0
+        process, self.process = self.process, None
+        process.kill()
+        process.communicate()
+        return process.returncode
+
+    def call(self, arguments: list[str]) -> tuple[int | None, str]:
+        """The exit status, or None after a crash, and the messages."""
+        if self.process is None:
+            self.process = subprocess.Popen(
+                [self.program, "--batch"],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.DEVNULL,
+                text=True,
+            )
+        assert self.process.stdin and self.process.stdout
+        print(json.dumps(arguments), file=self.process.stdin, flush=True)
+        answered, _, _ = select.select([self.process.stdout], [], [], TIMEOUT_SECONDS)
+        line = self.process.stdout.readline() if answered else ""
+        if not line:
+            status = self.close()
+            return None, f"crashed with status {status}" if answered else "timed out"
+        reply = json.loads(line)
+        if reply["status"] and self.device == "gpu":
+            self.close()  # A device-side assertion ends the context.
+        return reply["status"], reply["message"]
+
+    def run_in(self, directory: Path, case: Case, graph: Json) -> tuple[Verdict, str]:
+        source = directory / "graph.json"
+        inputs, outputs = directory / "in.safetensors", directory / "out.safetensors"
+        source.write_text(json.dumps(graph))
+        inputs.write_bytes(to_safetensors(case.inputs))
+        arguments = [str(source), "--inputs", str(inputs), "--outputs", str(outputs)]
+        arguments += ["--device", self.device, *self.flags]
+        if case.is_random() and self.device != "reference":
+            arguments.append("--check")
+        status, message = self.call(arguments)
+        message = next((line for line in message.splitlines() if "error" in line), message)
+        if status == BAD_GRAPH and case.error:
+            return Verdict.PASSED, ""
+        # An error that points at no place in the graph is a failure of the run.
+        if status == BAD_GRAPH and message.startswith(f"{source}:"):
+            return Verdict.REFUSED, message.partition("error: ")[2]
+        if status != 0:
+            return Verdict.WRONG, message
+        if case.error:
+            return Verdict.WRONG, f"accepted, where eager says: {case.error.splitlines()[0]}"
+        fault = judge(case, from_safetensors(outputs.read_bytes()), self.differences)
+        return (Verdict.WRONG, fault) if fault else (Verdict.PASSED, "")
+
+    def run(self, case: Case, graph: Json) -> Outcome:
+        with tempfile.TemporaryDirectory() as name:
+            directory = Path(name)
+            verdict, detail = self.run_in(directory, case, graph)
+            if self.keep and verdict != Verdict.PASSED:
+                eager = {name: expected.eager for name, expected in case.expected.items()}
+                (directory / "eager.safetensors").write_bytes(to_safetensors(eager))
+                shutil.copytree(directory, self.keep / case.name, dirs_exist_ok=True)
+        return Outcome(case.name, verdict, detail)

@@ -1,0 +1,173 @@
+"""Records the ATen calls that a function makes, and plays them again."""
+
+import math
+from collections.abc import Container
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
+
+from .cases import Json
+from .tensors import FORMATS
+
+DTYPE_NAMES = {getattr(torch, format.torch_name): name for name, format in FORMATS.items()}
+
+
+class InexpressibleError(Exception):
+    """The sample needs what no graph has, such as a sparse tensor or an `out=` argument."""
+
+
+@dataclass(frozen=True)
+class Ref:
+    name: str
+
+
+@dataclass
+class Call:
+    op: Any
+    args: Any
+    kwargs: dict[str, Any]
+    results: list[str | None]
+    unpacks: bool = False
+
+    @property
+    def name(self) -> str:
+        return str(self.op.overloadpacket.__name__)
+
+    def argument(self, name: str) -> Any:
+        for position, parameter in enumerate(self.op._schema.arguments):
+            if parameter.name == name:
+                if position < len(self.args):
+                    return self.args[position]
+                return self.kwargs.get(name, parameter.default_value)
+        return None
+
+
+def widened(dtype: torch.dtype) -> torch.dtype:
+    if dtype.is_complex:
+        return torch.complex128
+    return torch.float64 if dtype.is_floating_point else dtype
+
+
+def whole_storage(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor.as_strided([tensor.untyped_storage().nbytes() // tensor.element_size()], [1], 0)
+
+
+def duplicate(tensor: torch.Tensor, dtype: torch.dtype | None = None) -> torch.Tensor:
+    """A copy with the same layout."""
+    storage = whole_storage(tensor).to(dtype or tensor.dtype, copy=True)
+    return storage.as_strided(tensor.shape, tensor.stride(), tensor.storage_offset())
+
+
+class Trace(TorchDispatchMode):
+    """Under inference mode this sees composite ops whole; it opens those that are not `known`."""
+
+    def __init__(self, known: Container[str]) -> None:
+        super().__init__()
+        self.known = known
+        self.decomposed: set[str] = set()
+        self.calls: list[Call] = []
+        self.inputs: dict[str, torch.Tensor] = {}
+        """As they were on first use."""
+        self.values: dict[str, torch.Tensor] = {}
+        self.names: dict[int, str] = {}
+        self.failure: str | None = None
+        """Why the last call failed, if it did."""
+
+    def define(self, name: str, tensor: torch.Tensor) -> str:
+        if tensor.layout != torch.strided or tensor.dtype not in DTYPE_NAMES:
+            raise InexpressibleError
+        self.values[name], self.names[id(tensor)] = tensor, name
+        return name
+
+    def refer(self, tensor: torch.Tensor) -> Ref:
+        if id(tensor) not in self.names:
+            self.inputs[self.define(f"x{len(self.inputs)}", tensor)] = duplicate(tensor)
+        return Ref(self.names[id(tensor)])
+
+    def __torch_dispatch__(
+        self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        kwargs = kwargs or {}
+        name = func.overloadpacket.__name__
+        if name in ("lift_fresh", "detach_"):
+            return func(*args, **kwargs)
+        if any(parameter.is_out for parameter in func._schema.arguments):
+            raise InexpressibleError
+        if func.namespace == "aten" and name.removesuffix("_") not in self.known:
+            composite = torch._C.DispatchKey.CompositeImplicitAutograd
+            if torch._C._dispatch_has_kernel_for_dispatch_key(func.name(), composite):
+                self.decomposed.add(name.removesuffix("_"))
+                with self:
+                    return func._op_dk(composite, *args, **kwargs)
+        return self.record(func, args, kwargs)
+
+    def record(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        references, keywords = tree_map_only(torch.Tensor, self.refer, (args, kwargs))
+        call = Call(func, references, keywords, [])
+        self.calls.append(call)
+        try:
+            result = func(*args, **kwargs)
+        except Exception as error:
+            self.failure = str(error)
+            raise
+        if isinstance(result, bool | int | float | complex):
+            self.calls.pop()  # Later calls hold the number as a literal.
+        call.unpacks = isinstance(result, tuple | list)
+        call.results = [
+            self.define(f"v{len(self.values)}", leaf) if isinstance(leaf, torch.Tensor) else None
+            for leaf in tree_leaves(result)
+        ]
+        return result
+
+    def replay(self, widen: bool) -> dict[str, torch.Tensor]:
+        """Every value, from fresh copies of the inputs; `widen` makes each float an f64."""
+        values = {
+            name: duplicate(tensor, widened(tensor.dtype) if widen else None)
+            for name, tensor in self.inputs.items()
+        }
+
+        def resolve(leaf: Any) -> Any:
+            if isinstance(leaf, Ref):
+                return values[leaf.name]
+            return widened(leaf) if widen and isinstance(leaf, torch.dtype) else leaf
+
+        torch.set_default_dtype(torch.float64 if widen else torch.float32)
+        try:
+            for call in self.calls:
+                args, kwargs = tree_map(resolve, (call.args, call.kwargs))
+                results = zip(call.results, tree_leaves(call.op(*args, **kwargs)), strict=True)
+                values.update({name: value for name, value in results if name})
+        finally:
+            torch.set_default_dtype(torch.float32)
+        return values
+
+
+def spell(argument: Any) -> Any:
+    """An argument in the graph's JSON."""
+    if isinstance(argument, Ref):
+        return argument.name
+    if isinstance(argument, tuple | list):
+        return [spell(element) for element in argument]
+    if isinstance(argument, complex):
+        return {"re": spell(argument.real), "im": spell(argument.imag)}
+    if isinstance(argument, float) and not math.isfinite(argument):
+        return str(argument)
+    if isinstance(argument, torch.dtype) and argument in DTYPE_NAMES:
+        return DTYPE_NAMES[argument]
+    if isinstance(argument, torch.memory_format | torch.layout | torch.device):
+        return str(argument).removeprefix("torch.")
+    if argument is None or isinstance(argument, bool | int | float | str):
+        return argument
+    raise InexpressibleError
+
+
+def to_node(call: Call) -> Json:
+    node: Json = {"op": str(call.op).removesuffix(".default"), "args": spell(call.args)}
+    if call.kwargs:
+        node["kwargs"] = {name: spell(value) for name, value in call.kwargs.items()}
+    if any(call.results):
+        node["out"] = call.results if call.unpacks else call.results[0]
+    return node
