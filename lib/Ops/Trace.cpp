@@ -189,10 +189,12 @@ Results Trace::invoke(Call &call, bool mayAutocast) {
   bool isElementwise = record.promote >= Promote::Common;
   bool isOnNumbers = isElementwise && tensors.empty();
   std::optional<DType> type = promote(call, isOnNumbers);
+  // An f32 result would show the approximations.
+  bool isRelaxed = record.isRelaxed && type != DType::F32;
 
   bool outerAutocasts =
       std::exchange(autocastsCalls, mayAutocast && record.autocast == Autocast::Parts);
-  Accuracy outerAccuracy = std::exchange(accuracy, record.isRelaxed ? Accuracy::Relaxed : accuracy);
+  Accuracy outerAccuracy = std::exchange(accuracy, isRelaxed ? Accuracy::Relaxed : accuracy);
   Results results = record.body(*this, call);
   accuracy = outerAccuracy;
   autocastsCalls = outerAutocasts;
