@@ -19,10 +19,10 @@ enum ExitStatus : uint8_t { Success = 0, Failure = 1, BadUsage = 2, Bug = 70 };
 constexpr std::string_view singleDashFlags[] = {"-MD", "-MF", "-Xptxas", "-lineinfo"};
 
 /// The arguments as CLI11 wants them: with two dashes, and last first.
-std::vector<std::string> translateArguments(std::span<char *> argv) {
+std::vector<std::string> translateArguments(std::span<const std::string> argv) {
   std::vector<std::string> arguments;
   bool flagsEnded = false;
-  for (size_t i = 1; i < argv.size(); ++i) {
+  for (size_t i = 0; i < argv.size(); ++i) {
     std::string argument = argv[i];
     flagsEnded = flagsEnded || argument == "--";
     if (!flagsEnded && argument == "-Xptxas" && i + 1 < argv.size())
@@ -57,8 +57,7 @@ std::string withSingleDashes(std::string text) {
 }
 
 /// Returns false if the command line asked only for a text, which is now printed.
-bool parseCommandLine(CLI::App &app, std::span<char *> argv) {
-  app.set_version_flag("--version", app.get_name() + " " FUSEC_VERSION, "Print the version");
+bool parseCommandLine(CLI::App &app, std::span<const std::string> argv) {
   app.get_formatter()->column_width(32);
   try {
     app.parse(translateArguments(argv));
@@ -82,28 +81,33 @@ SourceFile readSource(const std::string &path) {
           readFile(path, maxGraphBytes)};
 }
 
-int runTool(CLI::App &app, int argc, char **argv, const std::function<void(SourceFile &)> &body) {
+CommandResult runCommand(CLI::App &app, std::span<const std::string> arguments,
+                         const std::function<void(SourceFile &)> &body) {
   const std::string &tool = app.get_name();
   SourceFile source;
-  auto report = [&](ExitStatus status, const std::string &message) {
-    std::fputs(message.c_str(), stderr);
-    return status;
-  };
   try {
-    if (parseCommandLine(app, {argv, static_cast<size_t>(argc)}))
+    if (parseCommandLine(app, arguments))
       body(source);
-    return Success;
+    return {Success, ""};
   } catch (const UsageError &error) {
-    return report(BadUsage, fmt::format("{0}: error: {1}\nRun '{0} --help' for the flags.\n", tool,
-                                        error.what()));
+    return {BadUsage,
+            fmt::format("{0}: error: {1}\nRun '{0} --help' for the flags.\n", tool, error.what())};
   } catch (const Error &error) {
-    return report(Failure, render(error, source, tool));
+    return {Failure, render(error, source, tool)};
   } catch (const std::bad_alloc &) {
-    return report(Failure, tool + ": error: out of memory\n");
+    return {Failure, tool + ": error: out of memory\n"};
   } catch (const std::exception &error) {
-    return report(
-        Bug, fmt::format("{}: internal error: {}\nThis is a bug in fusec.\n", tool, error.what()));
+    return {Bug,
+            fmt::format("{}: internal error: {}\nThis is a bug in fusec.\n", tool, error.what())};
   }
+}
+
+int runTool(CLI::App &app, int argc, char **argv, const std::function<void(SourceFile &)> &body) {
+  app.set_version_flag("--version", app.get_name() + " " FUSEC_VERSION, "Print the version");
+  const std::vector<std::string> arguments(argv + std::min(argc, 1), argv + argc);
+  const CommandResult result = runCommand(app, arguments, body);
+  std::fputs(result.errors.c_str(), stderr);
+  return result.status;
 }
 
 } // namespace fusec
