@@ -1,6 +1,8 @@
 // A recursive-descent parser for sizes, with Python's precedence.
 #include "fusec/Ops/SizeParser.h"
 
+#include "fusec/Expr/Shape.h"
+
 #include <algorithm>
 #include <charconv>
 
@@ -177,8 +179,18 @@ ParsedSize parseSize(std::string_view text, SourceLoc loc,
   return SizeParser(text, loc, named).parse();
 }
 
-bool isPlainName(std::string_view name) {
-  return !name.empty() && !isDigit(name[0]) && std::ranges::all_of(name, isNameCharacter);
+bool isIndexName(std::string_view name) {
+  return name.size() > 1 && (name[0] == axisFamily || name[0] == dataFamily) &&
+         std::ranges::all_of(name.substr(1), isDigit);
+}
+
+std::string quoteName(const std::string &name) {
+  if (!isDigit(name[0]) && std::ranges::all_of(name, isNameCharacter) && !isIndexName(name))
+    return name;
+  std::string quoted = "`";
+  for (char c : name)
+    quoted.append(c == '`' ? 2 : 1, c);
+  return quoted + '`';
 }
 
 } // namespace fusec

@@ -1,8 +1,10 @@
-// Reads size expressions.
+// Reads size expressions and the index maps of `fusec.` ops.
 #pragma once
 
 #include "fusec/Expr/Expr.h"
 #include "fusec/Support/Error.h"
+
+#include <array>
 
 namespace fusec {
 
@@ -17,7 +19,12 @@ struct ParsedSize {
 ParsedSize parseSize(std::string_view text, SourceLoc loc,
                      const std::function<Expr(const std::string &name, bool isQuoted)> &named);
 
-/// Whether `name` reads as one name without backquotes.
-bool isPlainName(std::string_view name);
+/// Whether `name` is that of an index variable, such as `i0` or `d1`.
+bool isIndexName(std::string_view name);
+/// A symbol's name, in backquotes if it would read as anything else.
+std::string quoteName(const std::string &name);
+
+/// By `Accuracy`, as `fusec.` ops spell it.
+constexpr std::array<std::string_view, 3> accuracyNames{"full", "relaxed", "fast"};
 
 } // namespace fusec

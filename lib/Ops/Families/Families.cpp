@@ -20,6 +20,7 @@ const OpTable &opTable() {
     addReduceOps(ops);
     addNormOps(ops);
     addRandomOps(ops);
+    addPrimitiveOps(ops);
     return ops;
   }();
   return table;

@@ -19,5 +19,6 @@ void addActivationOps(OpTable &ops);
 void addReduceOps(OpTable &ops);
 void addNormOps(OpTable &ops);
 void addRandomOps(OpTable &ops);
+void addPrimitiveOps(OpTable &ops);
 
 } // namespace fusec
