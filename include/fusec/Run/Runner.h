@@ -102,7 +102,8 @@ std::optional<GpuInfo> findGpu();
 
 class GpuRunner : public Runner {
 public:
-  /// The median seconds that the plan takes on the device, starting from a cold L2 cache.
+  /// The median seconds that the plan takes when a CUDA graph replays it over rotating copies of
+  /// the tensors, so that only small ones stay in the L2 cache.
   virtual double time(const Invocation &invocation, const ForcedVariants &forced = {}) = 0;
 
 protected:

@@ -1,0 +1,157 @@
+// Every instruction assembles for every generation of GPU, and takes the form that speed needs.
+#include "Catch.h"
+#include "KernelCases.h"
+#include "fusec/CodeGen/Assembler.h"
+#include "fusec/CodeGen/GpuModule.h"
+
+using namespace fusec;
+using namespace fusec::test;
+
+namespace {
+
+std::string toPtx(std::span<const Kernel> kernels, Target target = {},
+                  const Toolkit &toolkit = Toolkit()) {
+  GpuModule module(kernels, target);
+  module.optimize(toolkit);
+  return module.emitPtx();
+}
+
+int occurrences(const std::string &text, std::string_view part) {
+  int count = 0;
+  for (size_t at = text.find(part); at != std::string::npos; at = text.find(part, at + 1))
+    ++count;
+  return count;
+}
+
+std::string errorOf(const std::function<void()> &action) {
+  try {
+    action();
+  } catch (const Error &error) {
+    return error.what();
+  }
+  return "no error";
+}
+
+std::vector<Kernel> everyInstruction(Target target) {
+  std::vector<Kernel> kernels;
+  const auto add = [&](const Plan &plan) {
+    kernels.push_back(plan.kernels[0]);
+    kernels.back().name += std::to_string(kernels.size());
+  };
+  for (DType type : realTypes) {
+    add(everyOp(type, 32));
+    add(everyCast(type, 128, 4));
+    add(everyShuffle(type));
+    for (int width : {1, 2, byteSize(type) == 1 ? 4 : 16 / byteSize(type)})
+      add(everyAtomic(type, width));
+  }
+  add(everyOp(DType::F32, 32, Accuracy::Relaxed));
+  add(everyOp(DType::F32, 32, Accuracy::Fast));
+  add(loopAndBarrier(60));
+  for (int width = 1; width <= 4 && target.hasAsyncCopy(); width *= 2)
+    add(copyThroughShared(width));
+  if (target.hasClusters())
+    add(passAroundCluster(16));
+  return kernels;
+}
+
+/// out = x * x + x on two masked vectors of bf16.
+Plan maskedVectors() {
+  TestKernel k(128);
+  k.kernel.minBlocksPerSm = 4;
+  const Reg in = k.input(DType::BF16, 2048), out = k.output(DType::BF16, 2048);
+  const Reg i = k.op(ScalarOp::Shl, {k.thread(), k.i32(3)});
+  const Reg mask = k.op(ScalarOp::Lt, {i, k.param({"n", DType::I32}, {1000})});
+  std::vector<Reg> vectors[2];
+  for (int v = 0; v < 2; ++v)
+    vectors[v] = k.load(k.global(DType::BF16, in, i, 1024L * v), 8, mask);
+  for (int v = 0; v < 2; ++v) {
+    for (Reg &value : vectors[v]) {
+      const Reg x = k.cast(ScalarOp::Convert, value, DType::F32);
+      value = k.cast(ScalarOp::Narrow, k.op(ScalarOp::Add, {k.op(ScalarOp::Mul, {x, x}), x}),
+                     DType::BF16);
+    }
+    k.store(k.global(DType::BF16, out, i, 1024L * v), vectors[v], mask);
+  }
+  return k.finish();
+}
+
+} // namespace
+
+TEST_CASE("every instruction assembles") {
+  const Target target = parseArch(GENERATE("sm_75", "sm_80", "sm_90", "sm_100", "sm_120"));
+  const std::vector<Kernel> kernels = everyInstruction(target);
+  const Cubin cubin = assemble(toPtx(kernels, target), target, Toolkit());
+  CHECK(cubin.resources.size() == kernels.size());
+  CHECK(std::ranges::all_of(kernels, [&](const Kernel &kernel) {
+    return cubin.resources.at(kernel.name).registers > 0;
+  }));
+}
+
+TEST_CASE("masked vectors are single predicated instructions, and nothing is contracted") {
+  const std::string ptx = toPtx(maskedVectors().kernels, {}, Toolkit("/no/toolkit/is/needed"));
+  INFO(ptx);
+  CHECK(occurrences(ptx, " ld.global.v4.b32 ") == 2);
+  CHECK(occurrences(ptx, " st.global.v4.b32 ") == 2);
+  CHECK(occurrences(ptx, "+2048]") == 2);
+  CHECK(occurrences(ptx, "cvt.rn.bf16x2.f32") == 8);
+  CHECK(occurrences(ptx, "mul.rn.f32") == 16);
+  CHECK(occurrences(ptx, "add.rn.f32") == 16);
+  CHECK(occurrences(ptx, "bra") == 0);
+  CHECK(occurrences(ptx, "selp") == 0);
+  CHECK(occurrences(ptx, ".reqntid 128") == 1);
+  CHECK(occurrences(ptx, ".minnctapersm 4") == 1);
+}
+
+TEST_CASE("a cluster's size is compiled in") {
+  CHECK(occurrences(toPtx(passAroundCluster(4).kernels), ".reqnctapercluster 4") == 1);
+}
+
+TEST_CASE("the largest array parameter is indexed without a copy") {
+  TestKernel k;
+  const Reg value =
+      k.param({"table", DType::I64, 4000}, std::vector<LaunchArgument>(4000, 1), k.thread());
+  k.store(k.global(DType::I64, k.output(DType::I64, 1)), {value});
+  const Cubin cubin = assemble(toPtx(k.finish().kernels), {}, Toolkit());
+  CHECK(cubin.resources.at("test").stackBytes == 0);
+}
+
+TEST_CASE("spills are reported") {
+  TestKernel k(1024);
+  const Reg data = k.input(DType::F32, 128, true);
+  std::vector<Reg> values;
+  for (int i = 0; i < 128; ++i)
+    values.push_back(k.load(k.global(DType::F32, data, k.thread(), i))[0]);
+  k.sync(instr::Sync::Kind::Block);
+  for (int i = 0; i < 128; ++i)
+    k.store(k.global(DType::F32, data, k.thread(), i), {values[127 - i]});
+  const KernelResources used =
+      assemble(toPtx(k.finish().kernels), {}, Toolkit()).resources.at("test");
+  CHECK(used.registers == 64);
+  CHECK(used.spillStoreBytes >= 256);
+  CHECK(used.spillLoadBytes >= 256);
+  CHECK(used.stackBytes >= 256);
+}
+
+TEST_CASE("the same kernels give the same bytes") {
+  const auto build = [] {
+    const std::string ptx = toPtx(loopAndBarrier(60).kernels);
+    const Cubin cubin = assemble(ptx, {}, Toolkit(), {.lineInfo = true});
+    const FatbinImage image{{}, cubin.bytes, ptx};
+    return std::pair(cubin.bytes, makeFatbin({&image, 1}, Toolkit()));
+  };
+  CHECK((build() == build()));
+}
+
+TEST_CASE("a plan without kernels assembles") {
+  CHECK(assemble(toPtx({}), {}, Toolkit()).bytes.starts_with("\177ELF"));
+}
+
+TEST_CASE("a bad architecture, toolkit or ptxas flag is an error that helps") {
+  CHECK(occurrences(errorOf([] { parseArch("sm_70"); }), "'sm_70'; fusec compiles for sm_75, ") ==
+        1);
+  CHECK(occurrences(errorOf([] { Toolkit("/nowhere").ptxas(); }),
+                    "cannot find bin/ptxas in /nowhere; install") == 1);
+  CHECK(occurrences(errorOf([] { assemble(toPtx({}), {}, Toolkit(), {false, {"--bogus"}}); }),
+                    "Unknown option") == 1);
+}

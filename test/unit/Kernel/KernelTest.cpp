@@ -1,0 +1,185 @@
+// The printers and verifiers of kernels and plans, and the plan walker.
+#include "Catch.h"
+#include "KernelCases.h"
+#include "fusec/Kernel/PlanWalker.h"
+
+#include <set>
+
+using namespace fusec;
+using namespace fusec::test;
+
+namespace {
+
+const Symbol rows{"M", {1, 100}, 2};
+
+template <typename Failure>
+void checkFails(std::string_view part, const std::function<void()> &action) {
+  std::string message = "no failure";
+  try {
+    action();
+  } catch (const Failure &failure) {
+    message = failure.what();
+  }
+  INFO(message << "\nshould say: " << part);
+  CHECK(message.find(part) != std::string::npos);
+}
+
+/// Each launch has its own count of blocks, and "clustered" alone uses kernel 1.
+Plan nestedChoices() {
+  const Expr m = Expr::symbol(rows);
+  const auto launch = [](const Expr &blocks, int kernel = 0) {
+    return Launch{kernel, blocks, 0, {BufferRef{0}}};
+  };
+  TestKernel k;
+  k.output(DType::F32, 1);
+  Plan plan = k.finish();
+  plan.interface.name = "nested";
+  plan.interface.symbols = {rows};
+  plan.interface.requirements = {{ne(m, 6), "six will not do"}};
+  plan.kernels.push_back(plan.kernels[0]);
+  plan.kernels[1].name = "other";
+  const Choice inner{{{"short", {}, {le(m, 8)}, 1, {launch(1)}}, {"long", {}, {}, 1, {launch(2)}}}};
+  const Choice first{
+      {{"vector", {{{0}, 16}}, {}, ge(m, 10), {inner}}, {"scalar", {}, {}, 1, {launch(3)}}}};
+  const Repeat repeat{"$i", 3, {launch(4 * Expr::symbol({"$i"}))}};
+  const Choice second{{{"clustered", {}, {}, 1, {launch(5, 1)}}, {"plain", {}, {}, 1, {repeat}}}};
+  plan.steps = {first, second};
+  verify(plan);
+  return plan;
+}
+
+std::vector<int64_t> blockCounts(const ResolvedPlan &resolved) {
+  std::vector<int64_t> counts;
+  for (const ResolvedLaunch &launch : resolved.launches)
+    counts.push_back(launch.blocks);
+  return counts;
+}
+
+} // namespace
+
+TEST_CASE("a kernel prints one instruction a line") {
+  CHECK(toString(copyThroughShared(2).kernels[0]) ==
+        R"(kernel test(in: i64, out: i64) threads=32 shared=256 {
+  %0: i32 = thread
+  %1: i32 = 2
+  %2: i32 = mul %0, %1
+  %3: i32 = 0
+  %4: i64 = param in
+  %5: i32 = thread
+  %6: i32 = 31
+  %7: bool = lt %5, %6
+  async_copy shared i32 %3[%2] = global i32 %4[%2] x 2 if %7
+  sync.async_copies
+  %8: i32 = 0
+  %9, %10 = load shared i32 %8[%2]
+  %11: i64 = param out
+  store global i32 %11[%2] = %9, %10 reuse=never
+}
+)");
+}
+
+TEST_CASE("a plan prints as a tree") {
+  const std::string text = toString(nestedChoices());
+  CHECK(text.substr(0, text.find("\nkernel")) == R"(plan nested for sm_90 {
+  buffer out: output 0
+  choice {
+    variant "vector" {
+      align out to 16
+      prefer (M >= 10)
+      choice {
+        variant "short" {
+          require (8 >= M)
+          launch test(out) blocks=1
+        }
+        variant "long" {
+          launch test(out) blocks=2
+        }
+      }
+    }
+    variant "scalar" {
+      launch test(out) blocks=3
+    }
+  }
+  choice {
+    variant "clustered" {
+      launch other(out) blocks=5
+    }
+    variant "plain" {
+      repeat $i below 3 {
+        launch test(out) blocks=4 * $i
+      }
+    }
+  }
+}
+)");
+}
+
+TEST_CASE("the verifier refuses broken kernels and plans") {
+  const std::pair<const char *, void (*)(TestKernel &)> cases[] = {
+      {"defined and in scope", [](TestKernel &k) { k.op(ScalarOp::Neg, {k.reg(DType::I32)}); }},
+      {"defined and in scope",
+       [](TestKernel &k) {
+         Reg inner;
+         k.when(k.constant({DType::Bool, 1}), [&] { inner = k.i32(1); });
+         k.op(ScalarOp::Neg, {inner});
+       }},
+      {"assigned once", [](TestKernel &k) { k.add(instr::Special{k.i32(0)}); }},
+      {"has the number 7", [](TestKernel &k) { k.add(instr::Special{{7}}); }},
+      {"each operand has its type",
+       [](TestKernel &k) { k.op(ScalarOp::Add, {k.i32(1), k.constant({DType::I64, 1})}); }},
+      {"accepts its operands' type", [](TestKernel &k) { k.op(ScalarOp::Exp, {k.i32(1)}); }},
+      {"covers 1, 2, 4, 8 or 16 bytes", [](TestKernel &k) { k.load(k.shared(DType::I32), 3); }},
+      {"whole warps", [](TestKernel &k) { k.kernel.threads = 48; }},
+      {"waits for prior kernels", [](TestKernel &k) { k.kernel.launchesEarly = true; }},
+      {"sm_75 lacks `sync.async_copies`",
+       [](TestKernel &k) {
+         k.plan.target = {75};
+         k.sync(instr::Sync::Kind::AsyncCopies);
+       }},
+      {"each parameter has an argument", [](TestKernel &k) { k.param({"n"}, {}); }},
+      {"unknown symbol M", [](TestKernel &k) { k.launch.blocks = Expr::symbol(rows); }},
+  };
+  for (const auto &[message, build] : cases) {
+    TestKernel k;
+    build(k);
+    checkFails<InternalError>(message, [&] { k.finish(); });
+  }
+}
+
+TEST_CASE("the walker takes the first variant that is legal and preferred") {
+  using Counts = std::vector<int64_t>;
+  const Plan plan = nestedChoices();
+  CHECK(blockCounts(resolve(plan, {{{"M", 20}}, {256}, {true, true}})) == Counts{2, 5});
+  CHECK(blockCounts(resolve(plan, {{{"M", 4}}, {256}, {true, true}})) == Counts{3, 5});
+  CHECK(blockCounts(resolve(plan, {{{"M", 20}}, {260}, {true, false}})) == Counts{3, 4, 8});
+}
+
+TEST_CASE("a few forced runs cover the legal variants and no others") {
+  const Plan plan = nestedChoices();
+  const auto covered = [&](const PlanInputs &inputs, size_t runs) {
+    const std::vector<ForcedVariants> forcings = coverVariants(plan, inputs);
+    CHECK(forcings.size() == runs);
+    CHECK(forcings[0].empty());
+    std::set<std::string> labels;
+    for (const ForcedVariants &forced : forcings)
+      for (const Variant *variant : resolve(plan, inputs, forced).variants)
+        labels.insert(variant->label);
+    return labels;
+  };
+  using Labels = std::set<std::string>;
+  CHECK(covered({{{"M", 4}}, {256}, {true, true}}, 3) ==
+        Labels{"vector", "short", "long", "scalar", "clustered", "plain"});
+  CHECK(covered({{{"M", 20}}, {256}, {true, false}}, 2) ==
+        Labels{"vector", "long", "scalar", "plain"});
+  CHECK(covered({{{"M", 4}}, {260}, {true, false}}, 1) == Labels{"scalar", "plain"});
+}
+
+TEST_CASE("sizes are checked against their constraints") {
+  const Interface interface = nestedChoices().interface;
+  CHECK_NOTHROW(checkSymbols(interface, {{"M", 100}}));
+  checkFails<Error>("M has no value", [&] { checkSymbols(interface, {}); });
+  const std::pair<int, const char *> cases[] = {
+      {0, "at least 1"}, {102, "at most 100"}, {3, "a multiple of 2"}, {6, "six will not do"}};
+  for (const auto &[value, message] : cases)
+    checkFails<Error>(message, [&, m = value] { checkSymbols(interface, {{"M", m}}); });
+}
