@@ -202,6 +202,7 @@ void compileToFiles(const std::string &input, const CompileFlags &flags,
     printExplanation(unit, outputs);
 
   std::vector<std::string> inputs{input};
+  inputs.insert(inputs.end(), unit.filesRead.begin(), unit.filesRead.end());
   std::vector<OutputFile> files;
   files.reserve(outputs.size());
   for (const Output &output : outputs)

@@ -20,8 +20,8 @@ void readOps(Unit &unit) {
 void decomposeOps(Unit &unit) {
   std::filesystem::path path = unit.source.name;
   std::string stem = unit.source.name == standardInputName ? "graph" : path.stem().string();
-  unit.decomposed =
-      decompose(unit.opGraph, unit.flags.options, unit.flags.fixedSymbols, path.parent_path());
+  unit.decomposed = decompose(unit.opGraph, unit.flags.options, unit.flags.fixedSymbols,
+                              path.parent_path(), &unit.filesRead);
   unit.decomposed.interface.name = unit.flags.name.value_or(unit.opGraph.name.value_or(stem));
   unit.graph = unit.decomposed;
 }

@@ -28,6 +28,7 @@ struct Unit : Compilation {
   Products products;
   Toolkit toolkit;
 
+  std::vector<std::string> filesRead; ///< Those that the graph names.
   Graph graph;
   NestProgram nests;
   // One of each for each target.

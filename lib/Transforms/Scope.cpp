@@ -52,7 +52,8 @@ void Scope::declare(const SymbolDecl &decl, bool isHostScalar) {
   if (symbol.range.min < 0 && !isHostScalar)
     fail(loc, "'min' of '{}' must not be negative; pass it as an integer input", name);
   if (symbol.range.min > symbol.range.max ||
-      lt(floorDiv(symbol.range.max, symbol.multipleOf) * symbol.multipleOf, symbol.range.min) == 1)
+      never(
+          ge(floorDiv(symbol.range.max, symbol.multipleOf) * symbol.multipleOf, symbol.range.min)))
     fail(loc, "'{}' cannot be {}", name, constraints(symbol));
   if (symbol.hint && never(satisfies(*symbol.hint, symbol)))
     fail(loc, "the hint for '{}' must be {}", name, constraints(symbol));

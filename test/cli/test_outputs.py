@@ -62,6 +62,14 @@ class Outputs(CommandTest):
         self.fusec("a b/$é#.fuse", "-o", "a b/k.h", "-MD", "-MF", "rule")
         self.assertEqual(self.read("rule"), "a\\ b/k.h: a\\ b/$$é\\#.fuse\n")
 
+    def test_depfile_lists_the_files_that_the_graph_reads(self) -> None:
+        header = b'{"w": {"dtype": "U8", "shape": [1], "data_offsets": [0, 1]}}'
+        self.write("in/g.fuse", 'y = constant("w.safetensors", w)\noutput y')
+        tensors = len(header).to_bytes(8, "little") + header + b"\x07"
+        (self.folder / "in/w.safetensors").write_bytes(tensors)
+        self.fusec("in/g.fuse", "-o", "k.dot", "-MD")
+        self.assertEqual(self.read("k.d"), "k.dot: in/g.fuse in/w.safetensors\n")
+
     def test_parallel_runs_do_not_collide(self) -> None:
         expected = self.written_by("-o", "k.cubin")
         command = [str(FUSEC), "g.fuse", "-o", "k.cubin"]
