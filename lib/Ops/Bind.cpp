@@ -39,9 +39,10 @@ std::vector<std::string> opNames() {
 
 std::vector<Candidate> findOverloads(const std::string &op, SourceLoc loc) {
   std::string name = op;
-  std::span<const std::string_view> spaces = opNamespaces;
-  if (auto space = std::ranges::find(spaces, op.substr(0, op.find('.')));
-      space != spaces.end() && op.size() > space->size()) {
+  // A bare name never means a primitive, whose namespace comes last.
+  std::span<const std::string_view> spaces = std::span(opNamespaces).first(opNamespaces.size() - 1);
+  if (auto space = std::ranges::find(opNamespaces, op.substr(0, op.find('.')));
+      space != opNamespaces.end() && op.size() > space->size()) {
     name.erase(0, space->size() + 1);
     spaces = {space, 1};
   }
