@@ -14,6 +14,12 @@ foreach(layer IN LISTS layers)
   add_test(NAME unit.${layer} COMMAND test${layer})
 endforeach()
 
+# The stub's tests build generated C against the real cuda.h and a stand-in for the driver.
+find_path(FUSEC_CUDA_INCLUDE_DIR cuda.h REQUIRED PATH_SUFFIXES include
+  HINTS ENV CUDA_HOME ENV CUDA_PATH /usr/local/cuda ${PROJECT_SOURCE_DIR}/.deps/nvidia/cu13)
+target_compile_definitions(testHost PRIVATE FUSEC_CUDA_INCLUDE_DIR="${FUSEC_CUDA_INCLUDE_DIR}")
+target_link_libraries(testHost PRIVATE ${CMAKE_DL_LIBS})
+
 # test/cli/test_NAME.py runs the command as a user would.
 find_package(Python3 3.10 COMPONENTS Interpreter)
 if(Python3_FOUND)
@@ -26,5 +32,6 @@ foreach(script IN LISTS scripts)
   string(REPLACE test_ cli. name ${module})
   add_test(NAME ${name} COMMAND Python3::Interpreter -B -m unittest ${module}
     WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}/cli)
-  set_tests_properties(${name} PROPERTIES ENVIRONMENT FUSEC=$<TARGET_FILE:fusec>)
+  set_tests_properties(${name} PROPERTIES ENVIRONMENT
+    "FUSEC=$<TARGET_FILE:fusec>;CUDA_INCLUDE_DIR=${FUSEC_CUDA_INCLUDE_DIR}")
 endforeach()

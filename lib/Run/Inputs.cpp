@@ -5,6 +5,7 @@
 #include "Rounding.h"
 #include "Sizes.h"
 #include "StridedLayout.h"
+#include "fusec/Ops/SizeParser.h"
 #include "fusec/Support/Suggest.h"
 
 #include <fmt/format.h>
@@ -76,8 +77,10 @@ void checkNames(const Map &given, const std::vector<std::string_view> &known, co
 
 class InputMaker {
 public:
-  InputMaker(const Interface &interface, const OpGraph &source, const InputOptions &options)
-      : interface(interface), source(source), options(options), random(options.seed) {}
+  InputMaker(const Interface &interface, const OpGraph &source, const InputOptions &options,
+             SymbolValues fixed)
+      : interface(interface), source(source), options(options), random(options.seed),
+        symbols(std::move(fixed)) {}
 
   RunArguments make() && {
     checkFlags();
@@ -97,8 +100,8 @@ public:
 private:
   void checkFlags() const {
     std::vector<std::string_view> sizes, scalars;
-    for (const SymbolDecl &symbol : source.symbols)
-      sizes.emplace_back(symbol.name.text);
+    for (const auto &[name, value] : symbols)
+      sizes.emplace_back(name);
     for (const Symbol &symbol : interface.symbols)
       sizes.emplace_back(symbol.name);
     for (const Parameter &input : interface.inputs) {
@@ -114,17 +117,21 @@ private:
   /// Integer host scalars that were not given are chosen as symbols are.
   void chooseSymbols() {
     Interface open = interface;
-    for (const Parameter &input : interface.inputs) {
-      if (!isSymbol(input) || symbols.contains(input.name))
-        continue;
-      auto declared = std::ranges::find(source.symbols, input.name,
-                                        [](const SymbolDecl &symbol) { return symbol.name.text; });
-      bool hasHint = declared != source.symbols.end() && declared->hint;
-      open.symbols.push_back(
-          {.name = input.name, .hint = hasHint ? *declared->hint : draw(input, {}).get(0).toInt()});
-    }
+    for (const Parameter &input : interface.inputs)
+      if (isSymbol(input) && !symbols.contains(input.name))
+        open.symbols.push_back(symbolOf(input));
     static const NamedTensors none;
     symbols = chooseSizes(open, symbols, options.tensors ? *options.tensors : none, options.sizes);
+  }
+
+  Symbol symbolOf(const Parameter &scalar) {
+    for (const SymbolDecl &decl : source.symbols)
+      if (decl.name.text == scalar.name)
+        return {scalar.name,
+                {decl.min.value_or(0), decl.max.value_or(Interval::infinity)},
+                decl.multipleOf.value_or(1),
+                decl.hint};
+    return {scalar.name, Interval{}, 1, draw(scalar, {}).get(0).toInt()};
   }
 
   const Tensor &fromFile(const Parameter &input) const {
@@ -181,10 +188,14 @@ private:
     const auto end = [&](const json &bound) {
       if (bound.is_number())
         return bound.get<double>();
-      auto symbol = bound.is_string() ? symbols.find(bound.get<std::string>()) : symbols.end();
-      if (symbol == symbols.end())
-        fail(input.loc, "the range of '{}' has an end that is not a number or a size", input.name);
-      return static_cast<double>(symbol->second);
+      const auto named = [&](const std::string &name, bool) -> Expr {
+        auto symbol = symbols.find(name);
+        if (symbol == symbols.end())
+          fail(input.loc, "the range of '{}' names '{}', which is not a size", input.name, name);
+        return symbol->second;
+      };
+      const std::string text = bound.is_string() ? bound.get<std::string>() : bound.dump();
+      return static_cast<double>(parseSize(text, input.loc, named).value.constantTerm());
     };
     const json &range = meta["range"];
     if (!range.is_array() || range.size() != 2 || end(range[0]) > end(range[1]))
@@ -223,8 +234,8 @@ private:
 } // namespace
 
 RunArguments makeArguments(const Interface &interface, const OpGraph &source,
-                           const InputOptions &options) {
-  return InputMaker(interface, source, options).make();
+                           const InputOptions &options, const SymbolValues &fixed) {
+  return InputMaker(interface, source, options, fixed).make();
 }
 
 } // namespace fusec

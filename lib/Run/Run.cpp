@@ -71,7 +71,8 @@ public:
   GraphRun(const SourceFile &source, const RunOptions &options)
       : options(options), compilation(compile(source, options.flags, lastStageFor(options.device))),
         interface(compilation.decomposed.interface),
-        arguments(makeArguments(interface, compilation.opGraph, options.inputs)) {}
+        arguments(makeArguments(interface, compilation.opGraph, options.inputs,
+                                options.flags.fixedSymbols)) {}
 
   RunReport run() && {
     switch (options.device) {

@@ -12,13 +12,11 @@ from collections.abc import Iterator
 from concurrent.futures import Future, ProcessPoolExecutor, ThreadPoolExecutor
 from pathlib import Path
 
-import cases
-import report
-from cases import Case
-from jobs import PEERS, Job, Result, Settings, Worker, contender_name, precompile, process_context
-from manifest import Json, bytes_moved
-
-from build import Build, BuildError, build, read_graph
+from . import cases, report
+from .build import Build, BuildError, build, read_graph
+from .cases import Case
+from .jobs import PEERS, Job, Result, Settings, Worker, contender_name, precompile, process_context
+from .manifest import Json, bytes_moved
 
 ROOT = Path(__file__).resolve().parents[2]
 
@@ -33,7 +31,7 @@ def lengths(text: str) -> list[int]:
 
 
 def parse_options() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(prog="tools/bench", description=__doc__)
+    parser = argparse.ArgumentParser(prog="python3 -m tools.bench", description=__doc__)
     add = parser.add_argument
     add("graphs", nargs="*", help="files, or names of samples (default: every sample)")
     add("--fusec", type=Path, default=ROOT / "build/bin/fusec", help="fusec-run lies beside it")

@@ -9,7 +9,7 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from manifest import Json
+from .manifest import Json
 
 
 class BuildError(Exception):

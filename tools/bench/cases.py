@@ -4,7 +4,7 @@ import copy
 from dataclasses import dataclass
 from typing import Any
 
-from manifest import Json, Sizes, bytes_moved
+from .manifest import Json, Sizes, bytes_moved
 
 AWKWARD_SIZES = (0, 1, 3, 1023)
 SWEEP_BYTES = 256 << 20

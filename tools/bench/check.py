@@ -4,9 +4,10 @@ import math
 from dataclasses import dataclass, field
 
 import torch
-from manifest import Json
-from reference import Program, Step, Values, cast, find_op, keep_probability, widen
-from tensors import Inputs
+
+from .manifest import Json
+from .reference import Program, Step, Values, cast, find_op, keep_probability, widen
+from .tensors import Inputs
 
 # For each op that gives indices into its first operand: which result, and the position and the
 # default of its `dim`.

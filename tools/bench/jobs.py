@@ -6,9 +6,8 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
-from cases import Case
-
-from build import Build
+from .build import Build
+from .cases import Case
 
 PEERS = ("eager", "inductor", "tuned")
 
@@ -56,7 +55,7 @@ def contender_name(flags: str) -> str:
 
 
 def serve(connection: Connection, settings: Settings) -> None:
-    import measure  # Only workers pay for importing PyTorch.
+    from . import measure  # Only workers pay for importing PyTorch.
 
     measure.prepare(settings)
     while True:
@@ -65,7 +64,7 @@ def serve(connection: Connection, settings: Settings) -> None:
 
 
 def precompile(job: Job) -> None:
-    import measure
+    from . import measure
 
     measure.precompile(job)
 

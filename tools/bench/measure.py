@@ -12,14 +12,15 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import timing
 import torch
-from check import judge
-from jobs import Job, Result, Settings
-from manifest import Layout
-from reference import DTYPES, Program, Values
-from stub import RefusedError, Stub
-from tensors import Buffer, Inputs
+
+from . import timing
+from .check import judge
+from .jobs import Job, Result, Settings
+from .manifest import Layout
+from .reference import DTYPES, Program, Values
+from .stub import RefusedError, Stub
+from .tensors import Buffer, Inputs
 
 GPU = "cuda"
 SEED = 0x9E3779B97F4A7C15

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from manifest import Json, Sizes, evaluate
+
+from .manifest import Json, Sizes, evaluate
 
 DTYPES = {
     "bool": torch.bool,
@@ -150,7 +151,7 @@ class Program:
             names.update(filter(None, self.steps[-1].results))
 
     def run(self, inputs: Values, masks: Values, eager: Values | None = None) -> Values:
-        """Gives every value; in-place ops update `inputs`. Dropouts whose mask is in `masks` use it.
+        """Gives every value, and updates `inputs`. A dropout whose mask is in `masks` uses it.
 
         Given the values of an `eager` run, it computes in f64, and only narrowing casts round.
         """

@@ -4,7 +4,7 @@ import json
 import statistics
 from pathlib import Path
 
-from jobs import PEERS, Result
+from .jobs import PEERS, Result
 
 # Below this floor, a time tells of launch latency and not of bandwidth.
 LATENCY_MICROSECONDS = 2.0

@@ -4,7 +4,7 @@ import ctypes
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from build import Build
+from .build import Build
 
 SCALAR_TYPES: dict[str, Any] = {
     "bool": ctypes.c_bool,

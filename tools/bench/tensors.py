@@ -3,8 +3,9 @@
 from typing import Any
 
 import torch
-from manifest import Json, Layout, Sizes, evaluate
-from reference import DTYPES, Values, widen
+
+from .manifest import Json, Layout, Sizes, evaluate
+from .reference import DTYPES, Values, widen
 
 POISON = 0xFF
 GUARD_BYTES = 4096

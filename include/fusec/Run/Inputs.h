@@ -15,8 +15,9 @@ struct InputOptions {
   uint64_t offset = 0;
 };
 
-/// `source` gives the ranges of random inputs. What does not fit the interface is an `Error`.
+/// `source` gives the ranges of random inputs, and `fixed` the symbols that `-D` took out of the
+/// interface. What does not fit the interface is an `Error`.
 RunArguments makeArguments(const Interface &interface, const OpGraph &source,
-                           const InputOptions &options);
+                           const InputOptions &options, const SymbolValues &fixed = {});
 
 } // namespace fusec

@@ -1,0 +1,180 @@
+/* The driver calls that a stub makes, with the real driver's checks of a launch. */
+#include "FakeDriver.h"
+
+#include <cuda.h>
+#include <stdlib.h>
+#include <string.h>
+
+struct FakeDriver fakeDriver = {90, 132, 227 * 1024, 16, 0, 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL};
+
+struct CUfunc_st {
+  const char *name;
+  unsigned sharedLimit;
+  int allowsLargeClusters;
+  struct CUfunc_st *next;
+};
+
+struct CUmod_st {
+  struct CUfunc_st *functions;
+};
+
+#define MAY_FAIL()                                                                                 \
+  if (++fakeDriver.calls == fakeDriver.failingCall)                                                \
+  return CUDA_ERROR_OUT_OF_MEMORY
+
+CUresult cuGetErrorString(CUresult error, const char **text) {
+  *text = error == CUDA_ERROR_OUT_OF_MEMORY ? "out of memory" : "invalid value";
+  return CUDA_SUCCESS;
+}
+
+CUresult cuCtxGetDevice(CUdevice *device) {
+  MAY_FAIL();
+  *device = 0;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuCtxGetCurrent(CUcontext *context) {
+  MAY_FAIL();
+  *context = (CUcontext)&fakeDriver;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuCtxPushCurrent(CUcontext context) {
+  ++fakeDriver.pushedContexts;
+  return context == (CUcontext)&fakeDriver ? CUDA_SUCCESS : CUDA_ERROR_INVALID_CONTEXT;
+}
+
+CUresult cuCtxPopCurrent(CUcontext *context) {
+  --fakeDriver.pushedContexts;
+  *context = (CUcontext)&fakeDriver;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice device) {
+  MAY_FAIL();
+  if (attribute == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)
+    *value = fakeDriver.sm / 10;
+  else if (attribute == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)
+    *value = fakeDriver.sm % 10;
+  else if (attribute == CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)
+    *value = fakeDriver.multiprocessors;
+  else if (attribute == CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)
+    *value = fakeDriver.sharedBytesPerBlock;
+  else
+    return CUDA_ERROR_INVALID_VALUE;
+  return device == 0 ? CUDA_SUCCESS : CUDA_ERROR_INVALID_DEVICE;
+}
+
+CUresult cuModuleLoadData(CUmodule *module, const void *image) {
+  MAY_FAIL();
+  if (fakeDriver.refusesCubins && strncmp(image, "\177ELF", 4) == 0)
+    return CUDA_ERROR_NO_BINARY_FOR_GPU;
+  fakeDriver.image = image;
+  ++fakeDriver.liveModules;
+  *module = calloc(1, sizeof **module);
+  return CUDA_SUCCESS;
+}
+
+CUresult cuModuleUnload(CUmodule module) {
+  for (CUfunction function = module->functions, next; function; function = next) {
+    next = function->next;
+    free(function);
+  }
+  free(module);
+  --fakeDriver.liveModules;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const char *name) {
+  MAY_FAIL();
+  const struct CUfunc_st fresh = {name, 48 * 1024, 0, module->functions};
+  *function = module->functions = malloc(sizeof fresh);
+  **function = fresh;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute attribute, int value) {
+  if (attribute == CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED) {
+    function->allowsLargeClusters = value;
+    return CUDA_SUCCESS;
+  }
+  MAY_FAIL();
+  if (attribute != CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES ||
+      value > fakeDriver.sharedBytesPerBlock)
+    return CUDA_ERROR_INVALID_VALUE;
+  function->sharedLimit = (unsigned)value;
+  return CUDA_SUCCESS;
+}
+
+static CUresult describe(const CUlaunchConfig *config, CUfunction function,
+                         struct FakeLaunch *launch) {
+  const struct FakeLaunch plain = {function->name,
+                                   config->gridDimX,
+                                   config->blockDimX,
+                                   config->sharedMemBytes,
+                                   1,
+                                   0,
+                                   config->hStream,
+                                   NULL};
+  *launch = plain;
+  for (unsigned i = 0; i < config->numAttrs; ++i) {
+    const CUlaunchAttributeValue *value = &config->attrs[i].value;
+    if (config->attrs[i].id == CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION)
+      launch->clusterSize = value->clusterDim.x * value->clusterDim.y * value->clusterDim.z;
+    else if (config->attrs[i].id == CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION)
+      launch->isEarly = value->programmaticStreamSerializationAllowed;
+    else
+      return CUDA_ERROR_INVALID_VALUE;
+  }
+  const int isValid =
+      config->gridDimY * config->gridDimZ * config->blockDimY * config->blockDimZ == 1 &&
+      launch->blocks > 0 && launch->blocks <= INT32_MAX && launch->clusterSize > 0 &&
+      launch->blocks % launch->clusterSize == 0 && launch->sharedBytes <= function->sharedLimit &&
+      (launch->clusterSize <= 8 || function->allowsLargeClusters);
+  return isValid ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
+}
+
+CUresult cuOccupancyMaxActiveClusters(int *count, CUfunction function,
+                                      const CUlaunchConfig *config) {
+  struct FakeLaunch launch;
+  const CUresult result = describe(config, function, &launch);
+  *count = (int)launch.clusterSize <= fakeDriver.largestCluster;
+  return result;
+}
+
+CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction function, void **params,
+                          void **extra) {
+  MAY_FAIL();
+  struct FakeLaunch launch;
+  if (extra || describe(config, function, &launch) != CUDA_SUCCESS)
+    return CUDA_ERROR_INVALID_VALUE;
+  launch.params = params;
+  if (fakeDriver.onLaunch)
+    fakeDriver.onLaunch(fakeDriver.observer, &launch);
+  return CUDA_SUCCESS;
+}
+
+CUresult cuMemAlloc(CUdeviceptr *address, size_t bytes) {
+  MAY_FAIL();
+  ++fakeDriver.liveAllocations;
+  fakeDriver.upload = malloc(bytes);
+  *address = (uintptr_t)fakeDriver.upload;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuMemFree(CUdeviceptr address) {
+  --fakeDriver.liveAllocations;
+  free((void *)(uintptr_t)address);
+  return CUDA_SUCCESS;
+}
+
+CUresult cuMemcpyHtoD(CUdeviceptr to, const void *from, size_t bytes) {
+  MAY_FAIL();
+  memcpy((void *)(uintptr_t)to, from, bytes);
+  return CUDA_SUCCESS;
+}
+
+CUresult cuStreamSynchronize(CUstream stream) {
+  MAY_FAIL();
+  return stream ? CUDA_ERROR_INVALID_HANDLE : CUDA_SUCCESS;
+}

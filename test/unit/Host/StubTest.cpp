@@ -1,0 +1,382 @@
+// Builds stubs as C99 and as C++, and runs them against a stand-in for the driver.
+#include "Catch.h"
+#include "FakeDriver.h"
+#include "fusec/Host/Host.h"
+#include "fusec/Kernel/PlanWalker.h"
+#include "fusec/Support/Files.h"
+#include "fusec/Support/Process.h"
+
+#include <fmt/format.h>
+
+#include <bit>
+#include <cstring>
+#include <dlfcn.h>
+
+using namespace fusec;
+
+namespace {
+
+/// The struct that the header declares for `makePlan`'s interface.
+struct Args {
+  uint64_t x = 0x10000;
+  double alpha[2] = {1.5, -2.5};
+  int64_t shift = 0;
+  bool flag = true;
+  uint64_t y = 0x20000;
+  int64_t m = 4, n = 8;
+  uint64_t seed = ~uint64_t{5}, offset = 7, deviceOffset = 0, deviceStatus = 0x40000;
+};
+
+constexpr uint64_t workspaceAddress = 0x30000;
+enum Status : uint8_t {
+  NullArgument = 1,
+  Size,
+  TooLarge,
+  NullTensor,
+  Misaligned,
+  Workspace,
+  Device,
+  Requirement1 = 9
+};
+constexpr int driverOutOfMemory = 1'000'000'002;
+const char *const awkwardMessage = "M must not be 13 */ ?\?/ \"é\" %s $name \\\n";
+
+Interface makeInterface(const std::string &name, const Symbol &m, const Symbol &n) {
+  const Expr rows = Expr::symbol(m), columns = Expr::symbol(n);
+  return {.name = name,
+          .symbols = {m, n},
+          .inputs = {{"x", DType::F32, {rows, columns}, {columns + 4, 1}},
+                     {.name = "alpha", .type = DType::C128, .isHostScalar = true},
+                     {.name = "shift", .type = DType::I64, .isHostScalar = true},
+                     {.name = "flag", .type = DType::Bool, .isHostScalar = true}},
+          .outputs = {{"y", DType::F16, {rows}, {1}}},
+          .requirements = {{ne(rows, 13), awkwardMessage}},
+          .usesRandom = true,
+          .usesStatus = true};
+}
+
+/// Has every kind of step, buffer, argument and expression.
+Plan makePlan(const std::string &name, int sm) {
+  const Symbol rowSymbol{"M"}, columnSymbol{"N", {2, 1 << 20}, 2};
+  const Expr m = Expr::symbol(rowSymbol), n = Expr::symbol(columnSymbol);
+  const Expr shift = Expr::symbol({"shift", Interval{}}), round = Expr::symbol({"$round"});
+  Plan plan{.interface = makeInterface(name, rowSymbol, columnSymbol), .target = {sm}};
+  using Kind = Buffer::Kind;
+  plan.buffers = {{Kind::Input},          {Kind::Output},       {Kind::Workspace, 0, 256 * n},
+                  {Kind::Constant, 0, 0}, {Kind::DeviceOffset}, {Kind::DeviceStatus}};
+  plan.workspaceBytes = 256 * n * min(m, 1) + 4 * m;
+  plan.constants = std::string("const\0ants", 10);
+
+  const auto launch = [&](Kernel kernel, const Expr &blocks,
+                          std::vector<LaunchArgument> arguments) {
+    kernel.name = fmt::format("kernel{}", plan.kernels.size());
+    plan.kernels.push_back(kernel);
+    return Launch{static_cast<int>(plan.kernels.size()) - 1, blocks,
+                  min(n * 64, kernel.maxSharedBytes), std::move(arguments)};
+  };
+  const BufferRef x{0}, y{1};
+  const Choice inner{{{"short", {}, {lt(n, 64) || eq(m, 3)}, 1, {launch({}, m, {})}},
+                      {"long */", {}, {}, 1, {launch({.threads = 64}, ceilDiv(m, 2), {})}}}};
+  plan.steps.emplace_back(Choice{{
+      {"cluster",
+       {{x, 16}, {y, 16}},
+       {eq(mod(n, 4), 0)},
+       lt(m, smCount()) && ge(n, 64),
+       {launch({.clusterSize = 16, .launchesEarly = true}, 16 * m, {})}},
+      {"shared", {{x, 8}}, {}, ge(n, 1000), {launch({.maxSharedBytes = 200'000}, m, {})}},
+      {"nested", {}, {}, 1, {inner}},
+  }});
+  plan.steps.emplace_back(Repeat{
+      "$round",
+      log2Ceil(n) - 1,
+      {launch({.params = {{"step", DType::I32}}}, min(m, 2 * smCount()), {pow2(round + 1) - m})}});
+  using Host = HostValue::Kind;
+  plan.steps.emplace_back(launch(
+      {.params = {{"buffers", DType::I64, 6},
+                  {"alpha", DType::F64, 2},
+                  {"flag", DType::I32},
+                  {"random", DType::I64, 2},
+                  {"sizes */", DType::I64, 6},
+                  {"small", DType::I32, 2}}},
+      1,
+      {x, y, BufferRef{2}, BufferRef{3}, BufferRef{4}, BufferRef{5}, HostValue{Host::Scalar, 1, 0},
+       HostValue{Host::Scalar, 1, 1}, HostValue{Host::Scalar, 3}, HostValue{Host::Seed},
+       HostValue{Host::Offset}, floorDiv(shift, 4), mod(shift, 4), floorDiv(n, shift),
+       mod(m - 7, shift), max(shift, m) - 3 * m * n, shift * shift, n * 100'000, -m}));
+  return plan;
+}
+
+Plan makeHostilePlan() {
+  Plan plan{.interface = {.name = "9 lives*/", .usesRandom = true}};
+  for (const char *name : {"float", "float_", "layers.0.weight", "layers_0_weight", "seed", "a*/b",
+                           "NULL", "int64_t", "__LINE__", "class", "é\n", "INT32_MAX", "x_t"})
+    plan.interface.inputs.push_back({name, DType::U8});
+  return plan;
+}
+
+/// A shared library with four stubs: `in_c`, `in_cpp`, and two that only have to compile.
+class Library {
+public:
+  Library() {
+    const TempDirectory folder;
+    const std::string support = FUSEC_SOURCE_DIR "/test/support";
+    std::vector<std::string> link{"cc",
+                                  "-shared",
+                                  "-fPIC",
+                                  "-I" FUSEC_CUDA_INCLUDE_DIR,
+                                  support + "/FakeDriver.c",
+                                  "-o",
+                                  folder.file("stubs.so")};
+    const auto add = [&](const std::vector<Plan> &plans, bool isCpp) {
+      const std::string source = folder.file(fmt::format("stub{}.c", link.size()));
+      writeFiles({{source, stubOf(plans)}});
+      run({isCpp ? "c++" : "cc", "-x", isCpp ? "c++" : "c", isCpp ? "-std=c++11" : "-std=c99",
+           "-Wall", "-Wextra", "-Wshadow", "-Werror", "-pedantic", "-fPIC", "-fno-exceptions",
+           "-fsanitize=undefined", "-fsanitize-undefined-trap-on-error", "-isystem",
+           FUSEC_CUDA_INCLUDE_DIR, "-c", source, "-o", source + ".o"});
+      link.push_back(source + ".o");
+    };
+    add({makePlan("in_c", 80), makePlan("in_c", 90)}, false);
+    add({makePlan("in_cpp", 80), makePlan("in_cpp", 90)}, true);
+    add({makeHostilePlan()}, true);
+    add({Plan{}}, false);
+    run(link);
+    handle = dlopen(folder.file("stubs.so").c_str(), RTLD_NOW);
+    REQUIRE(handle != nullptr);
+  }
+
+  template <typename T> T *find(const std::string &name) const {
+    void *address = dlsym(handle, name.c_str());
+    REQUIRE(address != nullptr);
+    return reinterpret_cast<T *>(address);
+  }
+
+private:
+  static void run(const std::vector<std::string> &command) {
+    const ProcessResult result = runProgram(command);
+    INFO(result.output);
+    REQUIRE(result.status == 0);
+  }
+
+  static std::string stubOf(const std::vector<Plan> &plans) {
+    std::vector<DeviceCode> targets;
+    for (const Plan &plan : plans)
+      targets.push_back(plan.target.sm == 80 ? DeviceCode{&plan, "\177ELF 80", "ptx 80.."}
+                                             : DeviceCode{&plan, "\177ELF 90", "ptx 90"});
+    return emitStub(targets);
+  }
+
+  void *handle = nullptr;
+};
+
+const Library &library() {
+  static const Library built;
+  return built;
+}
+
+std::string describe(const Kernel &kernel, int64_t blocks, int64_t shared,
+                     const std::vector<uint64_t> &arguments) {
+  return fmt::format("{} <<<{}, {}, {}>>> cluster {} early {} ({})", kernel.name, blocks,
+                     kernel.threads, shared, kernel.clusterSize, kernel.launchesEarly,
+                     fmt::join(arguments, ", "));
+}
+
+/// One of the stubs, on a fresh H100.
+class Stub {
+public:
+  explicit Stub(const std::string &name) : name(name), plan(makePlan(name, 90)) {
+    driver = {90, 132, 227 * 1024, 16};
+    driver.observer = this;
+    driver.onLaunch = [](void *self, const FakeLaunch *launch) {
+      static_cast<Stub *>(self)->record(*launch);
+    };
+  }
+  Stub(const Stub &) = delete;
+  Stub &operator=(const Stub &) = delete;
+  ~Stub() { unload(); }
+
+  int load() { return call<int>("load", &module); }
+  void unload() { call<void>("unload", std::exchange(module, nullptr)); }
+  size_t workspaceSize(const Args &args) { return call<size_t>("workspace_size", module, &args); }
+  std::string errorString(int status) { return call<const char *>("error_string", status); }
+  int launch(const Args &args, uint64_t workspace = workspaceAddress) {
+    launches.clear();
+    return call<int>("launch", module, &args, workspace, this);
+  }
+
+  /// What the plan walker would launch.
+  std::vector<std::string> expected(const Args &args) const {
+    PlanInputs inputs{{{"M", args.m},
+                       {"N", args.n},
+                       {"shift", args.shift},
+                       {smCountName, driver.multiprocessors}},
+                      {args.x, args.y, workspaceAddress + 256 * args.n,
+                       std::bit_cast<uint64_t>(driver.upload), args.deviceOffset,
+                       args.deviceStatus}};
+    for (const Kernel &kernel : plan.kernels)
+      inputs.runnableKernels.push_back(kernel.maxSharedBytes <= driver.sharedBytesPerBlock &&
+                                       kernel.clusterSize <= driver.largestCluster);
+    inputs.hostValue = [&](const HostValue &value) -> uint64_t {
+      if (value.kind != HostValue::Kind::Scalar)
+        return value.kind == HostValue::Kind::Seed ? args.seed : args.offset;
+      return value.input == 1 ? std::bit_cast<uint64_t>(args.alpha[value.part]) : args.flag;
+    };
+    std::vector<std::string> lines;
+    for (ResolvedLaunch &resolved : resolve(plan, inputs).launches) {
+      const Kernel &kernel = plan.kernels[resolved.launch->kernel];
+      auto argument = resolved.arguments.begin();
+      for (const KernelParam &param : kernel.params)
+        for (int i = 0; i < std::max(param.arrayLength, 1); ++i, ++argument)
+          *argument &= param.type == DType::I32 ? 0xffffffff : ~uint64_t{0};
+      lines.push_back(describe(kernel, resolved.blocks, resolved.sharedBytes, resolved.arguments));
+    }
+    return lines;
+  }
+
+  FakeDriver &driver = *library().find<FakeDriver>("fakeDriver");
+  std::vector<std::string> launches;
+  void *module = nullptr;
+
+private:
+  template <typename Result, typename... Params>
+  Result call(const char *function, Params... params) {
+    return library().find<Result(Params...)>(name + "_" + function)(params...);
+  }
+
+  void record(const FakeLaunch &launch) {
+    Kernel kernel = *std::ranges::find(plan.kernels, launch.kernel, &Kernel::name);
+    kernel.threads = static_cast<int>(launch.threads);
+    kernel.clusterSize = static_cast<int>(launch.clusterSize);
+    kernel.launchesEarly = launch.isEarly != 0;
+    std::vector<uint64_t> arguments;
+    for (size_t p = 0; p < kernel.params.size(); ++p) {
+      const size_t size = byteSize(kernel.params[p].type);
+      for (int i = 0; i < std::max(kernel.params[p].arrayLength, 1); ++i)
+        std::memcpy(&arguments.emplace_back(), static_cast<char *>(launch.params[p]) + i * size,
+                    size);
+    }
+    launches.push_back(launch.stream == this
+                           ? describe(kernel, launch.blocks, launch.sharedBytes, arguments)
+                           : "in another stream");
+  }
+
+  std::string name;
+  Plan plan;
+};
+
+} // namespace
+
+TEST_CASE("a stub launches what the plan walker does") {
+  Stub stub(GENERATE("in_c", "in_cpp"));
+  if (GENERATE(false, true)) {
+    stub.driver.sharedBytesPerBlock = 99 * 1024;
+    stub.driver.largestCluster = 8;
+    stub.driver.multiprocessors = 20;
+  }
+  REQUIRE(stub.load() == 0);
+  CHECK(std::string(stub.driver.upload, 10) == std::string("const\0ants", 10));
+  for (int64_t m : {0, 1, 3, 131, 132, 1023, 1 << 30})
+    for (int64_t n : {2, 62, 64, 66, 1000, 1 << 20})
+      for (int64_t shift : {-9, -4, -1, 0, 5})
+        for (uint64_t skew : {0, 4, 8}) {
+          Args args{.shift = shift, .flag = shift < 0, .m = m, .n = n};
+          args.x += skew;
+          REQUIRE(stub.launch(args) == 0);
+          REQUIRE(stub.launches == stub.expected(args));
+        }
+}
+
+TEST_CASE("a bad launch enqueues nothing") {
+  Stub stub(GENERATE("in_c", "in_cpp"));
+  REQUIRE(stub.load() == 0);
+  const struct {
+    Args args;
+    int status;
+    bool hasWorkspaceSize;
+  } cases[] = {
+      {{.m = -1}, Size, false},
+      {{.m = INT64_MIN}, Size, false},
+      {{.n = 0}, Size, false},
+      {{.n = 7}, Size, false},
+      {{.n = (1 << 20) + 2}, Size, false},
+      {{.m = 13}, Requirement1, false},
+      {{.m = INT64_MAX}, TooLarge, false},
+      {{.m = int64_t{1} << 58}, TooLarge, false}, // Only the count of bytes overflows.
+      {{.m = int64_t{1} << 31}, TooLarge, true},  // Too many blocks.
+      {{.shift = INT64_MIN}, TooLarge, true},     // Only the last launch overflows.
+      {{.x = 0}, NullTensor, true},
+      {{.x = 0x10002}, Misaligned, true},
+      {{.y = 0x20001}, Misaligned, true},
+      {{.deviceOffset = 0x50004}, Misaligned, true},
+  };
+  for (const auto &[args, status, hasWorkspaceSize] : cases) {
+    INFO("M = " << args.m << ", N = " << args.n);
+    CHECK(stub.launch(args) == status);
+    CHECK(stub.launches.empty());
+    CHECK((stub.workspaceSize(args) != SIZE_MAX) == hasWorkspaceSize);
+  }
+  CHECK(stub.launch({}, 0) == Workspace);
+  CHECK(stub.launch({}, workspaceAddress + 128) == Workspace);
+  CHECK(stub.launches.empty());
+  CHECK(stub.workspaceSize({}) == 256 * 8 + 4 * 4);
+  CHECK(stub.launch({.x = 0, .y = 0, .m = 0}, 0) == 0);
+  CHECK(stub.errorString(Requirement1) == awkwardMessage);
+  CHECK(stub.errorString(-5) == "unknown status");
+  stub.unload();
+  CHECK(stub.launch({}) == NullArgument);
+}
+
+TEST_CASE("load picks the image that suits the device") {
+  const auto [sm, image] = GENERATE(table<int, std::string>(
+      {{80, "\177ELF 80"}, {89, "\177ELF 80"}, {90, "\177ELF 90"}, {120, "ptx 90"}, {75, ""}}));
+  Stub stub("in_c");
+  stub.driver.sm = sm;
+  REQUIRE(stub.load() == (image.empty() ? Device : 0));
+  CHECK((image.empty() ? stub.module == nullptr : stub.driver.image == image));
+}
+
+TEST_CASE("load falls back on PTX when the driver refuses the cubin") {
+  Stub stub("in_c");
+  stub.driver.sm = 87;
+  stub.driver.refusesCubins = 1;
+  REQUIRE(stub.load() == 0);
+  CHECK(stub.driver.image == std::string("ptx 80.."));
+}
+
+TEST_CASE("a failure of any driver call is reported and leaks nothing") {
+  int failures = 0;
+  for (bool hasFailed = true; hasFailed; ++failures) {
+    Stub stub("in_c");
+    stub.driver.failingCall = failures + 1;
+    int status = stub.load();
+    CHECK((status == 0) == (stub.module != nullptr));
+    if (status == 0)
+      status = stub.launch({});
+    hasFailed = stub.driver.calls >= stub.driver.failingCall;
+    CHECK(status == (hasFailed ? driverOutOfMemory : 0));
+    CHECK(stub.driver.calls <= stub.driver.failingCall);
+    CHECK(stub.errorString(status) == (hasFailed ? "out of memory" : "success"));
+    stub.unload();
+    CHECK(stub.driver.liveModules + stub.driver.liveAllocations + stub.driver.pushedContexts == 0);
+  }
+  CHECK(failures > 15);
+}
+
+TEST_CASE("names become distinct identifiers") {
+  const Plan plan = makeHostilePlan();
+  const DeviceCode code{&plan};
+  const std::string header = emitHeader(plan.interface), manifest = emitManifest({&code, 1});
+  const auto [name, field] = GENERATE(table<std::string, std::string>({
+      {"float", "float_2"},
+      {"float_", "float_"},
+      {"layers.0.weight", "layers_0_weight_"},
+      {"layers_0_weight", "layers_0_weight"},
+      {"seed", "seed_"},
+      {"__LINE__", "v__LINE__"},
+      {"x_t", "x_t"},
+  }));
+  CHECK(header.find("const void *" + field + ";") != std::string::npos);
+  CHECK(manifest.find(fmt::format("\"name\": \"{}\",\n      \"field\": \"{}\"", name, field)) !=
+        std::string::npos);
+  CHECK(header.find("int v9_lives___load(") != std::string::npos);
+}
