@@ -13,26 +13,29 @@ Element extract(Builder &b, DType type, Value *word, int lane) {
   return {b.fromBits(b.CreateTrunc(low, b.getIntNTy(width)), type), word, lane};
 }
 
-bool fillTheirWord(llvm::ArrayRef<Element> elements) {
-  for (size_t i = 0; i < elements.size(); ++i)
-    if (!elements[i].word || elements[i].word != elements[0].word || elements[i].lane != int(i))
-      return false;
-  return true;
+/// Puts 1, 2 or 4 elements side by side, unless they already are.
+WordPart gather(Machine &machine, DType type, llvm::ArrayRef<Element> elements) {
+  Builder &b = machine.builder;
+  const Element &front = elements.front();
+  if (elements.size() == 1 && front.word)
+    return {front.word, front.lane * byteSize(type)};
+  if (elements.size() == 1)
+    return {b.CreateZExt(b.toBits(front.value), b.getInt32Ty())};
+  if (elements.size() == 2 && front.unrounded && elements.back().unrounded)
+    return {machine.roundPair(type, front.unrounded, elements.back().unrounded)};
+
+  const size_t half = elements.size() / 2;
+  const int bytes = static_cast<int>(half) * byteSize(type);
+  const WordPart low = gather(machine, type, elements.take_front(half));
+  const WordPart high = gather(machine, type, elements.drop_front(half));
+  if (low.word == high.word && low.first + bytes == high.first)
+    return low;
+  return {machine.join(low, high, bytes)};
 }
 
 Value *packWord(Machine &machine, DType type, llvm::ArrayRef<Element> elements) {
-  if (fillTheirWord(elements))
-    return elements[0].word;
-  Builder &b = machine.builder;
-  Value *word = nullptr;
-  for (size_t i = 0; i < elements.size();) {
-    const bool pair = i + 1 < elements.size() && elements[i].unrounded && elements[i + 1].unrounded;
-    Value *part = pair ? machine.roundPair(type, elements[i].unrounded, elements[i + 1].unrounded)
-                       : b.CreateZExt(b.toBits(elements[i].value), b.getInt32Ty());
-    word = i == 0 ? part : b.CreateOr(word, b.CreateShl(part, 8 * i * byteSize(type)));
-    i += pair ? 2 : 1;
-  }
-  return word;
+  const WordPart part = gather(machine, type, elements);
+  return part.first == 0 ? part.word : machine.builder.CreateLShr(part.word, 8ULL * part.first);
 }
 
 /// GPUs round a pair faster than one value. With zero below it, a bf16 is also its own f32.

@@ -23,6 +23,12 @@ struct Access {
   int words() const { return (bytes + 3) / 4; }
 };
 
+/// The bytes of an i32 from `first` on.
+struct WordPart {
+  Value *word = nullptr;
+  int first = 0;
+};
+
 class Machine {
 public:
   explicit Machine(Builder &builder) : builder(builder) {}
@@ -56,6 +62,8 @@ public:
   virtual Value *callMaths(ScalarOp op, DType type, ValueList operands) = 0;
   /// Truncates to i32 or i64, and saturates.
   virtual Value *floatToInt(Value *value, llvm::Type *type) = 0;
+  /// A word that starts with `bytes` bytes of `low` and then as many of `high`.
+  virtual Value *join(WordPart low, WordPart high, int bytes) = 0;
   /// Rounds two f32 values to neighbouring elements of a narrow float type, at a word's low end.
   virtual Value *roundPair(DType type, Value *low, Value *high) = 0;
   /// The f32 value of one of a word's narrow floats.

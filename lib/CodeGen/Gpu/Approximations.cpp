@@ -17,8 +17,13 @@ public:
 
   Value *relaxed(ScalarOp op, Value *x, Value *y) {
     switch (op) {
-    case ScalarOp::Div: return ptx("div.full.f32", {x, y});
-    case ScalarOp::Reciprocal: return ptx("rcp.approx.f32", x);
+    case ScalarOp::Div: return divide(x, y);
+    case ScalarOp::Reciprocal: {
+      // Scaled like this, both the operand and its reciprocal are normal.
+      Value *scale = b.CreateSelect(isSmaller(x, 1), b.f32(0x1p24F), b.f32(0.25F));
+      return b.CreateFMul(reciprocal(b.CreateFMul(x, scale)), scale);
+    }
+    case ScalarOp::Erf: return erf(x);
     case ScalarOp::Sqrt: return ptx("sqrt.approx.f32", x);
     case ScalarOp::Rsqrt: return ptx("rsqrt.approx.f32", x);
     case ScalarOp::Exp: {
@@ -49,12 +54,43 @@ public:
     case ScalarOp::Log10: return times(log2(x), ln2_v<double> * log10e_v<double>);
     case ScalarOp::Sin: return ptx("sin.approx.ftz.f32", x);
     case ScalarOp::Cos: return ptx("cos.approx.ftz.f32", x);
+    case ScalarOp::Erf: return erf(x);
     case ScalarOp::Tanh: return ptx("tanh.approx.f32", x);
     default: return nullptr;
     }
   }
 
 private:
+  /// As `div.full`, but further quotients of the same divisor take two instructions, not five.
+  Value *divide(Value *x, Value *y) {
+    Value *scale = b.CreateSelect(isSmaller(y, 0x1p126F), b.f32(1), b.f32(0.25F));
+    scale = b.CreateSelect(isSmaller(y, 0x1p-126F), b.f32(0x1p24F), scale);
+    Value *inverse = reciprocal(b.CreateFMul(y, scale));
+    return b.CreateFMul(b.CreateFMul(x, scale), inverse);
+  }
+
+  /// Two minimax fits, each good to a relative 2^-21: erf(x) / x near zero, and log2(erfc |x|)
+  /// beyond, which keeps falling where erf has reached 1.
+  Value *erf(Value *x) {
+    Value *slope =
+        polynomial(b.CreateFMul(x, x), {-0.023774708F, 0.11223736F, -0.37608847F, 1.1283787F});
+    Value *near = b.CreateFMul(x, slope);
+    Value *tail = exp2(polynomial(magnitude(x), {-0.0023673777F, 0.026396774F, -0.14203903F,
+                                                 -0.9249572F, -1.6249347F, -0.000514301F}));
+    Value *far = b.CreateCopySign(b.CreateFSub(b.f32(1), tail), x);
+    return b.CreateSelect(isSmaller(x, 0.5625F), near, far);
+  }
+
+  /// The highest power's coefficient comes first.
+  Value *polynomial(Value *x, llvm::ArrayRef<float> coefficients) {
+    Value *sum = b.f32(coefficients.front());
+    for (float coefficient : coefficients.drop_front())
+      sum = b.CreateFMA(sum, x, b.f32(coefficient));
+    return sum;
+  }
+
+  Value *magnitude(Value *x) { return b.CreateUnaryIntrinsic(llvm::Intrinsic::fabs, x); }
+  Value *isSmaller(Value *x, float limit) { return b.CreateFCmpOLT(magnitude(x), b.f32(limit)); }
   Value *ptx(std::string_view opcode, ValueList operands) {
     return purePtx(b, opcode, b.getFloatTy(), operands);
   }

@@ -34,6 +34,7 @@ public:
   Value *tryCompute(ScalarOp op, Accuracy accuracy, DType type, ValueList operands) override;
   Value *callMaths(ScalarOp op, DType type, ValueList operands) override;
   Value *floatToInt(Value *value, llvm::Type *type) override;
+  Value *join(WordPart low, WordPart high, int bytes) override;
   Value *roundPair(DType type, Value *low, Value *high) override;
   Value *widen(DType type, Value *word, int lane) override;
 

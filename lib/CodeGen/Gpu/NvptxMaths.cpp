@@ -50,6 +50,15 @@ Value *NvptxMachine::floatToInt(Value *value, llvm::Type *type) {
   return purePtx(builder, opcode, type, value);
 }
 
+Value *NvptxMachine::join(WordPart low, WordPart high, int bytes) {
+  // Each hexadecimal digit picks one of the eight bytes.
+  uint32_t selector = 0;
+  for (int i = 0; i < bytes; ++i)
+    selector |= (low.first + i) << (4 * i) | (4 + high.first + i) << (4 * (bytes + i));
+  return purePtx(builder, "prmt.b32", builder.getInt32Ty(),
+                 {low.word, high.word, builder.getInt32(selector)});
+}
+
 Value *NvptxMachine::roundPair(DType type, Value *low, Value *high) {
   Builder &b = builder;
   if (byteSize(type) == 2 && target.sm >= 80)

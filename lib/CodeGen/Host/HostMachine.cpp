@@ -184,6 +184,13 @@ Value *HostMachine::floatToInt(Value *value, llvm::Type *type) {
   return builder.CreateIntrinsic(llvm::Intrinsic::fptosi_sat, {type, value->getType()}, {value});
 }
 
+Value *HostMachine::join(WordPart low, WordPart high, int bytes) {
+  Builder &b = builder;
+  const uint64_t width = 8ULL * bytes;
+  Value *lowBits = b.CreateAnd(b.CreateLShr(low.word, 8ULL * low.first), (1ULL << width) - 1);
+  return b.CreateOr(lowBits, b.CreateShl(b.CreateLShr(high.word, 8ULL * high.first), width));
+}
+
 Value *HostMachine::roundPair(DType type, Value *low, Value *high) {
   return portableRoundPair(builder, type, low, high);
 }

@@ -31,6 +31,7 @@ public:
   Value *tryCompute(ScalarOp, Accuracy, DType, ValueList) override { return nullptr; }
   Value *callMaths(ScalarOp op, DType type, ValueList operands) override;
   Value *floatToInt(Value *value, llvm::Type *type) override;
+  Value *join(WordPart low, WordPart high, int bytes) override;
   Value *roundPair(DType type, Value *low, Value *high) override;
   Value *widen(DType type, Value *word, int lane) override;
 

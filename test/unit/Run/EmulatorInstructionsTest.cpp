@@ -110,20 +110,20 @@ double tolerance(ScalarOp op, DType type, Accuracy accuracy, double x) {
 bool isClose(ScalarOp op, Literal got, Literal expected, double tolerance) {
   if (same(got, expected) || tolerance == 0 || !std::isfinite(expected.toFloat()))
     return same(got, expected);
-  // As in PyTorch, a sigmoid is 0 once exp(-x) overflows.
   const double denormal = Literal{got.type, 1}.toFloat();
-  const double slack = op == ScalarOp::Sigmoid && got.bits == 0 ? 0x1p21 * denormal : 2 * denormal;
+  double slack = 2 * denormal;
+  // As in PyTorch, a sigmoid is 0 once exp(-x) overflows.
+  if (op == ScalarOp::Sigmoid && got.bits == 0)
+    slack = 0x1p21 * denormal;
+  // CUDA gives no relative bound near the zeros of lgamma.
+  if (op == ScalarOp::Lgamma)
+    slack = tolerance;
   return std::abs(got.toFloat() - expected.toFloat()) <=
          tolerance * std::abs(expected.toFloat()) + slack;
 }
 
-void checkOps(DType type, Accuracy accuracy) {
-  Literals xs, ys;
-  for (Literal x : edgeValues(type))
-    for (Literal y : edgeValues(type)) {
-      xs.push_back(x);
-      ys.push_back(y);
-    }
+void checkOps(const Literals &xs, const Literals &ys, Accuracy accuracy) {
+  const DType type = xs[0].type;
   const Plan plan = everyOp(type, int(xs.size()), accuracy);
   const std::vector<ScalarOp> ops = opsOf(type);
   onEachDevice(plan, {xs, ys}, [&](const RunResult &result, bool isGpu) {
@@ -145,6 +145,16 @@ void checkOps(DType type, Accuracy accuracy) {
       CHECK(wrong == "");
     }
   });
+}
+
+void checkOpsAtEdges(DType type, Accuracy accuracy) {
+  Literals xs, ys;
+  for (Literal x : edgeValues(type))
+    for (Literal y : edgeValues(type)) {
+      xs.push_back(x);
+      ys.push_back(y);
+    }
+  checkOps(xs, ys, accuracy);
 }
 
 /// Empty if `outputs` hold the cast of each operand, and that cast's f32 value.
@@ -182,9 +192,19 @@ void checkOutput(const Plan &plan, const std::vector<Literals> &inputs, const Li
 TEST_CASE("kernels compute every operation as evaluate does", "[instructions]") {
   for (DType type : realTypes) {
     INFO(toString(type));
-    checkOps(type, Accuracy::Full);
+    checkOpsAtEdges(type, Accuracy::Full);
   }
-  checkOps(DType::F32, Accuracy::Relaxed);
+}
+
+TEST_CASE("relaxed operations keep their bounds over all magnitudes", "[instructions]") {
+  checkOpsAtEdges(DType::F32, Accuracy::Relaxed);
+  // Strides of about the golden ratio spread evenly over the bit patterns.
+  Literals xs, ys;
+  for (uint32_t i = 0; i < 16384; ++i) {
+    xs.push_back({DType::F32, i * 0x9e3779b9U});
+    ys.push_back({DType::F32, i * i * 0x9e3779b9U});
+  }
+  checkOps(xs, ys, Accuracy::Relaxed);
 }
 
 TEST_CASE("kernels cast between all types, singly and in vectors", "[instructions]") {
