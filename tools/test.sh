@@ -36,4 +36,6 @@ if $conformance; then
   step "Comparing with PyTorch"
   OMP_NUM_THREADS=1 "$deps/torch/bin/python" -m tools.conformance --quiet --jobs "$(nproc)" \
     --slice 0.02 --seed 0
+  step "Testing the benchmark's checks"
+  OMP_NUM_THREADS=1 "$deps/torch/bin/python" -B -m unittest discover -s test/bench
 fi
