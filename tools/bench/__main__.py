@@ -9,16 +9,27 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator
-from concurrent.futures import Future, ProcessPoolExecutor, ThreadPoolExecutor
+from concurrent.futures import Future, ProcessPoolExecutor, ThreadPoolExecutor, wait
 from pathlib import Path
 
 from . import cases, report
 from .build import Build, BuildError, build, read_graph
 from .cases import Case
-from .jobs import PEERS, Job, Result, Settings, Worker, contender_name, precompile, process_context
+from .jobs import (
+    PEERS,
+    Job,
+    Result,
+    Settings,
+    Worker,
+    WorkerError,
+    contender_name,
+    precompile,
+    process_context,
+)
 from .manifest import Json, bytes_moved
 
 ROOT = Path(__file__).resolve().parents[2]
+MOST_PEER_COMPILERS = 13  # Each holds a graph's tensors on the GPU.
 
 
 def assignment(text: str) -> tuple[str, int]:
@@ -178,10 +189,11 @@ class Session:
         distinct = {(job.name, str(job.case)): job for job in timed}.values()
         jobs = [dataclasses.replace(job, peer=peer) for job in distinct for peer in PEERS]
         context = process_context(self.settings)
-        with ProcessPoolExecutor(min(self.options.jobs, 13), context) as pool:
-            for job in jobs:
-                if job.peer != "eager":
-                    pool.submit(precompile, job)  # A failure shows again when the job is timed.
+        pool = ProcessPoolExecutor(min(self.options.jobs, MOST_PEER_COMPILERS), context)
+        # A failure shows again when the job is timed.
+        compiling = [pool.submit(precompile, job) for job in jobs if job.peer != "eager"]
+        wait(compiling, timeout=min(self.deadline - time.monotonic(), 3600))
+        pool.shutdown(cancel_futures=True)
         self.measure(worker, jobs)
 
     def run(self) -> None:
@@ -213,8 +225,8 @@ def main() -> int:
         session = Session(options, options.keep or Path(scratch))
         try:
             session.run()
-        except BuildError as error:
-            sys.exit(str(error))
+        except (BuildError, WorkerError) as error:
+            session.record(Result("the run", "", "fusec", [str(error)]))
     lines = report.kernel_lines(session.results) if options.kernels else []
     lines += report.timing_table(session.results, session.at_hints)
     if time.monotonic() >= session.deadline:

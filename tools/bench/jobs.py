@@ -1,5 +1,6 @@
 """One measurement, and a worker process in which a crash or a CUDA fault costs only that one."""
 
+import contextlib
 import multiprocessing
 from dataclasses import dataclass, field
 from multiprocessing.connection import Connection
@@ -10,6 +11,10 @@ from .build import Build
 from .cases import Case
 
 PEERS = ("eager", "inductor", "tuned")
+
+
+class WorkerError(Exception):
+    """No job can run."""
 
 
 @dataclass(frozen=True)
@@ -58,8 +63,9 @@ def serve(connection: Connection, settings: Settings) -> None:
     from . import measure  # Only workers pay for importing PyTorch.
 
     measure.prepare(settings)
-    while True:
-        result = measure.run(connection.recv(), settings)
+    connection.send("ready")
+    while job := connection.recv():
+        result = measure.run(job, settings)
         connection.send((result, not result.faults or measure.device_is_healthy(settings)))
 
 
@@ -88,12 +94,27 @@ class Worker:
         self.process = context.Process(target=serve, args=(far_end, self.settings))
         self.process.start()
         far_end.close()
+        self.is_ready = False
 
-    def stop(self) -> None:
+    def _wait_until_ready(self) -> None:
+        try:
+            self.is_ready = self.is_ready or bool(self.connection.recv())
+        except EOFError:
+            raise WorkerError("PyTorch could not start on the device") from None
+
+    def _kill(self) -> None:
         self.process.kill()
         self.process.join()
 
+    def stop(self) -> None:
+        """Lets the process end by itself, so that a sanitizer can sum up."""
+        with contextlib.suppress(OSError):
+            self.connection.send(None)
+        self.process.join(30)
+        self._kill()
+
     def run(self, job: Job, timeout: float) -> Result:
+        self._wait_until_ready()
         result, is_healthy = Result.of(job), False
         try:
             self.connection.send(job)
@@ -104,6 +125,6 @@ class Worker:
         except (EOFError, OSError):
             result.faults.append("the worker crashed")
         if not is_healthy:
-            self.stop()
+            self._kill()
             self._start()
         return result
