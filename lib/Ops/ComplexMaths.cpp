@@ -64,9 +64,11 @@ Parts log1pOf(const Parts &z) {
 
 Parts sqrtOf(const Parts &z) {
   Val large = sqrt(0.5 * abs(z.x) + 0.5 * hypot(z.x, z.y));
-  Val small = where(isInfinite(z.y), infinity, where(eq(large, 0), 0.0, abs(z.y) / (2 * large)));
+  Val small = where(eq(large, 0), 0.0, abs(z.y) / (2 * large));
   Val isLeft = lt(z.x, 0);
-  return {where(isLeft, small, large), copySign(where(isLeft, large, small), z.y)};
+  Val isFar = isInfinite(z.y);
+  return {where(isFar, infinity, where(isLeft, small, large)),
+          where(isFar, z.y, copySign(where(isLeft, large, small), z.y))};
 }
 
 Parts sinhOf(const Parts &z) {

@@ -52,14 +52,18 @@ def parse_arguments() -> argparse.Namespace:
 
 def select_opinfos(names: list[str], ops: dict[str, catalog.Op], cache: Cache) -> dict[str, str]:
     """The chosen OpInfos, each with the op that it tests."""
+    tiers = {op.tier for op in ops.values()}.intersection(names)
+    subjects = set(names) - tiers
     chosen, used = {}, set()
     for opinfo, aten_names in cache.names_by_opinfo().items():
-        if op := catalog.owner(opinfo, aten_names, ops):
-            matches = {opinfo, op.name, op.family, op.tier, "everything"}.intersection(names)
-            used |= matches
-            if matches:
-                chosen[opinfo] = op.name
-    if unused := set(names) - used:
+        op = catalog.owner(opinfo, aten_names, ops)
+        if op is None or (tiers and op.tier not in tiers):
+            continue
+        matches = subjects.intersection({opinfo, op.name, op.family, "everything"})
+        used |= matches
+        if matches or not subjects:
+            chosen[opinfo] = op.name
+    if unused := subjects - used:
         sys.exit(f"error: no OpInfo belongs to {', '.join(sorted(unused))}")
     return chosen
 
@@ -95,7 +99,9 @@ def run_all(
 
 def print_counts(name: str, outcomes: list[Outcome]) -> None:
     counts = Counter(outcome.verdict for outcome in outcomes)
-    print(f"{name:40}", *(f"{counts[verdict]:8}" for verdict in Verdict), flush=True)
+    close = sum(outcome.is_close for outcome in outcomes)
+    remark = f"  ({close} of them close)" if close else ""
+    print(f"{name:40}", " ".join(f"{counts[v]:8}" for v in Verdict) + remark, flush=True)
 
 
 def print_op(name: str, outcomes: list[Outcome], arguments: argparse.Namespace) -> None:
@@ -103,7 +109,8 @@ def print_op(name: str, outcomes: list[Outcome], arguments: argparse.Namespace) 
     if failures or not arguments.quiet:
         print_counts(name, outcomes)
     for verdict in (Verdict.WRONG, Verdict.REFUSED):
-        for outcome in [x for x in failures if x.verdict == verdict][: arguments.show]:
+        worst_first = sorted(failures, key=lambda outcome: outcome.is_close)
+        for outcome in [x for x in worst_first if x.verdict == verdict][: arguments.show]:
             print(f"    {verdict.value} {outcome.case}: {outcome.detail}")
 
 

@@ -10,6 +10,10 @@ from .tensors import FORMATS, Array, Tensor
 
 RANDOM_DEVIATIONS = 6
 
+# The defaults of torch.testing.assert_close, by precision. They describe a miss, never excuse it.
+TORCH_TOLERANCES = {8: (1.6e-2, 1e-5), 11: (1e-3, 1e-5), 24: (1.3e-6, 1e-5), 53: (1e-7, 1e-7)}
+CLOSE = " (close)"
+
 
 def moments(values: Array) -> Array:
     finite = np.nan_to_num(values.astype("f8"), posinf=0, neginf=0)
@@ -47,7 +51,9 @@ def judge_floats(dtype: str, got: Array, eager: Array, exact: Array) -> str | No
     unit = unit_in_last_place(dtype, np.abs(exact[measured]).max(initial=0))
     if error <= 2 * eager_error + unit:
         return None
-    return f"error of {error / unit:.3g} ulp, where eager's is {eager_error / unit:.3g}"
+    fault = f"error of {error / unit:.3g} ulp, where eager's is {eager_error / unit:.3g}"
+    tolerances = TORCH_TOLERANCES.get(FORMATS[dtype].precision, (0, 0))
+    return fault + CLOSE if np.allclose(got, eager, *tolerances, equal_nan=True) else fault
 
 
 def judge_draw(dtype: str, got: Array, draws: Array) -> str | None:
@@ -104,6 +110,7 @@ def judge_result(result: Tensor, expected: Expected, rules: set[str]) -> str | N
 def judge(case: Case, results: dict[str, Tensor], differences: list[Difference]) -> str | None:
     """What is wrong with `results`, if anything."""
     unchanged = {name: Expected(case.inputs[name]) for name in results if name in case.inputs}
+    faults = []
     for name, expected in (unchanged | case.expected).items():
         if name not in results:
             return f"{name} was not written"
@@ -116,5 +123,5 @@ def judge(case: Case, results: dict[str, Tensor], differences: list[Difference])
             and expected.eager.dtype in difference.dtypes
         }
         if fault := judge_result(results[name], expected, rules):
-            return f"{name}: {fault}"
-    return None
+            faults.append(f"{name}: {fault}")
+    return min(faults, key=lambda fault: fault.endswith(CLOSE), default=None)

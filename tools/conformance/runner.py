@@ -11,7 +11,7 @@ from pathlib import Path
 
 from .cases import Case, Json
 from .catalog import Difference
-from .judge import judge
+from .judge import CLOSE, judge
 from .tensors import from_safetensors, to_safetensors
 
 TIMEOUT_SECONDS = 120
@@ -29,6 +29,11 @@ class Outcome:
     case: str
     verdict: Verdict
     detail: str = ""
+
+    @property
+    def is_close(self) -> bool:
+        """Wrong, though by so little that PyTorch's own tests would pass it."""
+        return self.detail.endswith(CLOSE)
 
 
 @dataclass

@@ -336,6 +336,8 @@ void addBatchNorms(OpTable &ops) {
           "Tensor(b!)? running_var, bool training, float momentum, float eps, bool cudnn_enabled)",
           [](Val x, OptionalVal weight, OptionalVal bias, OptionalVal mean, OptionalVal variance,
              bool isTraining, Val momentum, Val eps) {
+            if (x.shape() == Shape{0}) // Unlike the native op, it takes this for an empty batch.
+              return x;
             return batchNorm(x, weight, bias, mean, variance, isTraining, momentum, eps)[0];
           });
   ops.add({"native_batch_norm(Tensor input, Tensor? weight, Tensor? bias, "

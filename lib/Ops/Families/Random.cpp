@@ -81,7 +81,9 @@ Val standardNormal(Trace &trace, const Shape &shape, DType type) {
 
 Val normal(Trace &trace, const Shape &shape, DType type, const Val &mean, const Val &deviation) {
   expectThat(deviation, ge(expectReal(deviation), 0), "a standard deviation of 0 or more");
-  return narrowTo(standardNormal(trace, shape, type) * deviation + mean, type);
+  // A real mean is that of both parts.
+  Val center = isComplex(type) && mean.isScalar() ? makeComplex(real(mean), real(mean)) : mean;
+  return narrowTo(standardNormal(trace, shape, type) * deviation + center, type);
 }
 
 /// Bools that are true with probability `p`.
@@ -269,10 +271,10 @@ Vals dropout(Trace &trace, Val x, Val p, std::optional<bool> isTraining) {
   expectProbability(p);
   if (isTraining == false || p.constant() == 0)
     return {x, full(trace, x.shape(), true, DType::Bool)};
-  Val wide = widen(expectInexact(x));
+  Val wide = widen(expectFloat(x));
   Val kept = bernoulli(trace, x.shape(), 1.0 - p);
   // A product, since a dropped NaN stays NaN.
-  Val factor = where(kept, cast(1.0 / (1.0 - p), realType(wide.type())), 0);
+  Val factor = where(kept, cast(1.0 / (1.0 - p), wide.type()), 0);
   return {laidOutLike(narrowTo(wide * factor, x.type()), x), laidOutLike(kept, x)};
 }
 

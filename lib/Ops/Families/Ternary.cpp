@@ -34,6 +34,8 @@ void addArithmetic(OpTable &ops) {
           [](Trace &trace, Val x, std::optional<Val> low, std::optional<Val> high) {
             if (!low && !high)
               trace.fail("min", "expected at least one of min and max");
+            if (low && high)
+              expectNotBool(x);
             expectReal(x);
             if (low)
               x = maximum(x, *low);

@@ -44,8 +44,6 @@ void addRounding(OpTable &ops) {
 
   ops.add("round.decimals(Tensor self, *, int decimals)", Promote::Common,
           [](Val x, int64_t decimals) {
-            if (decimals == 0 && isInteger(x.type()))
-              return x;
             expectFloat(x);
             double scale = std::pow(10.0, std::abs(double(decimals)));
             return decimals < 0 ? roundEven(x / scale) * scale : roundEven(x * scale) / scale;
@@ -63,6 +61,10 @@ Val sign(const Val &x) {
 void addSigns(OpTable &ops) {
   ops.add(unaryWithPrim("abs"), Promote::Common,
           [](Val x) { return x.type() == DType::Bool ? x : abs(x); });
+  ops.add("abs_(Tensor(a!) self)", [](Trace &trace, Val x) {
+    assign(x, trace.call("abs", {expectReal(x)}));
+    return x;
+  });
   ops.add(unaryWithPrim("neg"), Promote::Common, [](Val x) { return -expectNotBool(x); });
   ops.add(unaryWithPrim("sign"), Promote::Common, [](Val x) { return sign(x); });
 
