@@ -8,9 +8,23 @@
 namespace fusec {
 namespace {
 
-constexpr std::array<std::string_view, 14> names = {
-    "sum",    "product", "max",         "min",         "xor",  "logaddexp", "complex_product",
-    "argmax", "argmin",  "last_argmax", "last_argmin", "topk", "softmax",   "welford"};
+constexpr std::array<std::string_view, 17> names = {"sum",
+                                                    "product",
+                                                    "max",
+                                                    "min",
+                                                    "xor",
+                                                    "logaddexp",
+                                                    "complex_product",
+                                                    "argmax",
+                                                    "argmin",
+                                                    "last_argmax",
+                                                    "last_argmin",
+                                                    "topk",
+                                                    "softmax",
+                                                    "welford",
+                                                    "complex_logaddexp",
+                                                    "segmented_sum",
+                                                    "segmented_product"};
 
 using enum ScalarOp;
 
@@ -51,6 +65,9 @@ private:
     case Combiner::TopK: return topK();
     case Combiner::Softmax: return softmax();
     case Combiner::Welford: return welford();
+    case Combiner::ComplexLogAddExp: return complexLogAddExp();
+    case Combiner::SegmentedSum: return segmented(Add);
+    case Combiner::SegmentedProduct: return segmented(Mul);
     }
     return {};
   }
@@ -77,6 +94,24 @@ private:
     int larger = op(Max, {a[0], b[0]});
     int smaller = op(Min, {a[0], b[0]});
     return {op(Add, {larger, op(Log1p, {op(Exp, {distance(smaller, larger)})})})};
+  }
+
+  /// larger + log(1 + exp(smaller - larger)), ordered by the real parts.
+  std::vector<int> complexLogAddExp() {
+    int isLess = op(Lt, {a[0], b[0]});
+    auto larger = [&](int part) { return op(Select, {isLess, b[part], a[part]}); };
+    auto smaller = [&](int part) { return op(Select, {isLess, a[part], b[part]}); };
+    int re = larger(0);
+    int im = larger(1);
+    int radius = op(Exp, {distance(smaller(0), re)});
+    int angle = op(Sub, {smaller(1), im});
+    int x = op(Add, {number(1), op(Mul, {radius, op(Cos, {angle})})});
+    int y = op(Mul, {radius, op(Sin, {angle})});
+    return {op(Add, {re, op(Log, {op(Hypot, {x, y})})}), op(Add, {im, op(Atan2, {y, x})})};
+  }
+
+  std::vector<int> segmented(ScalarOp combine) {
+    return {op(Select, {b[1], b[0], op(combine, {a[0], b[0]})}), op(Or, {a[1], b[1]})};
   }
 
   std::vector<int> argExtreme(bool largest, bool last) {
@@ -170,6 +205,9 @@ std::vector<Literal> identity(Combiner combiner, std::span<const DType> types) {
   case Combiner::ArgMin: return {highest, Literal::highest(types[1])};
   case Combiner::LastArgMax: return {lowest, Literal::lowest(types[1])};
   case Combiner::LastArgMin: return {highest, Literal::lowest(types[1])};
+  case Combiner::SegmentedSum: return {zero, Literal::ofInt(types[1], 0)};
+  case Combiner::SegmentedProduct: return {one, Literal::ofInt(types[1], 0)};
+  case Combiner::ComplexLogAddExp:
   case Combiner::Softmax: return {lowest, zero};
   case Combiner::Max:
   case Combiner::LogAddExp:

@@ -33,6 +33,9 @@ bool fitsCombiner(Combiner combiner, const std::vector<DType> &types) {
   case Combiner::Min: return single;
   case Combiner::Xor: return single && accepts(ScalarOp::Xor, types[0]);
   case Combiner::LogAddExp: return single && isFloat(types[0]);
+  case Combiner::SegmentedSum:
+  case Combiner::SegmentedProduct: return pair && isFloat(types[0]) && types[1] == DType::Bool;
+  case Combiner::ComplexLogAddExp:
   case Combiner::ComplexProduct:
   case Combiner::Softmax: return pair && isFloat(types[0]) && types[0] == types[1];
   case Combiner::ArgMax:

@@ -16,6 +16,55 @@ Val replay(const Alias &alias, const Val &parent) {
   return std::get<Reinterpretation>(alias.step).read(parent);
 }
 
+/// The ancestor in which `alias` lies by index maps alone.
+const Alias &outermost(const Alias &alias) {
+  const Alias *link = &alias;
+  while (std::holds_alternative<IndexMap>(link->step))
+    link = link->parent;
+  return *link;
+}
+
+Coordinates placeInOutermost(const Alias &alias, Coordinates place) {
+  for (const Alias *link = &alias; const auto *map = std::get_if<IndexMap>(&link->step);
+       link = link->parent) {
+    Coordinates composed;
+    for (const Expr &coordinate : map->source)
+      composed.push_back(substitute(coordinate, axisFamily, place));
+    place = std::move(composed);
+  }
+  return place;
+}
+
+/// The scatters that lead from `old` to `value`, the last first; none if anything else does.
+std::vector<Value> scattersOnto(const Val &old, const Val &value) {
+  if (isComplex(value.type()))
+    return {};
+  const Builder &builder = old.trace().builder;
+  std::vector<Value> scatters;
+  Value link = ValAccess::value(value);
+  for (; link && link != ValAccess::value(old); link = builder[link].operands[0]) {
+    if (!builder[link].as<prim::Scatter>())
+      return {};
+    scatters.push_back(link);
+  }
+  return scatters;
+}
+
+/// Aims scatters into a view at the tensor that it shows, so that the rest of the view is not
+/// rewritten.
+Val redirected(const std::vector<Value> &scatters, const Alias &view, const Val &whole) {
+  Builder &builder = whole.trace().builder;
+  Value result = whole.node();
+  for (auto link = scatters.rbegin(); link != scatters.rend(); ++link) {
+    const std::vector<Value> &operands = builder[*link].operands;
+    prim::Scatter scatter = *builder[*link].as<prim::Scatter>();
+    scatter.target = placeInOutermost(view, scatter.target);
+    result =
+        builder.scatter(scatter, result, operands[1], operands[2], std::span(operands).subspan(3));
+  }
+  return {whole.trace(), result};
+}
+
 /// Whether a later pass could let a reader of `value` see an op's result before it is narrowed.
 bool mayBeUnrounded(const Builder &builder, Value value) {
   std::vector<Value> pending{value};
@@ -139,17 +188,16 @@ void Memory::write(const Val &target, Val value) {
     const auto *map = std::get_if<IndexMap>(&alias->step);
     if (!map) {
       value = std::get<Reinterpretation>(alias->step).write(refresh(*parent, {}), value);
+    } else if (std::vector<Value> scatters = scattersOnto(refresh(*alias, {}), value);
+               !scatters.empty()) {
+      parent = &outermost(*alias);
+      value = redirected(scatters, *alias, refresh(*parent, {}));
     } else if (map->inverse) {
       value = Grid(trace, parent->value.shape()).read(value, *map->inverse);
     } else {
       // One scatter through all the maps above, so that it costs only the part written.
-      Coordinates place = map->source;
-      for (; const auto *outer = std::get_if<IndexMap>(&parent->step); parent = parent->parent) {
-        Coordinates composed;
-        for (const Expr &coordinate : outer->source)
-          composed.push_back(substitute(coordinate, axisFamily, place));
-        place = std::move(composed);
-      }
+      parent = &outermost(*alias);
+      Coordinates place = placeInOutermost(*alias, axisIndices(map->shape));
       value = Grid(trace, map->shape).scatter(refresh(*parent, {}), place, value);
     }
     alias = parent;

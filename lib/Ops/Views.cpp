@@ -49,7 +49,7 @@ Val selectPiece(const Grid &i, int axis, std::span<const Val> pieces,
                 std::span<const Expr> starts) {
   if (pieces.size() == 1) {
     Coordinates source = i.coordinates();
-    source[axis] = source[axis] - starts[0];
+    source[axis] = pieces[0].size(axis) == 1 ? 0 : source[axis] - starts[0];
     return i.readPartial(pieces[0], source);
   }
   size_t half = pieces.size() / 2;

@@ -25,6 +25,11 @@ enum class Combiner : uint8_t {
   TopK,
   Softmax, ///< (maximum, sum of exp(x - maximum)); made by schedules only.
   Welford, ///< (mean, sum of squared deviations, count); made by schedules only.
+
+  // For scans only.
+  ComplexLogAddExp, ///< (real, imaginary)
+  SegmentedSum,     ///< (value, whether it starts a segment): a sum that restarts at each segment.
+  SegmentedProduct,
 };
 
 std::string_view toString(Combiner combiner);
@@ -44,8 +49,8 @@ struct ScalarProgram {
 
 /// The tuple that leaves any other unchanged.
 std::vector<Literal> identity(Combiner combiner, std::span<const DType> types);
-/// Takes the earlier tuple followed by the later one, and gives their merger. Swapping the two
-/// gives the same bits, so threads that exchange partial results all agree.
+/// Takes the earlier tuple followed by the later one, and gives their merger. But for scans'
+/// own, swapping the two gives the same bits, so threads that exchange partial results all agree.
 ScalarProgram mergeProgram(Combiner combiner, std::span<const DType> types);
 
 } // namespace fusec

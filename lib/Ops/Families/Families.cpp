@@ -20,6 +20,17 @@ const OpTable &opTable() {
     addReduceOps(ops);
     addNormOps(ops);
     addRandomOps(ops);
+    addIndexOps(ops);
+    addScatterOps(ops);
+    addScanOps(ops);
+    addSortOps(ops);
+    addSearchOps(ops);
+    addPoolOps(ops);
+    addResampleOps(ops);
+    addQuantOps(ops);
+    addForeachOps(ops);
+    addLossOps(ops);
+    addAssertOps(ops);
     addPrimitiveOps(ops);
     return ops;
   }();

@@ -19,6 +19,17 @@ void addActivationOps(OpTable &ops);
 void addReduceOps(OpTable &ops);
 void addNormOps(OpTable &ops);
 void addRandomOps(OpTable &ops);
+void addIndexOps(OpTable &ops);
+void addScatterOps(OpTable &ops);
+void addScanOps(OpTable &ops);
+void addSortOps(OpTable &ops);
+void addSearchOps(OpTable &ops);
+void addPoolOps(OpTable &ops);
+void addResampleOps(OpTable &ops);
+void addQuantOps(OpTable &ops);
+void addForeachOps(OpTable &ops);
+void addLossOps(OpTable &ops);
+void addAssertOps(OpTable &ops);
 void addPrimitiveOps(OpTable &ops);
 
 } // namespace fusec

@@ -1,0 +1,303 @@
+// Pooling and its gradients, as reductions over the axes of a window.
+#include "../Strides.h"
+#include "Families.h"
+#include "Selection.h"
+#include "fusec/Ops/Maths.h"
+
+#include <numeric>
+
+namespace fusec {
+namespace {
+
+/// The windows along one axis. Adaptive ones share the input out among the outputs.
+struct Window {
+  Expr input, output;
+  Expr taps; ///< The most elements in a window.
+  bool isAdaptive = false;
+  Expr stride = 1, padding = 0, dilation = 1;
+
+  Expr span() const { return (taps - 1) * dilation + 1; }
+  Expr start(const Expr &o) const {
+    return isAdaptive ? floorDiv(o * input, output) : o * stride - padding;
+  }
+  Expr end(const Expr &o) const {
+    return isAdaptive ? ceilDiv((o + 1) * input, output) : start(o) + span();
+  }
+  /// How many elements an average takes.
+  Expr count(const Expr &o, bool countsPadding) const {
+    if (isAdaptive)
+      return end(o) - start(o);
+    Expr margin = countsPadding ? padding : 0;
+    if (always(le(end(output - 1), input + margin) && ge(start(0), -margin)))
+      return taps;
+    return min(end(o), input + margin) - max(start(o), -margin);
+  }
+};
+
+using Windows = std::vector<Window>;
+
+/// Checks for channels and `count` spatial axes, after an optional batch axis.
+void expectImage(const Val &x, int count) {
+  expectRank(expectNotBool(expectReal(x)), count + 1, count + 2);
+  for (int axis = -count; axis < 0; ++axis)
+    expect(x, gt(x.size(axis), 0), "spatial axes that are not empty");
+}
+
+/// One value for each spatial axis, none below `least`.
+Shape perAxis(Trace &trace, Shape values, int count, const char *parameter, int least) {
+  if (values.size() == 1)
+    values.resize(count, Expr(values[0]));
+  if (std::ssize(values) != count)
+    trace.fail(parameter, fmt::format("expected 1 or {} values for '{}'", count, parameter));
+  for (const Expr &value : values)
+    trace.require(ge(value, least), parameter,
+                  fmt::format("expected '{}' to be at least {}", parameter, least));
+  return values;
+}
+
+Windows slidingWindows(const Val &x, int count, Shape kernel, Shape stride, Shape padding,
+                       Shape dilation, bool roundsUp) {
+  Trace &trace = x.trace();
+  expectImage(x, count);
+  expect(x, gt(x.size(-count - 1), 0), "at least one channel");
+  kernel = perAxis(trace, kernel, count, "kernel_size", 1);
+  stride = perAxis(trace, stride.empty() ? kernel : stride, count, "stride", 1);
+  padding = perAxis(trace, padding, count, "padding", 0);
+  dilation = perAxis(trace, dilation, count, "dilation", 1);
+
+  Windows windows;
+  for (int k = 0; k < count; ++k) {
+    Window w{x.size(k - count), 0, kernel[k], false, stride[k], padding[k], dilation[k]};
+    trace.require(le(2 * w.padding, w.taps), "padding",
+                  "expected padding of at most half the kernel size");
+    Expr room = w.input + 2 * w.padding - w.span();
+    // Rounding up never adds a window that starts in the padding.
+    w.output = roundsUp ? min(ceilDiv(room, w.stride) + 1, ceilDiv(w.input + w.padding, w.stride))
+                        : floorDiv(room, w.stride) + 1;
+    expect(x, gt(w.output, 0), "spatial axes that hold at least one window");
+    windows.push_back(w);
+  }
+  return windows;
+}
+
+Windows adaptiveWindows(const Val &x, int count, const Shape &sizes) {
+  expectImage(expectFloat(x), count);
+  Windows windows;
+  for (const Expr &output : perAxis(x.trace(), sizes, count, "output_size", 0)) {
+    const Expr &input = x.size(int(windows.size()) - count);
+    std::optional<Expr> share = output == 0 ? 1 : exactDiv(input, output);
+    int64_t grain = std::gcd(input.knownDivisor(), output.knownDivisor());
+    if (share)
+      windows.push_back({input, output, *share, false, *share});
+    else
+      windows.push_back({input, output, ceilDiv(input + output - grain, output), true});
+  }
+  return windows;
+}
+
+/// `x`'s leading axes, followed by `size` for each window.
+Shape imageShape(const Val &x, const Windows &windows, Expr Window::*size) {
+  Shape shape(x.shape().begin(), x.shape().end() - std::ssize(windows));
+  for (const Window &window : windows)
+    shape.push_back(window.*size);
+  return shape;
+}
+
+Shape joined(Shape first, const Shape &second) {
+  first.insert(first.end(), second.begin(), second.end());
+  return first;
+}
+
+/// A grid over an image's elements, and then over the neighbours that each one combines.
+struct Neighbourhood {
+  Neighbourhood(Trace &trace, const Shape &shape, const Shape &counts)
+      : grid(trace, joined(shape, counts)), source(axisIndices(shape)), axes(counts.size()) {
+    std::iota(axes.begin(), axes.end(), int(source.size()));
+  }
+
+  /// The element's coordinate along the spatial axis `k`, and the neighbour's number there.
+  const Expr &own(size_t k) const { return grid[axes[k] - int(axes.size())]; }
+  const Expr &step(size_t k) const { return grid[axes[k]]; }
+  Expr &sourceAt(size_t k) { return source[axes[k] - axes.size()]; }
+
+  Val read(const Val &x, const Val &fill) const {
+    Val elements = grid.readOr(x, source, fill);
+    return always(belongs) ? elements : where(grid.holds(belongs), elements, cast(fill, x.type()));
+  }
+
+  Grid grid;
+  Coordinates source;
+  std::vector<int> axes; ///< Those that run over the neighbours.
+  Expr belongs = 1;      ///< Whether the neighbour counts, provided that it exists.
+};
+
+/// For each output, the inputs in its window.
+Neighbourhood windowContents(const Val &x, const Windows &windows) {
+  Shape counts;
+  for (const Window &window : windows)
+    counts.push_back(window.taps);
+  Neighbourhood around(x.trace(), imageShape(x, windows, &Window::output), counts);
+  for (size_t k = 0; k < windows.size(); ++k) {
+    const Window &window = windows[k];
+    around.sourceAt(k) = window.start(around.own(k)) + around.step(k) * window.dilation;
+    if (window.isAdaptive)
+      around.belongs = around.belongs && lt(around.sourceAt(k), window.end(around.own(k)));
+  }
+  return around;
+}
+
+/// For each input, the outputs whose sliding windows span it.
+Neighbourhood windowsOver(const Val &x, const Windows &windows) {
+  Shape counts;
+  for (const Window &window : windows)
+    counts.push_back(ceilDiv(window.span(), window.stride));
+  Neighbourhood around(x.trace(), x.shape(), counts);
+  for (size_t k = 0; k < windows.size(); ++k) {
+    const Window &window = windows[k];
+    Expr padded = around.own(k) + window.padding, back = counts[k] - 1 - around.step(k);
+    around.sourceAt(k) = floorDiv(padded, window.stride) - back;
+    around.belongs =
+        around.belongs && lt(mod(padded, window.stride) + back * window.stride, window.span());
+  }
+  return around;
+}
+
+Val finished(const Val &result, const Val &x) {
+  return withStrides(result, formatStrides(x.trace(), result.shape(), suggestedFormat(x)));
+}
+
+/// The position that `coordinates` have within a channel of `x`.
+Expr positionInChannel(const Val &x, const Coordinates &coordinates, size_t count) {
+  auto first = x.rank() - std::ptrdiff_t(count);
+  return linearize({coordinates.begin() + first, coordinates.begin() + x.rank()},
+                   {x.shape().begin() + first, x.shape().end()});
+}
+
+/// The maxima and their positions. The first of equal maxima wins, but the last of several NaNs.
+Vals maxPool(const Val &x, const Windows &windows) {
+  Neighbourhood around = windowContents(x, windows);
+  Val wide = widen(x);
+  Val elements = around.read(wide, Val(Literal::lowest(wide.type())));
+  Val maxima = narrowTo(reduce(Combiner::Max, elements, around.axes), x.type());
+
+  Expr position = positionInChannel(x, around.source, windows.size());
+  DType type = narrowestType(position);
+  Val exists = around.grid.holds(around.belongs && contains(x.shape(), around.source));
+  Val positions = where(exists, around.grid.value(position, type), Val(Literal::highest(type)));
+  positions = where(isNan(elements), ~positions, positions);
+  Val best = reduce(Combiner::ArgMax, {elements, positions}, around.axes)[1];
+  return {finished(maxima, x), finished(cast(maximum(best, ~best), DType::I64), x)};
+}
+
+Val expectGradient(const Val &gradient, const Val &x, const Windows &windows) {
+  expect(gradient, gradient.type() == expectFloat(x).type(), "the dtype of self");
+  return widen(withShape(gradient, imageShape(x, windows, &Window::output)));
+}
+
+Val maxPoolBackward(const Val &gradient, const Val &x, const Windows &windows, const Val &indices) {
+  Val wide = expectGradient(gradient, x, windows);
+  Neighbourhood around = windowsOver(x, windows);
+  Val winners = around.read(withShape(expectLongIndices(indices), wide.shape()), -1);
+  Val own = around.grid.value(positionInChannel(x, around.grid.coordinates(), windows.size()));
+  Val total = sum(where(eq(winners, own), around.read(wide, 0), 0), around.axes);
+  return finished(narrowTo(total, x.type()), x);
+}
+
+/// `totals`, which has an element for each window, divided as averages are.
+Val averaged(const Val &totals, const Windows &windows, bool countsPadding,
+             const std::optional<Expr> &divisor) {
+  Trace &trace = totals.trace();
+  Grid i(trace, totals.shape());
+  Expr count = 1;
+  for (int k = 0; k < std::ssize(windows); ++k)
+    count = count * windows[k].count(i[k - int(windows.size())], countsPadding);
+  if (divisor)
+    trace.require(ne(*divisor, 0), "divisor_override", "expected a divisor other than 0");
+  count = divisor.value_or(count);
+  Val counts = count.hasIndices() ? i.value(count, narrowestType(count)) : trace.scalar(count);
+  return pointwise(ScalarOp::Div, {totals, counts});
+}
+
+Val averagePool(const Val &x, const Windows &windows, bool countsPadding = false,
+                const std::optional<Expr> &divisor = {}) {
+  expect(x, isFloat(x.type()) || x.type() == DType::I64, "a float tensor");
+  Neighbourhood around = windowContents(x, windows);
+  Val totals = sum(around.read(widen(x), 0), around.axes);
+  return finished(narrowTo(averaged(totals, windows, countsPadding, divisor), x.type()), x);
+}
+
+Windows averagingWindows(const Val &x, int count, const Shape &kernel, const Shape &stride,
+                         const Shape &padding, bool roundsUp) {
+  Windows windows = slidingWindows(x, count, kernel, stride, padding, {1}, roundsUp);
+  if (count == 3)
+    for (const Window &window : windows)
+      expect(x, ge(window.input, window.taps), "spatial axes no shorter than the kernel");
+  return windows;
+}
+
+void addMaxPools(OpTable &ops, int n) {
+  auto signature = [n](const char *suffix, const char *results) {
+    return fmt::format("max_pool{0}d{1}(Tensor self, int[{0}] kernel_size, int[{0}] stride=[], "
+                       "int[{0}] padding=0, int[{0}] dilation=1, bool ceil_mode=False){2}",
+                       n, suffix, results);
+  };
+  for (bool hasIndices : {false, true})
+    ops.add(hasIndices ? signature("_with_indices", " -> (Tensor, Tensor)") : signature("", ""),
+            [=](Val x, Shape kernel, Shape stride, Shape padding, Shape dilation, bool roundsUp) {
+              Vals results =
+                  maxPool(x, slidingWindows(x, n, kernel, stride, padding, dilation, roundsUp));
+              return hasIndices ? Results(results) : Results(results[0]);
+            });
+  ops.add(fmt::format("max_pool{0}d_with_indices_backward(Tensor grad_output, Tensor self, "
+                      "int[{0}] kernel_size, int[{0}] stride, int[{0}] padding, int[{0}] dilation, "
+                      "bool ceil_mode, Tensor indices)",
+                      n),
+          [n](Val gradient, Val x, Shape kernel, Shape stride, Shape padding, Shape dilation,
+              bool roundsUp, Val indices) {
+            Windows windows = slidingWindows(x, n, kernel, stride, padding, dilation, roundsUp);
+            return maxPoolBackward(gradient, x, windows, indices);
+          });
+  ops.add(fmt::format(
+              "adaptive_max_pool{0}d(Tensor self, int[{0}] output_size) -> (Tensor, Tensor)", n),
+          [n](Val x, Shape sizes) { return maxPool(x, adaptiveWindows(x, n, sizes)); });
+}
+
+void addAveragePools(OpTable &ops, int n) {
+  ops.add(fmt::format("avg_pool{0}d(Tensor self, int[{0}] kernel_size, int[{0}] stride=[], "
+                      "int[{0}] padding=0, bool ceil_mode=False, bool count_include_pad=True, "
+                      "int? divisor_override=None)",
+                      n),
+          [n](Val x, Shape kernel, Shape stride, Shape padding, bool roundsUp, bool countsPadding,
+              std::optional<Expr> divisor) {
+            Windows windows = averagingWindows(x, n, kernel, stride, padding, roundsUp);
+            return averagePool(x, windows, countsPadding, divisor);
+          });
+  ops.add(
+      fmt::format("avg_pool{0}d_backward(Tensor grad_output, Tensor self, int[{0}] kernel_size, "
+                  "int[{0}] stride, int[{0}] padding, bool ceil_mode, bool count_include_pad, "
+                  "int? divisor_override)",
+                  n),
+      [n](Val gradient, Val x, Shape kernel, Shape stride, Shape padding, bool roundsUp,
+          bool countsPadding, std::optional<Expr> divisor) {
+        Windows windows = averagingWindows(x, n, kernel, stride, padding, roundsUp);
+        Val shares =
+            averaged(expectGradient(gradient, x, windows), windows, countsPadding, divisor);
+        Neighbourhood around = windowsOver(x, windows);
+        return finished(narrowTo(sum(around.read(shares, 0), around.axes), x.type()), x);
+      });
+  std::string adaptive =
+      fmt::format("adaptive_avg_pool{0}d(Tensor self, SymInt[{0}] output_size)", n);
+  ops.add({adaptive, "_" + adaptive},
+          [n](Val x, Shape sizes) { return averagePool(x, adaptiveWindows(x, n, sizes)); });
+}
+
+} // namespace
+
+void addPoolOps(OpTable &ops) {
+  for (int spatialAxes : {2, 3}) {
+    addMaxPools(ops, spatialAxes);
+    addAveragePools(ops, spatialAxes);
+  }
+}
+
+} // namespace fusec
