@@ -64,8 +64,7 @@ struct Reduce {
   bool operator==(const Reduce &) const = default;
 };
 
-/// A scan with a combiner, an argsort without. `position` orders the points of `over`. A scan may
-/// have a second tuple of operands, which lacks those axes and comes before the first point.
+/// A scan with a combiner, an argsort without. `position` orders the points of `over`.
 struct Sweep {
   std::optional<Combiner> combiner;
   AxisSet over = 0;

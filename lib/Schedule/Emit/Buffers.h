@@ -1,0 +1,33 @@
+// Where in the launch plan's buffers each tensor lives.
+#pragma once
+
+#include "fusec/Fusion/Nest.h"
+#include "fusec/Kernel/Plan.h"
+
+namespace fusec {
+
+class Buffers {
+public:
+  Buffers(std::vector<NestTensor> tensors, Plan &plan);
+
+  /// Versions of a tensor that overwrite each other share one buffer.
+  BufferRef of(int tensor);
+  /// The caller's optional pointer of that kind.
+  BufferRef optional(Buffer::Kind kind);
+  /// Elements from the tensor's first to its last.
+  Expr span(int tensor) const;
+  int addTemporary(std::string name, DType type, const Expr &capacity);
+  const std::vector<NestTensor> &tensors() const { return all; }
+  const Interface &interface() const { return plan.interface; }
+
+private:
+  BufferRef add(Buffer buffer);
+
+  std::vector<NestTensor> all;
+  std::vector<int> owners; ///< The version of each tensor that decides where all of them live.
+  Plan &plan;
+  std::map<int, BufferRef> byOwner;
+  std::map<Buffer::Kind, BufferRef> optionals;
+};
+
+} // namespace fusec

@@ -1,0 +1,344 @@
+// A kernel is a series of passes over a row, each ending where the threads combine their results.
+#include "EmitTile.h"
+
+#include "Collectives.h"
+#include "Evaluator.h"
+
+#include <algorithm>
+#include <utility>
+
+namespace fusec {
+namespace {
+
+using Sync = instr::Sync::Kind;
+
+/// What is done in one walk over some axes.
+struct Pass {
+  std::vector<int> reductions;
+  std::vector<const Sink *> sinks;
+
+  bool isEmpty() const { return reductions.empty() && sinks.empty(); }
+};
+
+/// A tuple for each row of a thread, carried around a loop.
+using Carried = std::vector<std::vector<int>>;
+
+class TileEmitter {
+public:
+  TileEmitter(KernelBuilder &b, Buffers &buffers, const Nest &nest, const Tiling &tiling, Reg block)
+      : b(b), nest(nest), tiling(tiling), tile(b, nest, tiling, block),
+        values(b, buffers, nest, tiling, tile, [this](int number) { sweep(number); }) {
+    for (const NestOp &op : nest.ops)
+      if (op.combinedAxes() != tiling.sideAxes)
+        rowAxes |= op.combinedAxes();
+    planPasses(buffers.tensors());
+  }
+
+  void run() {
+    if (tiling.clusterSize() > 1)
+      b.sync(Sync::ClusterStarted);
+    if (side.reductions.empty())
+      return emitRow();
+    awaitCluster();
+    std::vector<int> roots = rootsOf(side, false);
+    for (const Pass &pass : passes)
+      std::ranges::copy(rootsOf(pass), std::back_inserter(roots));
+    std::vector<Partials> partials =
+        walk(tiling.sideAxes, side.reductions, roots, [&] { emitRow(); });
+    combine(tiling.sideAxes, side.reductions, partials);
+    emitSinks({{}, side.sinks}, tiling.sideAxes);
+  }
+
+private:
+  void planPasses(const std::vector<NestTensor> &tensors) {
+    std::vector<int> phases = phasesOf(nest, rowAxes);
+    int last = *std::ranges::max_element(phases);
+    passes.resize(last + 1);
+    int lastAlongRow = 0;
+    for (int number = 0; number < static_cast<int>(nest.ops.size()); ++number) {
+      if (!nest.ops[number].as<nest::Reduce>())
+        continue;
+      bool isRow = nest.ops[number].combinedAxes() == rowAxes;
+      (isRow ? passes[phases[number] - 1] : side).reductions.push_back(number);
+      lastAlongRow = std::max(lastAlongRow, isRow ? phases[number] - 1 : last);
+    }
+    auto phaseOf = [&](const Sink &sink) {
+      int phase = 0;
+      for (int input : inputsOf(sink))
+        phase = std::max(phase, phases[input]);
+      return phase;
+    };
+    for (const Sink &sink : nest.sinks)
+      if ((sink.axes & rowAxes) != 0)
+        lastAlongRow = std::max(lastAlongRow, phaseOf(sink));
+
+    std::vector<bool> afterSide = dependingOn(nest, side.reductions);
+    for (const Sink &sink : nest.sinks) {
+      // What is written in place waits until no pass can read the old elements again.
+      bool isInPlace = sink.isStore() && tensors[sink.tensor].overwrites >= 0;
+      if (usesAny(sink, afterSide))
+        side.sinks.push_back(&sink);
+      else if ((sink.axes & rowAxes) == 0)
+        perRow.sinks.push_back(&sink);
+      else
+        passes[isInPlace ? lastAlongRow : phaseOf(sink)].sinks.push_back(&sink);
+    }
+  }
+
+  std::vector<int> rootsOf(const Pass &pass, bool withSinks = true) const {
+    std::vector<int> roots;
+    for (int reduction : pass.reductions)
+      std::ranges::copy(inputsOf(nest.ops[reduction]), std::back_inserter(roots));
+    for (const Sink *sink : withSinks ? pass.sinks : std::vector<const Sink *>())
+      std::ranges::copy(inputsOf(*sink), std::back_inserter(roots));
+    return roots;
+  }
+
+  void emitRow() {
+    if (!tiling.stashed.empty())
+      fillStash();
+    loadAhead();
+    for (const Pass &pass : passes) {
+      if (pass.isEmpty())
+        continue;
+      std::vector<Partials> partials = walk(rowAxes, pass.reductions, rootsOf(pass), [&] {
+        values.issueLoads(values.pending(rootsOf(pass)));
+        // The side reductions read their operands before a store in place can change them.
+        if (&pass == &passes.back())
+          values.issueLoads(values.pending(rootsOf(side, false)));
+        for (const Sink *sink : pass.sinks)
+          values.emitSink(*sink, rowAxes);
+      });
+      combine(rowAxes, pass.reductions, partials);
+    }
+    emitSinks(perRow, rowAxes);
+    values.issueLoads(values.pending(rootsOf(side, false)));
+  }
+
+  void emitSinks(const Pass &pass, AxisSet combined) {
+    values.issueLoads(values.pending(rootsOf(pass)));
+    for (const Sink *sink : pass.sinks)
+      values.emitSink(*sink, combined);
+  }
+
+  /// Issues the loads that later passes would otherwise wait for, one pass after another.
+  void loadAhead() {
+    int loop = tile.loopingDim(rowAxes);
+    AxisSet later = loop < 0 ? 0 : tiling.dims[loop].axisSet();
+    std::vector<int> loads;
+    for (int number = 0; number < static_cast<int>(nest.ops.size()); ++number) {
+      const NestOp &op = nest.ops[number];
+      bool isCheap = tiling.loadsEarly || (op.axes & rowAxes) == 0;
+      if (op.as<nest::Load>() && inputsOf(op).empty() && (op.axes & later) == 0 &&
+          (isCheap || op.axes == nest.allAxes()))
+        loads.push_back(number);
+    }
+    values.issueLoads(values.pending(loads));
+  }
+
+  void fillStash() {
+    int dim = tile.loopingDim(rowAxes);
+    b.loop(tile.iterations(dim), [&](const Expr &iteration) {
+      tile.moveTo(dim, iteration);
+      values.fillStash(iteration, tile.iterations(dim));
+    });
+    loadAhead();
+    if (tiling.copiesAsync)
+      b.sync(Sync::AsyncCopies);
+  }
+
+  /// Computes before a loop over `axes` what `roots` need that does not vary in it.
+  void hoist(AxisSet axes, std::span<const int> roots) {
+    std::vector<int> invariants;
+    std::vector<bool> varies(nest.ops.size());
+    for (int number : values.pending(roots)) {
+      const NestOp &op = nest.ops[number];
+      varies[number] = (op.axes & axes) != 0 || op.combinedAxes() != 0 ||
+                       std::ranges::any_of(inputsOf(op), [&](int input) { return varies[input]; });
+      if (!varies[number])
+        invariants.push_back(number);
+    }
+    values.issueLoads(invariants);
+    // What varies along a row stays narrow, and is widened again in each iteration.
+    for (int number : invariants)
+      if ((nest.ops[number].axes & rowAxes) == 0)
+        for (Point point : tile.points(nest.ops[number].axes))
+          values.at({number}, point);
+  }
+
+  Folder folderOf(int number) const {
+    const NestOp &op = nest.ops[number];
+    const auto *reduce = op.as<nest::Reduce>();
+    return {b, reduce ? reduce->combiner : *op.as<nest::Sweep>()->combiner, op.types};
+  }
+
+  std::vector<Point> rowsOf(int number) const {
+    const NestOp &op = nest.ops[number];
+    return tile.points(op.axes & ~op.combinedAxes());
+  }
+
+  Carried startCarrying(int number) {
+    Carried carried(rowsOf(number).size());
+    for (auto &variables : carried)
+      for (Reg value : folderOf(number).identity())
+        variables.push_back(b.newVariable(value));
+    // All rows of a thread count the same points.
+    if (const auto *reduce = nest.ops[number].as<nest::Reduce>();
+        reduce && reduce->combiner == Combiner::Welford && nest.ops[number].operands.size() == 1)
+      for (auto &variables : carried)
+        variables.back() = carried[0].back();
+    return carried;
+  }
+
+  std::vector<Tuple> read(const Carried &carried) {
+    std::map<int, Reg> known;
+    std::vector<Tuple> rows(carried.size());
+    for (size_t row = 0; row < rows.size(); ++row) {
+      for (int variable : carried[row]) {
+        if (!known.contains(variable))
+          known[variable] = b.read(variable);
+        rows[row].push_back(known[variable]);
+      }
+    }
+    return rows;
+  }
+
+  void write(const Carried &carried, const std::vector<Tuple> &rows) {
+    for (size_t row = 0; row < rows.size(); ++row)
+      for (size_t i = 0; i < rows[row].size(); ++i)
+        b.write(carried[row][i], rows[row][i]);
+  }
+
+  /// Adds the tile's points to each row's total.
+  std::vector<Tuple> absorb(int number, std::vector<Tuple> totals) {
+    const NestOp &op = nest.ops[number];
+    Folder folder = folderOf(number);
+    std::vector<Point> rows = rowsOf(number);
+    totals.resize(rows.size());
+    for (size_t row = 0; row < rows.size(); ++row) {
+      std::vector<MaskedTuple> elements;
+      for (Point point : tile.points(op.combinedAxes()))
+        if (Expr inside = tile.isInside(point, op.combinedAxes()); !never(inside))
+          elements.push_back({values.at(op.operands, rows[row] + point), b.mask(inside)});
+      if (!elements.empty())
+        totals[row] = folder.absorb(totals[row], elements);
+    }
+    return totals;
+  }
+
+  /// Runs `body` for each of the block's tiles along `axes`, and gives this thread's totals.
+  std::vector<Partials> walk(AxisSet axes, const std::vector<int> &reductions,
+                             std::span<const int> roots, const std::function<void()> &body) {
+    std::vector<Partials> partials;
+    int dim = tile.loopingDim(axes);
+    if (dim < 0) {
+      body();
+      for (int number : reductions)
+        partials.push_back({folderOf(number), absorb(number, {})});
+      return partials;
+    }
+
+    AxisSet varying = tiling.dims[dim].axisSet();
+    values.forget(varying);
+    hoist(varying, roots);
+    for (int number : values.pending(roots))
+      if (nest.ops[number].as<nest::Sweep>())
+        carries[number] = startCarrying(number);
+    for (int number : reductions)
+      carries[number] = startCarrying(number);
+    auto visitTile = [&] {
+      body();
+      for (int number : reductions)
+        write(carries[number], absorb(number, read(carries[number])));
+      values.forget(varying);
+    };
+    b.loop(tile.iterations(dim), [&](const Expr &iteration) {
+      tile.moveTo(dim, iteration);
+      if (!tiling.stashed.empty())
+        values.readStash(iteration);
+      visitTile();
+    });
+    if (tile.hasEdges(dim)) {
+      tile.moveToEdges(dim);
+      visitTile();
+    }
+    for (int number : reductions)
+      partials.push_back({folderOf(number), read(carries[number])});
+    return partials;
+  }
+
+  /// A block's shared memory can be written only once that block is running.
+  void awaitCluster() {
+    if (tiling.clusterSize() > 1 && !std::exchange(hasAwaitedCluster, true))
+      b.sync(Sync::ClusterWait);
+  }
+
+  void combine(AxisSet axes, const std::vector<int> &reductions, std::vector<Partials> &partials) {
+    if (reductions.empty())
+      return;
+    awaitCluster();
+    allReduce(b, tile.team(axes), partials);
+    for (size_t i = 0; i < reductions.size(); ++i) {
+      std::vector<Point> rows = rowsOf(reductions[i]);
+      for (size_t row = 0; row < rows.size(); ++row)
+        values.define(reductions[i], rows[row], partials[i].rows[row]);
+    }
+  }
+
+  void sweep(int number) {
+    const NestOp &op = nest.ops[number];
+    std::vector<Point> rows = rowsOf(number);
+    std::vector<Point> along = tile.points(rowAxes);
+    bool isCarried = carries.contains(number);
+    std::vector<Tuple> carried =
+        isCarried ? read(carries[number]) : std::vector<Tuple>(rows.size());
+
+    std::vector<ScanRow> scanned(rows.size());
+    for (size_t row = 0; row < rows.size(); ++row) {
+      scanned[row].carry = carried[row];
+      for (Point point : along)
+        scanned[row].elements.push_back(values.at(op.operands, rows[row] + point));
+    }
+    ensure(op.as<nest::Sweep>()->combiner.has_value(), "sorts are scheduled apart");
+    scanTile(b, tile.team(rowAxes), folderOf(number), tile.lanesAlong(rowAxes), scanned);
+    for (size_t row = 0; row < rows.size(); ++row) {
+      carried[row] = scanned[row].carry;
+      for (size_t i = 0; i < along.size(); ++i)
+        values.define(number, rows[row] + along[i], scanned[row].elements[i]);
+    }
+    if (isCarried)
+      write(carries[number], carried);
+  }
+
+  KernelBuilder &b;
+  const Nest &nest;
+  const Tiling &tiling;
+  Tile tile;
+  Evaluator values;
+  AxisSet rowAxes = 0;
+  std::vector<Pass> passes;
+  Pass perRow; ///< Sinks that lack the row's axes.
+  Pass side;
+  std::map<int, Carried> carries;
+  bool hasAwaitedCluster = false;
+};
+
+} // namespace
+
+std::vector<int> phasesOf(const Nest &nest, AxisSet axes) {
+  std::vector<int> phases;
+  for (const NestOp &op : nest.ops) {
+    int phase = 0;
+    for (int input : inputsOf(op))
+      phase = std::max(phase, phases[input]);
+    phases.push_back(phase + (op.as<nest::Reduce>() && op.combinedAxes() == axes ? 1 : 0));
+  }
+  return phases;
+}
+
+void emitTile(KernelBuilder &b, Buffers &buffers, const Nest &nest, const Tiling &tiling,
+              Reg block) {
+  TileEmitter(b, buffers, nest, tiling, block).run();
+}
+
+} // namespace fusec

@@ -1,0 +1,65 @@
+// Computes a nest's values at a thread's points, and does its loads and sinks.
+#pragma once
+
+#include "Buffers.h"
+#include "Fold.h"
+#include "Tile.h"
+#include "Vectorize.h"
+
+namespace fusec {
+
+class Evaluator {
+public:
+  /// Must define every point of the sweep with that number.
+  using SweepHandler = std::function<void(int number)>;
+
+  Evaluator(KernelBuilder &b, Buffers &buffers, const Nest &nest, const Tiling &tiling,
+            const Tile &tile, SweepHandler sweep);
+
+  /// The loads that `value` needs must have been issued.
+  Reg at(Value value, Point point);
+  Tuple at(std::span<const Value> values, Point point);
+  void define(int number, Point point, Tuple results);
+  /// Forgets the values that vary along `axes`, whose positions have changed.
+  void forget(AxisSet axes);
+
+  /// The ops that `roots` need and that are not known yet, in order.
+  std::vector<int> pending(std::span<const int> roots) const;
+  /// Issues the loads among `ops`, as many at once as their dependences allow.
+  void issueLoads(std::span<const int> ops);
+  /// Copies the tiling's stashed loads for this iteration of `iterations` to shared memory.
+  void fillStash(const Expr &iteration, const Expr &iterations);
+  void readStash(const Expr &iteration);
+  /// `combined` are the axes that reductions have run over.
+  void emitSink(const Sink &sink, AxisSet combined);
+
+private:
+  /// The elements that some Load ops read, and the op and point of each.
+  struct Batch {
+    std::vector<Chunk> chunks;
+    std::vector<std::pair<int, Point>> readers;
+  };
+
+  Expr resolve(const Expr &expr, Point point);
+  Reg compute(const NestOp &op, Point point);
+  Reg hostValue(const HostValue &value, DType type);
+  Reg clamp(Reg value, const Expr &extent);
+  Batch batch(std::span<const int> loads);
+  void deliver(const Batch &batch, const Chunk &chunk, const std::vector<Reg> &values);
+  Address addressOf(const Chunk &chunk);
+  std::vector<Address> stashAddresses(const Batch &batch, const Expr &iteration);
+  VectorRules rules(bool allowsHoles) const;
+  void emitAssertion(const Sink &sink, Reg failed);
+
+  KernelBuilder &b;
+  Buffers &buffers;
+  const Nest &nest;
+  const Tiling &tiling;
+  const Tile &tile;
+  SweepHandler sweep;
+  std::vector<std::map<Point, Tuple>> values;
+  Expr stashRegion;
+  Expr currentPart;
+};
+
+} // namespace fusec

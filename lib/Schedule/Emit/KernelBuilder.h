@@ -1,0 +1,114 @@
+// Writes one kernel, and collects what its launch must pass and may assume.
+#pragma once
+
+#include "fusec/Kernel/Plan.h"
+
+#include <unordered_map>
+
+namespace fusec {
+
+/// What a kernel needs from its launch.
+struct LaunchNeeds {
+  std::vector<LaunchArgument> arguments;
+  Expr sharedBytes;
+  std::map<BufferRef, int> alignments;
+  std::vector<Expr> required;
+  /// Conditions under which no index overflows 32 bits; empty in a kernel with 64-bit indices.
+  std::vector<Expr> fitsIndexType;
+};
+
+/// The size that each product of indices in `expr` is multiplied by; sizes alone stand under 1.
+std::map<Expr, Expr> stridesByIndices(const Expr &expr);
+
+/// Equal computations are shared and known results folded. Parts of expressions that hold no index
+/// are left to the host, and arrive as parameters.
+class KernelBuilder {
+public:
+  KernelBuilder(DType indexType, int threads, bool launchesEarly);
+
+  Reg constant(Literal value);
+  Reg integer(DType type, int64_t value) { return constant(Literal::ofInt(type, value)); }
+  Reg compute(ScalarOp op, DType type, std::vector<Reg> operands,
+              Accuracy accuracy = Accuracy::Full);
+  /// An operation whose result has its last operand's type, or is a comparison's bool.
+  Reg apply(ScalarOp op, std::vector<Reg> operands, Accuracy accuracy = Accuracy::Full);
+  Reg convert(Reg value, DType type) { return compute(ScalarOp::Convert, type, {value}); }
+  /// These two take an absent mask for true.
+  Reg select(Reg mask, Reg whenTrue, Reg whenFalse);
+  Reg both(Reg a, Reg b);
+  std::vector<Reg> run(const ScalarProgram &program, std::vector<Reg> inputs, Accuracy accuracy);
+  Reg argument(const LaunchArgument &argument, DType type);
+  Reg special(instr::Special::Kind kind);
+
+  /// A variable that stands for the integer `value`, which must lie in [0, extent).
+  Expr variable(Reg value, const Expr &extent);
+  Expr thread() { return variable(special(instr::Special::Kind::Thread), kernel.threads); }
+  /// An expression's value, modulo the range of the index type.
+  Reg index(const Expr &expr);
+  /// Likewise, where the launch must make sure that the value fits.
+  Reg exactIndex(const Expr &expr);
+  /// Absent if the condition always holds.
+  Reg mask(const Expr &condition);
+
+  Address global(BufferRef buffer, DType type, const Expr &offset, const Expr &span);
+  Address shared(const Expr &region, DType type, const Expr &offset);
+  /// The byte offset of a new region of shared memory.
+  Expr allocateShared(const Expr &bytes);
+  std::vector<Reg> load(const Address &address, int count, Reg mask = {}, Reuse reuse = {});
+  Reg shuffle(instr::Shuffle::Kind kind, Reg value, const Expr &lane);
+  void sync(instr::Sync::Kind kind) { emit(instr::Sync{kind}); }
+  void emit(Instr instruction);
+
+  int newVariable(Reg initial);
+  Reg read(int variable);
+  void write(int variable, Reg value) { emit(instr::Write{variable, value}); }
+  void when(Reg condition, const std::function<void()> &body);
+  void loop(const Expr &count, const std::function<void(const Expr &counter)> &body);
+  /// The counter of the innermost open loop, or 0.
+  const Expr &loopCounter() const { return innermostCounter; }
+
+  void require(const Expr &condition);
+  void requireAlignment(BufferRef buffer, int bytes);
+  /// From here on each new parameter is an array of `length`, read at `element`.
+  void beginParameterArrays(Reg element, int length);
+  /// Reads the element at `element` of a new array of parameters, whose arguments the caller adds.
+  int addParameterArray(std::string name, DType type, int length);
+  Reg readParameter(int parameter, Reg element);
+
+  DType indexType() const { return indexDType; }
+  DType type(Reg reg) const { return kernel.type(reg); }
+  std::optional<Literal> known(Reg reg) const { return constants[reg.id]; }
+  /// Whether the body that defines `reg` is still open.
+  bool isVisible(Reg reg) const { return reg && openBodies[homes[reg.id]]; }
+  std::pair<Kernel, LaunchNeeds> finish() &&;
+
+private:
+  Reg newReg(DType type);
+  Body nested(const std::function<void()> &body);
+  void awaitPriorKernels();
+  Reg lower(const Expr &expr);
+  Reg lower(const Atom &atom);
+  Reg lowerCondition(const Atom &atom);
+  Reg quotient(const Expr &dividend, const Expr &divisor);
+  void requireFit(const Expr &expr);
+
+  Kernel kernel;
+  LaunchNeeds needs;
+  DType indexDType;
+  bool hasAwaited = false;
+  Expr innermostCounter;
+  Reg parameterElement;
+  int parameterLength = 0;
+  size_t firstSharedParameter = 0; ///< Earlier parameters are not reused.
+
+  Body *body = &kernel.body;
+  int bodyNumber = 0;
+  std::vector<bool> openBodies{true};
+  std::vector<int> homes;
+  std::vector<std::optional<Literal>> constants;
+  std::map<std::vector<int64_t>, Reg> computed;
+  std::unordered_map<Expr, Reg> indices, masks;
+  std::map<Expr, int64_t> magnitudes; ///< The largest constant term of each size that must fit.
+};
+
+} // namespace fusec

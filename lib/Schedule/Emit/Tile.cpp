@@ -1,0 +1,241 @@
+// From thread and block numbers to coordinates.
+#include "Tile.h"
+
+#include <algorithm>
+#include <bit>
+#include <numeric>
+#include <utility>
+
+namespace fusec {
+namespace {
+
+constexpr int warpSize = 32;
+
+/// A thread's share of the points that lie outside whole vectors.
+int edgePoints(const TileDim &dim) {
+  if (!dim.peelTo)
+    return 0;
+  int edges = (*dim.peelTo == 0 ? 1 : 2) * (dim.lanes - 1);
+  return (edges + dim.threads - 1) / dim.threads;
+}
+
+} // namespace
+
+Tile::Tile(KernelBuilder &b, const Nest &nest, const Tiling &tiling, Reg block)
+    : tiling(tiling), dims(tiling.dims.size()), axisPlaces(nest.extents.size()) {
+  Expr thread = b.thread();
+  int threadStride = 1;
+  int pointStride = 1;
+  for (size_t number = 0; number < dims.size(); ++number) {
+    const TileDim &spec = tiling.dims[number];
+    Dim &dim = dims[number];
+    for (int axis : spec.axes) {
+      axisPlaces[axis] = {static_cast<int>(number), static_cast<int>(dim.extents.size())};
+      dim.extents.push_back(nest.extents[axis]);
+    }
+    dim.axes = spec.axisSet();
+    dim.thread = mod(floorDiv(thread, threadStride), spec.threads);
+    dim.blocks = tiling.blocksAlong(spec, nest);
+    dim.threadStride = threadStride;
+    dim.pointStride = pointStride;
+    capacities.push_back(spec.lanes * spec.repeats + edgePoints(spec));
+    threadStride *= spec.threads;
+    pointStride *= capacities.back();
+  }
+
+  // The blocks of a cluster are neighbours in the grid.
+  std::vector<size_t> slowestFirst(dims.size());
+  std::iota(slowestFirst.rbegin(), slowestFirst.rend(), 0);
+  std::ranges::stable_partition(slowestFirst,
+                                [&](size_t dim) { return !tiling.dims[dim].clustered; });
+  Shape grid;
+  for (size_t dim : slowestFirst)
+    grid.push_back(dims[dim].blocks);
+  if (tiling.reversed)
+    block = b.apply(ScalarOp::Sub, {b.convert(b.index(product(grid) - 1), DType::I32), block});
+  Coordinates place = delinearize(b.variable(block, product(grid)), grid);
+  for (size_t i = 0; i < dims.size(); ++i) {
+    Dim &dim = dims[slowestFirst[i]];
+    // As a variable of its own, the coordinate keeps its range however complex the grid is.
+    dim.block = place[i].atom() || place[i].isConstant()
+                    ? place[i]
+                    : b.variable(b.index(place[i]), dim.blocks);
+  }
+
+  // A peeled dimension's positions depend on those of the later ones.
+  for (int dim = static_cast<int>(dims.size()); dim-- > 0;) {
+    if (tiling.dims[dim].loops)
+      continue;
+    addVectors(dim, dims[dim].block);
+    addEdges(dim);
+  }
+}
+
+int Tile::loopingDim(AxisSet axes) const {
+  for (int dim = 0; dim < static_cast<int>(dims.size()); ++dim)
+    if (tiling.dims[dim].loops && dims[dim].axes != 0 && includes(axes, dims[dim].axes))
+      return dim;
+  return -1;
+}
+
+Expr Tile::iterations(int dim) const {
+  return ceilDiv(ceilDiv(product(dims[dim].extents), tiling.dims[dim].tilePoints()),
+                 dims[dim].blocks);
+}
+
+void Tile::moveTo(int dim, const Expr &iteration) {
+  dims[dim].positions.clear();
+  addVectors(dim, iteration * dims[dim].blocks + dims[dim].block);
+}
+
+void Tile::moveToEdges(int dim) {
+  dims[dim].positions.clear();
+  addEdges(dim);
+}
+
+Tile::Peel Tile::peel(int dim) const {
+  int lanes = tiling.dims[dim].lanes;
+  Expr start = substitute(*tiling.dims[dim].peelTo, [&](const Atom &atom) -> std::optional<Expr> {
+    if (atom.family != axisFamily)
+      return std::nullopt;
+    return coordinate(0, atom.number);
+  });
+  Expr head = mod(-start, lanes);
+  Expr rest = product(dims[dim].extents) - head;
+  return {lanes * ceilDiv(start, lanes) - start, head, floorDiv(max(rest, 0), lanes)};
+}
+
+void Tile::addVectors(int number, const Expr &tile) {
+  const TileDim &spec = tiling.dims[number];
+  Dim &dim = dims[number];
+  std::optional<Peel> peeled = spec.peelTo ? std::optional(peel(number)) : std::nullopt;
+  Expr extent = product(dim.extents);
+  auto wholeVectors = peeled ? peeled->vectors : exactDiv(extent, spec.lanes);
+  for (int repeat = 0; repeat < spec.repeats; ++repeat) {
+    Expr vector = (tile * spec.repeats + repeat) * spec.threads + dim.thread;
+    Expr first = vector * spec.lanes + (peeled ? peeled->head : 0);
+    Expr isWholeInside = wholeVectors ? lt(vector, *wholeVectors) : 0;
+    for (int lane = 0; lane < spec.lanes; ++lane)
+      dim.positions.push_back({delinearize(first + lane, dim.extents),
+                               wholeVectors ? isWholeInside : lt(first + lane, extent)});
+  }
+}
+
+void Tile::addEdges(int number) {
+  const TileDim &spec = tiling.dims[number];
+  Dim &dim = dims[number];
+  for (int repeat = 0; repeat < edgePoints(spec); ++repeat) {
+    Peel peeled = peel(number);
+    Expr middle = peeled.vectors * spec.lanes;
+    Expr edge = repeat * spec.threads + dim.thread;
+    dim.positions.push_back({delinearize(edge + ge(edge, peeled.boundedHead) * middle, dim.extents),
+                             eq(dim.block, 0) && lt(edge, product(dim.extents) - middle)});
+  }
+}
+
+int Tile::digit(Point point, const Dim &dim) const {
+  return point / dim.pointStride % capacities[&dim - dims.data()];
+}
+
+const Tile::Position &Tile::positionOf(Point point, const Dim &dim) const {
+  return dim.positions.at(digit(point, dim));
+}
+
+std::vector<Point> Tile::points(AxisSet axes) const {
+  std::vector<Point> result{0};
+  for (const Dim &dim : dims) {
+    if ((dim.axes & axes) == 0)
+      continue;
+    std::vector<Point> inner = std::exchange(result, {});
+    for (int position = 0; position < static_cast<int>(dim.positions.size()); ++position)
+      for (Point point : inner)
+        result.push_back(point + position * dim.pointStride);
+  }
+  return result;
+}
+
+Point Tile::project(Point point, AxisSet axes) const {
+  Point projected = 0;
+  for (const Dim &dim : dims)
+    if ((dim.axes & axes) != 0)
+      projected += digit(point, dim) * dim.pointStride;
+  return projected;
+}
+
+AxisSet Tile::closure(AxisSet axes) const {
+  for (const Dim &dim : dims)
+    if ((dim.axes & axes) != 0)
+      axes |= dim.axes;
+  return axes;
+}
+
+const Expr &Tile::coordinate(Point point, int axis) const {
+  auto [dim, place] = axisPlaces[axis];
+  return positionOf(point, dims[dim]).coordinates[place];
+}
+
+Expr Tile::isInside(Point point, AxisSet axes) const {
+  Expr inside = 1;
+  for (const Dim &dim : dims)
+    if ((dim.axes & axes) != 0)
+      inside = inside && positionOf(point, dim).isInside;
+  return inside;
+}
+
+Team Tile::team(AxisSet axes) const {
+  Team team;
+  for (size_t number = 0; number < dims.size(); ++number) {
+    const Dim &dim = dims[number];
+    int threads = tiling.dims[number].threads;
+    if ((dim.axes & axes) == 0) {
+      team.group = team.group + dim.thread * team.groups;
+      team.groups *= threads;
+      continue;
+    }
+    auto isPowerOfTwo = [](int value) { return std::has_single_bit(static_cast<unsigned>(value)); };
+    int inWarp = 1;
+    if (isPowerOfTwo(dim.threadStride) &&
+        (isPowerOfTwo(threads) || dim.threadStride * threads % warpSize == 0))
+      inWarp = std::clamp(warpSize / dim.threadStride, 1, threads);
+    team.lane = team.lane + mod(dim.thread, inWarp) * team.lanes();
+    for (int bit = 1; bit < inWarp; bit *= 2)
+      team.laneBits.push_back(bit * dim.threadStride);
+    team.slot = team.slot + floorDiv(dim.thread, inWarp) * team.slots;
+    team.slots *= threads / inWarp;
+    if (tiling.dims[number].clustered) {
+      team.cluster = tiling.clusterSize();
+      team.rank = dim.block;
+    }
+  }
+  return team;
+}
+
+Expr Tile::leads(AxisSet axes, bool inEachPart) const {
+  Expr isFirst = 1;
+  for (size_t number = 0; number < dims.size(); ++number) {
+    const Dim &dim = dims[number];
+    if ((dim.axes & axes) == 0)
+      continue;
+    isFirst = isFirst && eq(dim.thread, 0);
+    if (!inEachPart || tiling.dims[number].clustered)
+      isFirst = isFirst && eq(dim.block, 0);
+  }
+  return isFirst;
+}
+
+Expr Tile::part(AxisSet axes) const {
+  Expr number = 0;
+  for (size_t dim = dims.size(); dim-- > 0;)
+    if ((dims[dim].axes & axes) != 0 && !tiling.dims[dim].clustered)
+      number = number * dims[dim].blocks + dims[dim].block;
+  return number;
+}
+
+int Tile::lanesAlong(AxisSet axes) const {
+  for (const TileDim &dim : tiling.dims)
+    if ((dim.axisSet() & axes) != 0)
+      return dim.lanes;
+  return 1;
+}
+
+} // namespace fusec

@@ -1,0 +1,179 @@
+// Picks a template for each nest, and compiles the variants that it offers.
+#include "Planner.h"
+
+#include "Emit/EmitTile.h"
+#include "Templates/Reductions.h"
+
+#include "fusec/Fusion/Axes.h"
+
+#include <algorithm>
+#include <cctype>
+
+namespace fusec {
+namespace {
+
+/// Whether a row's contiguous runs are shorter than a cache line, with other rows in between.
+bool hasShortRuns(const Layout &layout) {
+  constexpr int lineBytes = 128;
+  std::vector<int> axes = layout.ordered(layout.nest.allAxes());
+  auto run = layout.nest.extents[layout.contiguous].constant();
+  return run && *run * byteSize(layout.major[0].type) < lineBytes && axes.size() > 2 &&
+         has(layout.form.outer, axes[axes.size() - 2]) &&
+         layout.ordered(layout.form.inner).size() > 1;
+}
+
+/// Profilers show the graph's name, as far as it is an identifier.
+std::string kernelPrefix(const Interface &interface) {
+  std::string prefix = "fusec_" + interface.name;
+  std::ranges::replace_if(
+      prefix, [](unsigned char letter) { return letter > 127 || !std::isalnum(letter); }, '_');
+  return prefix;
+}
+
+void addConditions(Variant &variant, std::span<const Expr> conditions) {
+  for (const Expr &condition : conditions)
+    if (!always(condition) && std::ranges::count(variant.required, condition) == 0)
+      variant.required.push_back(condition);
+}
+
+} // namespace
+
+Planner::Planner(const NestProgram &program, Plan &plan, const Options &options)
+    : buffers(program.tensors, plan), target(plan.target), result(plan),
+      launchesEarly(options.dependentLaunch && target.hasDependentLaunch()) {}
+
+Steps Planner::plan(const Nest &nest, Purpose purpose) {
+  Layout layout(splitAtConcatenations(normalizeAxes(nest)), buffers.tensors());
+  const Form &form = layout.form;
+  Offers offers(*this, purpose);
+  if (form.inner == 0) {
+    for (const Candidate &candidate : pointwiseCandidates(layout, purpose.reversed))
+      offers.add(candidate);
+  } else if (!form.sideReductions.empty()) {
+    offerRowsWithSideReductions(layout, offers);
+  } else if (layout.contiguous >= 0 && has(form.outer, layout.contiguous) &&
+             !layout.ordered(form.inner).empty()) {
+    offerColumns(layout, offers);
+  } else {
+    if (purpose.maySplit && form.sweeps.empty() && !layout.major.empty() &&
+        layout.contiguous >= 0) {
+      if (layout.crosswise >= 0 && form.outer == 0 && passCount(layout) == 1)
+        offerTransposingReduction(layout, offers);
+      else if (hasShortRuns(layout))
+        offerShortRunsAsColumns(layout, offers);
+    }
+    offerRows(layout, offers);
+  }
+  return std::move(offers).finish();
+}
+
+Steps Planner::followedBy(Steps first, std::span<const Nest> later) {
+  for (const Nest &nest : later) {
+    bool combinesParts = &nest == later.data();
+    std::ranges::move(plan(nest, {.maySplit = !combinesParts, .reversed = !combinesParts}),
+                      std::back_inserter(first));
+  }
+  return first;
+}
+
+KernelBuilder Planner::newKernel(DType indexType, int threads) const {
+  return {indexType, threads, launchesEarly};
+}
+
+Draft Planner::draft(const Candidate &candidate, DType indexType) {
+  const Tiling &tiling = candidate.tiling;
+  KernelBuilder b = newKernel(indexType, tiling.threads());
+  emitTile(b, buffers, candidate.nest, tiling, b.special(instr::Special::Kind::Block));
+  auto [kernel, needs] = std::move(b).finish();
+  kernel.minBlocksPerSm = tiling.minBlocksPerSm;
+  kernel.clusterSize = tiling.clusterSize();
+  kernel.maxSharedBytes =
+      static_cast<int>(needs.sharedBytes.constant().value_or(tiling.maxSharedBytes));
+  std::ranges::copy(candidate.required, std::back_inserter(needs.required));
+  if (tiling.maxSharedBytes > 0)
+    needs.required.push_back(le(needs.sharedBytes, tiling.maxSharedBytes));
+  return {std::move(kernel), std::move(needs), tiling.blocks(candidate.nest), indexType};
+}
+
+Draft Planner::draft(const Candidate &candidate) {
+  bool fitsAnySize = candidate.tiling.fitsAnySize;
+  Expr points = candidate.nest.size(candidate.nest.allAxes());
+  if (fitsAnySize && points.range().max > std::numeric_limits<int32_t>::max())
+    return draft(candidate, DType::I64);
+  Draft narrow = draft(candidate, DType::I32);
+  bool fits = std::ranges::all_of(narrow.needs.fitsIndexType, [&](const Expr &condition) {
+    return !fitsAnySize && atHints(condition) == 1;
+  });
+  return fits ? narrow : draft(candidate, DType::I64);
+}
+
+Variant Planner::launch(std::string label, Draft draft) {
+  Variant variant{std::move(label)};
+  for (auto [buffer, bytes] : draft.needs.alignments)
+    if (Buffer::Kind kind = result.buffers[buffer.index].kind;
+        kind == Buffer::Kind::Input || kind == Buffer::Kind::Output)
+      variant.alignments.push_back({buffer, bytes});
+  addConditions(variant, draft.needs.required);
+  addConditions(variant, draft.needs.fitsIndexType);
+  if (std::ranges::any_of(variant.required, never))
+    return variant;
+
+  auto [entry, isNew] = kernelsByText.emplace(toString(draft.kernel), result.kernels.size());
+  if (isNew) {
+    draft.kernel.name = fmt::format("{}_{}", kernelPrefix(result.interface), entry->second);
+    result.kernels.push_back(std::move(draft.kernel));
+  }
+  variant.steps = {
+      Launch{entry->second, draft.blocks, draft.needs.sharedBytes, draft.needs.arguments}};
+  return variant;
+}
+
+Variant Planner::compile(const Candidate &candidate) {
+  Variant variant = launch(candidate.label, draft(candidate));
+  variant.preferred = candidate.preferred;
+  return variant;
+}
+
+bool Offers::isReachable(std::span<const Expr> required, const Expr &preferred) const {
+  return !isClosed && !never(preferred) && std::ranges::none_of(required, never);
+}
+
+void Offers::add(const Candidate &candidate) {
+  if (isReachable(candidate.required, candidate.preferred) &&
+      (!isFallback || candidate.tiling.fitsAnySize))
+    add(planner.compile(candidate));
+}
+
+void Offers::add(std::string label, std::vector<Expr> required, const Expr &preferred,
+                 const std::function<Steps()> &makeSteps) {
+  if (!isReachable(required, preferred))
+    return;
+  Variant variant{.label = std::move(label), .preferred = preferred};
+  addConditions(variant, required);
+  for (Step &step : makeSteps()) {
+    auto *choice = std::get_if<Choice>(&step);
+    if (!choice || choice->variants.size() > 1) {
+      variant.steps.push_back(std::move(step));
+      continue;
+    }
+    Variant &sole = choice->variants[0];
+    addConditions(variant, sole.required);
+    std::ranges::copy(sole.alignments, std::back_inserter(variant.alignments));
+    std::ranges::move(sole.steps, std::back_inserter(variant.steps));
+  }
+  add(std::move(variant));
+}
+
+void Offers::add(Variant variant) {
+  if (!isReachable(variant.required, variant.preferred))
+    return;
+  isClosed = variant.alignments.empty() && variant.required.empty() && always(variant.preferred);
+  variants.push_back(std::move(variant));
+}
+
+Steps Offers::finish() && {
+  ensure(isClosed, "some variant is legal at every size");
+  return {Choice{std::move(variants)}};
+}
+
+} // namespace fusec

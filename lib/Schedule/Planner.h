@@ -1,0 +1,85 @@
+// Turns nests into steps of a launch plan.
+#pragma once
+
+#include "Emit/Buffers.h"
+#include "Emit/KernelBuilder.h"
+#include "Emit/Tiling.h"
+
+#include "fusec/Support/Options.h"
+
+namespace fusec {
+
+/// One kernel for a nest.
+struct Candidate {
+  std::string label;
+  Nest nest;
+  Tiling tiling;
+  std::vector<Expr> required;
+  Expr preferred = 1;
+};
+
+/// A kernel that is not in the plan yet.
+struct Draft {
+  Kernel kernel;
+  LaunchNeeds needs;
+  Expr blocks;
+  DType indexType = DType::I32;
+};
+
+/// Why a nest is being planned, which limits the variants that are worth having.
+struct Purpose {
+  bool maySplit = true;
+  bool isFallback = false; ///< It runs only where a better variant cannot.
+  bool reversed = false;   ///< The kernel before has just read the same tensors.
+};
+
+class Planner {
+public:
+  Planner(const NestProgram &program, Plan &plan, const Options &options);
+
+  Steps plan(const Nest &nest, Purpose purpose = {});
+  /// `first`, then the nest that combines its partial results, then any that uses the totals.
+  Steps followedBy(Steps first, std::span<const Nest> later);
+
+  KernelBuilder newKernel(DType indexType, int threads) const;
+  Draft draft(const Candidate &candidate, DType indexType);
+  /// With 32-bit indices, if those do at the hints.
+  Draft draft(const Candidate &candidate);
+  /// Adds the kernel to the plan, unless an equal one is there.
+  Variant launch(std::string label, Draft draft);
+  Variant compile(const Candidate &candidate);
+
+  Buffers buffers;
+  const Target &target;
+
+private:
+  Plan &result;
+  bool launchesEarly;
+  std::map<std::string, int> kernelsByText;
+};
+
+/// The variants of one choice, best first. Those that could never be chosen are not compiled.
+class Offers {
+public:
+  explicit Offers(Planner &planner, Purpose purpose = {})
+      : planner(planner), maySplit(purpose.maySplit), isFallback(purpose.isFallback) {}
+
+  void add(const Candidate &candidate);
+  /// A step that is a choice of only one variant passes its conditions on to the new variant.
+  void add(std::string label, std::vector<Expr> required, const Expr &preferred,
+           const std::function<Steps()> &makeSteps);
+  void add(Variant variant);
+  Steps finish() &&;
+
+  Planner &planner;
+  const bool maySplit;
+
+private:
+  bool isReachable(std::span<const Expr> required, const Expr &preferred) const;
+
+  bool isFallback;
+  std::vector<Variant> variants;
+  bool isClosed = false;
+};
+
+} // namespace fusec

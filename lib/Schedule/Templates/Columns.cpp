@@ -1,0 +1,130 @@
+// Reductions and scans across the contiguous axis, which the vectors then run along.
+#include "Reductions.h"
+
+#include "../Rewrite/Rewrite.h"
+
+#include <algorithm>
+
+namespace fusec {
+namespace {
+
+constexpr int blockThreads = 256;
+/// With 16-byte vectors these read whole cache lines, and a warp's worth of them.
+constexpr int narrowThreads = 8;
+constexpr int wideThreads = 32;
+
+/// At most `mostThreads` side by side, and the rest of a block along the reduced axes.
+Tiling columnTiling(const Layout &layout, const Vectors &vectors, int mostThreads) {
+  Expr columns = layout.spread(layout.form.outer);
+  if (vectors.lanes == 1)
+    mostThreads = std::max(mostThreads, wideThreads);
+  int threads =
+      std::min(mostThreads, powerOfTwoAtLeast(ceilDiv(columns, vectors.lanes).range().max));
+  int points = vectors.lanes * layout.unrolledPoints(layout.unrolled);
+  int repeats = std::clamp(layout.pointBudget() / points, 1, knob("COL_REPEATS", 4));
+
+  Tiling tiling = vectors.tiling();
+  tiling.dims = {{layout.ordered(layout.form.outer), vectors.lanes, threads},
+                 {layout.ordered(layout.form.inner), 1, blockThreads / threads, repeats, 1, true}};
+  layout.addUnrolled(tiling);
+  return tiling;
+}
+
+Streaming columnsOf(const Layout &layout, int mostThreads) {
+  return {[=](const Layout &part, const Vectors &vectors) {
+            return columnTiling(part, vectors, mostThreads);
+          },
+          layout.form.outer};
+}
+
+Expr tileCount(const Layout &layout, AxisSet kept, int threads) {
+  return ceilDiv(layout.spread(kept), threads * layout.lanesAlong(layout.contiguous));
+}
+
+/// Each thread takes whole columns, and needs no other's help.
+void offerShortColumns(const Layout &layout, Offers &offers) {
+  Expr height = layout.spread(layout.form.inner);
+  for (const Vectors &vectors : layout.vectors(layout.form.outer, false)) {
+    Tiling tiling = columnTiling(layout, vectors, blockThreads);
+    TileDim &column = tiling.dims[1];
+    int points = vectors.lanes * layout.unrolledPoints(layout.unrolled) * column.threads;
+    if (height.range().max <= 2 * layout.pointBudget() / points) {
+      column.repeats = static_cast<int>(height.range().max);
+      column.loops = false;
+    }
+    constexpr int shortHeight = 32;
+    Expr areMany = ge(tileCount(layout, layout.form.outer, blockThreads), 2 * smCount());
+    offers.add(
+        {"a thread for each column, " + vectors.label,
+         vectors.nest,
+         tiling,
+         {vectors.required},
+         passCount(layout) > 1 ? le(height, shortHeight) : le(height, shortHeight) || areMany});
+  }
+}
+
+void offerSplitColumns(const Layout &layout, AxisSet over, const Expr &preferred, Offers &offers) {
+  constexpr int mostTiles = 1024;
+  constexpr int rowsPerPart = 64;
+  AxisSet kept = layout.nest.allAxes() & ~over;
+  const int threads = knob("COL_THREADS", wideThreads);
+  Expr tiles = tileCount(layout, kept, threads);
+  Expr blocks = smCount() * knob("COL_BLOCKS", 4);
+  Streaming streaming = columnsOf(layout, threads);
+  streaming.vectorAxes = kept;
+  offerSplit(
+      layout, streaming,
+      {.over = over,
+       .parts =
+           max(min(ceilDiv(layout.spread(over), rowsPerPart), floorDiv(blocks, max(tiles, 1))), 1),
+       .capacity = (blocks + mostTiles) * threads * layout.lanesAlong(layout.contiguous) *
+                   layout.unrolledPoints(kept),
+       .required = le(tiles, mostTiles),
+       .preferred = preferred},
+      offers);
+}
+
+} // namespace
+
+void offerColumns(const Layout &layout, Offers &offers) {
+  Layout online(withOnlineReductions(layout.nest), offers.planner.buffers.tensors());
+  Expr height = layout.spread(layout.form.inner);
+  constexpr int tall = 512;
+  Streaming narrow = columnsOf(online, narrowThreads);
+  if (offers.maySplit && height.range().min < tall)
+    offerShortColumns(layout, offers);
+  if (offers.maySplit && !always(le(height, 32))) {
+    Expr areFew = lt(tileCount(layout, layout.form.outer, narrowThreads), 2 * smCount());
+    offerChunkedScans(layout, tall, areFew && ge(height, 16 * tall), offers);
+    offerSplitColumns(online, layout.form.inner, areFew && ge(height, tall), offers);
+  }
+  if (!offers.maySplit || !always(le(height, 32)))
+    offerStreams(online, narrow, offers);
+  offerFallback(online, narrow, offers);
+}
+
+void offerShortRunsAsColumns(const Layout &layout, Offers &offers) {
+  Layout online(withOnlineReductions(layout.nest), offers.planner.buffers.tensors());
+  AxisSet over = layout.form.inner & ~only(layout.contiguous);
+  constexpr int tall = 256;
+  offerSplitColumns(online, over, ge(layout.spread(over), tall), offers);
+}
+
+void offerTransposingReduction(const Layout &layout, Offers &offers) {
+  Planner &planner = offers.planner;
+  Vectors vectors{.label = "aligned", .nest = layout.nest, .isAligned = true};
+  Tiling tiling = transposingTiling(layout, vectors);
+  for (TileDim &dim : tiling.dims)
+    dim.blocks = max(dim.tileCount(vectors.nest), 1);
+  Expr parts = tiling.blocks(vectors.nest);
+  if (parts == 1)
+    return;
+  offers.add("transposing, " + vectors.label, {vectors.required}, 1, [&] {
+    Spill spill{layout.form.rowReductions, layout.form.inner, {}, parts};
+    std::vector<Nest> nests = splitAcrossBlocks(vectors.nest, spill, parts, planner.buffers);
+    Variant first = planner.compile({"partial results", nests[0], tiling});
+    return planner.followedBy({Choice{{std::move(first)}}}, std::span(nests).subspan(1));
+  });
+}
+
+} // namespace fusec

@@ -1,0 +1,98 @@
+// Pointwise nests: one flat dimension of vectors, or two where a thread transposes a small square.
+#include "Templates.h"
+
+#include "../Rewrite/Rewrite.h"
+
+#include <algorithm>
+
+namespace fusec {
+namespace {
+
+Tiling flatTiling(const Layout &layout, const Vectors &vectors) {
+  constexpr int bytesInFlight = 32;
+  constexpr int64_t vectorsThatFillTheGpu = 132 * 2048;
+  AxisSet all = layout.nest.allAxes();
+  int points = vectors.lanes * layout.unrolledPoints(all);
+  int wanted = vectors.lanes == 1 ? 4
+                                  : divideUp(knob("PW_BYTES", bytesInFlight),
+                                             std::max(layout.loadedBytesPerPoint, 1) * points);
+  int repeats = std::clamp(wanted, 1, std::max(layout.pointBudget() / points, 1));
+  if (atHints(layout.spread(all)) / vectors.lanes < vectorsThatFillTheGpu && !vectors.isFallback)
+    repeats = 1;
+
+  Tiling tiling = vectors.tiling();
+  tiling.dims = {
+      {layout.ordered(all), vectors.lanes, knob("PW_THREADS", pointwiseThreads), repeats}};
+  if (!exactDiv(vectors.nest.size(all & ~layout.unrolled), vectors.lanes))
+    tiling.dims[0].peelTo = 0;
+  layout.addUnrolled(tiling);
+  return tiling;
+}
+
+/// Vectors may run across the ends of rows, so only the last few points need care.
+std::vector<Vectors> flatVectors(const Layout &layout) {
+  std::vector<int> axes = layout.ordered(layout.nest.allAxes());
+  int lanes = layout.lanesAlong(layout.contiguous);
+  Vectors across{fmt::format("vectors of {}", lanes), layout.nest, lanes};
+  across.isAligned = true;
+  if (axes.size() < 2 || lanes == 1 || layout.nest.extents[axes.back()].isConstant())
+    return {across};
+  std::vector<Vectors> forms = layout.vectors(layout.nest.allAxes(), false);
+  if (!forms.back().isAligned) {
+    across.label += " across rows";
+    across.isAligned = false;
+    forms.back() = across;
+  }
+  return forms;
+}
+
+} // namespace
+
+Tiling transposingTiling(const Layout &layout, Vectors &vectors) {
+  constexpr int mostLanes = 8;
+  int along = layout.contiguous;
+  int across = layout.crosswise;
+  auto lanesFor = [&](int axis) {
+    int lanes = vectors.isAligned ? std::min(layout.lanesAlong(axis), mostLanes) : 1;
+    while (never(eq(mod(layout.nest.extents[axis], lanes), 0)))
+      lanes /= 2;
+    vectors.required = vectors.required && eq(mod(layout.nest.extents[axis], lanes), 0);
+    vectors.nest = assumingMultiple(vectors.nest, axis, lanes);
+    return lanes;
+  };
+  int alongLanes = lanesFor(along);
+  int acrossLanes = lanesFor(across);
+  vectors.label += fmt::format(" tiles of {} by {}", alongLanes, acrossLanes);
+
+  // A warp covers 8 by 4 such tiles, so that both sides move whole sectors.
+  int alongThreads =
+      std::min(knob("TR_THREADS", 8),
+               powerOfTwoAtLeast(ceilDiv(layout.nest.extents[along], alongLanes).range().max));
+  Tiling tiling = vectors.tiling();
+  tiling.dims = {{{along}, alongLanes, alongThreads, alongLanes == 1 ? 4 : 1},
+                 {layout.ordered(layout.nest.allAxes() & ~only(along)), acrossLanes,
+                  knob("TR_BLOCK", pointwiseThreads) / alongThreads, acrossLanes == 1 ? 2 : 1}};
+  layout.addUnrolled(tiling);
+  return tiling;
+}
+
+std::vector<Candidate> pointwiseCandidates(const Layout &layout, bool reversed) {
+  bool transposes = layout.crosswise >= 0;
+  std::vector<Vectors> forms =
+      transposes
+          ? std::vector<Vectors>{{.label = "aligned", .nest = layout.nest, .isAligned = true}}
+          : flatVectors(layout);
+  forms.push_back(layout.fallback());
+  std::vector<Candidate> candidates;
+  for (Vectors &vectors : forms) {
+    Tiling tiling = transposes ? transposingTiling(layout, vectors) : flatTiling(layout, vectors);
+    tiling.reversed = reversed && knob("REVERSE", 1);
+    candidates.push_back({(transposes ? "transposing, " : "pointwise, ") + vectors.label,
+                          vectors.nest,
+                          tiling,
+                          {vectors.required}});
+  }
+  return candidates;
+}
+
+} // namespace fusec

@@ -1,0 +1,205 @@
+// Rows that do not fit in registers: kept in shared memory, streamed, or split across kernels.
+#include "Reductions.h"
+
+#include "../Emit/EmitTile.h"
+#include "../Rewrite/Rewrite.h"
+
+#include <algorithm>
+
+namespace fusec {
+namespace {
+
+/// For each pass over a row, the ops that it needs directly.
+std::map<int, std::vector<int>> rootsByPass(const Layout &layout) {
+  const Nest &nest = layout.nest;
+  std::vector<int> phases = phasesOf(nest, layout.form.inner);
+  std::map<int, std::vector<int>> roots;
+  auto add = [&](const std::vector<int> &inputs) {
+    int phase = 0;
+    for (int input : inputs)
+      phase = std::max(phase, phases[input]);
+    std::ranges::copy(inputs, std::back_inserter(roots[phase]));
+  };
+  for (int reduction : layout.form.rowReductions)
+    add(inputsOf(nest.ops[reduction]));
+  for (const Sink &sink : nest.sinks)
+    if ((sink.axes & layout.form.inner) != 0)
+      add(inputsOf(sink));
+  return roots;
+}
+
+Candidate streamCandidate(const Layout &layout, const Streaming &streaming, const Vectors &vectors,
+                          std::string_view kind, const Expr &blocks, bool clustered) {
+  Tiling tiling = streaming.tile(layout, vectors);
+  loopingDim(tiling).blocks = blocks;
+  loopingDim(tiling).clustered = clustered;
+  std::string cluster = clustered ? fmt::format(" by clusters of {}", toString(blocks)) : "";
+  return {fmt::format("{}{}, {}", kind, cluster, vectors.label),
+          vectors.nest,
+          tiling,
+          {vectors.required}};
+}
+
+} // namespace
+
+TileDim &loopingDim(Tiling &tiling) { return *std::ranges::find_if(tiling.dims, &TileDim::loops); }
+
+int passCount(const Layout &layout) { return static_cast<int>(rootsByPass(layout).size()); }
+
+std::vector<int> loadsToStash(const Layout &layout) {
+  const Nest &nest = layout.nest;
+  std::vector<int> passesThatNeed(nest.ops.size());
+  for (const auto &[pass, roots] : rootsByPass(layout)) {
+    std::vector<bool> needed(nest.ops.size());
+    for (int root : roots)
+      needed[root] = true;
+    for (size_t number = needed.size(); number-- > 0;) {
+      passesThatNeed[number] += needed[number];
+      if (needed[number] && !nest.ops[number].as<nest::Reduce>())
+        for (int input : inputsOf(nest.ops[number]))
+          needed[input] = true;
+    }
+  }
+  std::vector<int> loads;
+  for (int number = 0; number < static_cast<int>(nest.ops.size()); ++number) {
+    const NestOp &op = nest.ops[number];
+    if (op.as<nest::Load>() && passesThatNeed[number] > 1 && inputsOf(op).empty() &&
+        includes(op.axes, nest.allAxes() & ~layout.unrolled))
+      loads.push_back(number);
+  }
+  return loads;
+}
+
+int bytesPerPoint(const Nest &nest, std::span<const int> loads) {
+  int bytes = 0;
+  for (int load : loads)
+    bytes += byteSize(nest.ops[load].types[0]);
+  return bytes;
+}
+
+void offerStreams(const Layout &layout, const Streaming &streaming, Offers &offers, int cluster,
+                  const Expr &preferred) {
+  for (const Vectors &vectors : layout.vectors(streaming.vectorAxes, streaming.mayPeel)) {
+    Candidate candidate =
+        streamCandidate(layout, streaming, vectors, "streamed", cluster, cluster > 1);
+    candidate.preferred = preferred;
+    offers.add(candidate);
+  }
+}
+
+void offerFallback(const Layout &layout, const Streaming &streaming, Offers &offers) {
+  offers.add(streamCandidate(layout, streaming, layout.fallback(), "streamed", 1, false));
+}
+
+Expr offerStashes(const Layout &layout, const Streaming &streaming, Offers &offers) {
+  constexpr int reservedBytes = 16 * 1024; // For the exchange of partial results.
+  constexpr int leastBytes = 8 * 1024;     // Less is not worth a block.
+  const Target &target = offers.planner.target;
+  int mostBytes = target.sharedBytesPerBlock() - reservedBytes;
+  int usualBytes = std::min(knob("STASH_KB", 64) * 1024, mostBytes);
+  int largestCluster =
+      target.hasClusters() && layout.form.sweeps.empty() ? knob("MAX_CLUSTER", 16) : 1;
+  std::vector<int> stashed = loadsToStash(layout);
+  if (stashed.empty())
+    return 0;
+
+  Expr hasRoom = 0;
+  std::vector<Vectors> forms = layout.vectors(streaming.vectorAxes, streaming.mayPeel);
+  for (int cluster = 1; cluster <= largestCluster && !always(hasRoom); cluster *= 2) {
+    for (const Vectors &vectors : forms) {
+      Candidate candidate = streamCandidate(layout, streaming, vectors, "held in shared memory",
+                                            cluster, cluster > 1);
+      Tiling &tiling = candidate.tiling;
+      int tileBytes = bytesPerPoint(layout.nest, stashed);
+      Expr rowTiles = 1;
+      for (const TileDim &dim : tiling.dims) {
+        tileBytes *= dim.tilePoints();
+        rowTiles = rowTiles * (dim.loops ? 1 : dim.tileCount(layout.nest));
+      }
+      Expr length = layout.nest.size(loopingDim(tiling).axisSet());
+      auto needsAtMost = [&](int bytes) {
+        return le(length, int64_t{bytes / tileBytes} * loopingDim(tiling).tilePoints() * cluster);
+      };
+      tiling.stashed = stashed;
+      tiling.copiesAsync = target.hasAsyncCopy();
+      tiling.maxSharedBytes = target.sharedBytesPerBlock();
+      candidate.required.push_back(needsAtMost(mostBytes));
+      bool isLargest = cluster == largestCluster;
+      // Few rows go on to a larger cluster, as long as its blocks have enough to do.
+      Expr fillsTheGpu = ge(rowTiles * cluster * 2, smCount()) || needsAtMost(2 * leastBytes);
+      bool expectsFewRows = atHints(rowTiles) < atHints(smCount());
+      candidate.preferred =
+          isLargest ? 1 : needsAtMost(usualBytes) && (expectsFewRows ? fillsTheGpu : 1);
+      offers.add(candidate);
+      hasRoom = isLargest ? needsAtMost(mostBytes) : candidate.preferred;
+    }
+  }
+  return hasRoom;
+}
+
+std::vector<int> keptAxes(const Layout &layout, AxisSet over) {
+  std::vector<int> kept;
+  for (int axis = 0; axis < static_cast<int>(layout.nest.extents.size()); ++axis)
+    if (has(layout.unrolled & ~over, axis))
+      kept.push_back(axis);
+  std::ranges::copy(layout.ordered(~over), std::back_inserter(kept));
+  return kept;
+}
+
+void offerSplit(const Layout &layout, const Streaming &streaming, const Split &split,
+                Offers &offers) {
+  if (!layout.form.sweeps.empty() || !offers.maySplit || split.parts == 1)
+    return;
+  offers.add("split across blocks", {split.required}, split.preferred, [&] {
+    std::vector<int> phases = phasesOf(layout.nest, layout.form.inner);
+    Spill spill{{}, split.over, keptAxes(layout, split.over), split.capacity};
+    std::ranges::copy_if(layout.form.rowReductions, std::back_inserter(spill.reductions),
+                         [&](int number) { return phases[number] == 1; });
+    Planner &planner = offers.planner;
+    std::vector<Nest> nests = splitAcrossBlocks(layout.nest, spill, split.parts, planner.buffers);
+
+    // The tiling must keep to the axes of the whole nest, from which the parts were counted.
+    Layout first = layout;
+    first.nest = nests[0];
+    first.form.inner = split.over;
+    first.form.outer = first.nest.allAxes() & ~split.over;
+    Offers shares(planner);
+    std::vector<Vectors> forms = first.vectors(streaming.vectorAxes, streaming.mayPeel);
+    forms.push_back(first.fallback());
+    for (const Vectors &vectors : forms)
+      shares.add(streamCandidate(first, streaming, vectors, "partial results", split.parts, false));
+    return planner.followedBy(std::move(shares).finish(), std::span(nests).subspan(1));
+  });
+}
+
+void offerChunkedScans(const Layout &layout, int64_t chunk, const Expr &preferred, Offers &offers) {
+  const Nest &nest = layout.nest;
+  const Form &form = layout.form;
+  std::vector<int> axes = layout.ordered(form.inner);
+  if (form.sweeps.empty() || !form.rowReductions.empty() || axes.size() != 1 || !offers.maySplit)
+    return;
+  std::vector<bool> followsScan = dependingOn(nest, form.sweeps);
+  for (int scan : form.sweeps)
+    for (int input : inputsOf(nest.ops[scan]))
+      if (followsScan[input])
+        return;
+  if (!std::ranges::all_of(nest.sinks,
+                           [&](const Sink &sink) { return sink.axes == nest.allAxes(); }))
+    return;
+
+  // Chunks have a constant length, and would hide whether the whole is a multiple of the vectors.
+  std::vector<Vectors> forms = has(form.inner, layout.contiguous)
+                                   ? layout.vectors(form.inner, false)
+                                   : std::vector<Vectors>{{.label = "whole", .nest = nest}};
+  for (const Vectors &vectors : forms)
+    offers.add("scanned in chunks, " + vectors.label, {vectors.required}, preferred, [&] {
+      std::vector<Nest> nests = chunkScans(vectors.nest, axes[0], chunk, offers.planner.buffers);
+      Steps steps;
+      for (const Nest &part : nests)
+        std::ranges::move(offers.planner.plan(part, {.maySplit = false}),
+                          std::back_inserter(steps));
+      return steps;
+    });
+}
+
+} // namespace fusec

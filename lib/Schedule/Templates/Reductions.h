@@ -1,0 +1,50 @@
+// What the templates for rows and for columns share.
+#pragma once
+
+#include "Templates.h"
+
+namespace fusec {
+
+/// Makes a looping tiling for some vectors, whose first dimension along the reduced axes loops.
+using StreamTiling = std::function<Tiling(const Layout &, const Vectors &)>;
+
+struct Streaming {
+  StreamTiling tile;
+  AxisSet vectorAxes = 0; ///< Those of the dimension that has the vectors.
+  bool mayPeel = false;
+};
+
+TileDim &loopingDim(Tiling &tiling);
+/// How often a row must be read.
+int passCount(const Layout &layout);
+/// The loads that several passes need, which are worth keeping on chip.
+std::vector<int> loadsToStash(const Layout &layout);
+int bytesPerPoint(const Nest &nest, std::span<const int> loads);
+
+/// Offers one block or cluster for each tile of rows, which reads them again in each pass.
+void offerStreams(const Layout &layout, const Streaming &streaming, Offers &offers, int cluster = 1,
+                  const Expr &preferred = 1);
+/// The same for any size and alignment.
+void offerFallback(const Layout &layout, const Streaming &streaming, Offers &offers);
+
+/// Offers clusters that keep their rows in shared memory. Gives the condition that one has room.
+Expr offerStashes(const Layout &layout, const Streaming &streaming, Offers &offers);
+
+struct Split {
+  AxisSet over = 0;
+  Expr parts;
+  Expr capacity; ///< At least `parts` times the kept points, where `required` holds.
+  Expr required = 1;
+  Expr preferred = 1;
+};
+
+/// Offers the first reductions split across blocks, with later kernels for the rest.
+void offerSplit(const Layout &layout, const Streaming &streaming, const Split &split,
+                Offers &offers);
+/// Offers the scans cut into chunks, where `preferred` and the nest allows it.
+void offerChunkedScans(const Layout &layout, int64_t chunk, const Expr &preferred, Offers &offers);
+
+/// The axes that `over` leaves, in the order of memory.
+std::vector<int> keptAxes(const Layout &layout, AxisSet over);
+
+} // namespace fusec

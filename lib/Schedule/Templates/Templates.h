@@ -1,0 +1,28 @@
+// Each template offers the variants that between them run a form of nest well at every size.
+#pragma once
+
+#include "../Planner.h"
+#include "Layout.h"
+
+namespace fusec {
+
+/// In every pointwise block, so that any of them can share a launch.
+constexpr int pointwiseThreads = 256;
+
+/// The last candidate is legal everywhere.
+std::vector<Candidate> pointwiseCandidates(const Layout &layout, bool reversed = false);
+/// For a nest whose accesses are contiguous along two different axes.
+Tiling transposingTiling(const Layout &layout, Vectors &vectors);
+
+/// For reductions and scans along the contiguous axis.
+void offerRows(const Layout &layout, Offers &offers);
+/// For rows with reductions across them on the side.
+void offerRowsWithSideReductions(const Layout &layout, Offers &offers);
+/// For reductions and scans across the contiguous axis.
+void offerColumns(const Layout &layout, Offers &offers);
+/// For rows whose contiguous runs are short, and lie side by side with those of other rows.
+void offerShortRunsAsColumns(const Layout &layout, Offers &offers);
+/// For a reduction of everything beside a transposition.
+void offerTransposingReduction(const Layout &layout, Offers &offers);
+
+} // namespace fusec
