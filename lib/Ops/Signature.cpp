@@ -41,6 +41,8 @@ Arg parseDefault(std::string_view text) {
     return {};
   if (text == "True" || text == "False")
     return text == "True";
+  if (text == "Mean") // A loss's reduction.
+    return 1;
   if (text.starts_with('[')) {
     Arg::List items;
     for (std::string_view item : splitList(text))

@@ -99,6 +99,10 @@ Val broadcastInDim(const Val &x, const Shape &shape, const std::vector<int> &axe
     strides[to] = layout.strides[axis];
     repeats[to] = 1;
   }
+  // A new axis of 1 has the stride that `unsqueeze` would give it.
+  for (int axis = int(shape.size()) - 1; axis >= 0 && !axes.empty(); --axis)
+    if (shape[axis] == 1 && !std::ranges::count(axes, axis))
+      strides[axis] = axis + 1 < std::ssize(shape) ? shape[axis + 1] * strides[axis + 1] : 1;
   if (std::ranges::count(repeats, 1) != std::ssize(repeats))
     map.inverse.reset();
   return x.trace().memory().view(x, std::move(map), {strides, layout.offset});

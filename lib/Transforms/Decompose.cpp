@@ -40,6 +40,12 @@ DType typeNamed(const Word &name) {
   fail(name.loc, "unknown dtype '{}'{}", name.text, didYouMean(name.text, known));
 }
 
+void checkRank(size_t rank, SourceLoc loc) {
+  constexpr size_t maxRank = 64;
+  if (rank > maxRank)
+    fail(loc, "a tensor has at most {} axes, not {}", maxRank, rank);
+}
+
 /// Gives `loc` to errors that have no place of their own, such as a size's overflow.
 template <typename F> void at(SourceLoc loc, F action) {
   try {
@@ -110,6 +116,7 @@ private:
   void addTensor(int index) {
     const InputDecl &decl = graph.inputs[index];
     Parameter &input = builder.interface().inputs[index];
+    checkRank(decl.shape->size(), decl.name.loc);
     for (const Argument &extent : *decl.shape) {
       const auto *integer = std::get_if<int64_t>(&extent.value);
       std::string fresh = fmt::format("{}_{}", input.name, input.shape.size());
@@ -165,6 +172,8 @@ private:
         self = call.args[0].name;
 
     Results results = trace.run(std::move(call), node.autocast);
+    for (const Val &result : results.values)
+      checkRank(result.shape().size(), node.op.loc);
     if (!self.empty() && record.rebindsInPlace)
       scope.rebind(self, results.values[0]);
     if (node.results.empty() && !node.unpacks)

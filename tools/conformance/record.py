@@ -142,8 +142,10 @@ def record_sample(name: str, invocation: Invocation, trace: Trace) -> Case:
     outputs = [trace.refer(x).name for x in tree_leaves(result) if isinstance(x, torch.Tensor)]
     case = to_case(name, trace, outputs)
     values = {f"out{i}": value for i, value in enumerate(outputs)}
-    for value in trace.inputs:
-        if value in case.inputs and freeze(trace.values[value]).data != case.inputs[value].data:
+    for value, before in trace.inputs.items():
+        # An op such as `t_` changes how a tensor is seen, and writes nothing.
+        old, new = (freeze(whole_storage(tensor)).data for tensor in (before, trace.values[value]))
+        if value in case.inputs and not new.startswith(old):
             values[value] = value
     case.expected = expectations(trace, values)
     return case

@@ -51,8 +51,11 @@ Val arange(Trace &trace, const Val &start, const Val &end, const Val &step, Type
   if (!start.constant() || !end.constant() || !step.constant())
     trace.fail("", "the length must follow from integers, or from numbers known at compile time");
   double length = std::ceil((*end.constant() - *start.constant()) / *step.constant());
-  if (std::signbit(length) || !(length < 0x1p62))
+  if ((*end.constant() - *start.constant()) * *step.constant() < 0 || !(std::abs(length) < 0x1p62))
     trace.fail("step", misdirected);
+  // PyTorch truncates the numbers before it counts for i64, and after it for other integers.
+  if (type == DType::I64)
+    return arange(trace, cast(start, type), cast(end, type), cast(step, type), type);
   if (isInteger(type))
     return sequence(trace, int64_t(length), *cast(start, DType::I64).asSize(),
                     *cast(step, DType::I64).asSize(), type);
@@ -186,6 +189,16 @@ void addFills(OpTable &ops) {
            "bool requires_grad=False)"},
           [](Trace &trace, Shape shape, Shape strides, Type type) {
             return emptyStrided(trace, shape, strides, type.value_or(DType::F32));
+          });
+  ops.add({"empty_permuted(SymInt[] size, int[] physical_layout, *, ScalarType? dtype=None)",
+           "prims.empty_permuted(SymInt[] shape, int[] physical_layout, *, ScalarType dtype, "
+           "bool requires_grad=False)"},
+          [](Trace &trace, Shape shape, std::vector<int64_t> order, Type type) {
+            Val x = filled(trace, shape, 0, type.value_or(DType::F32));
+            if (order.size() != shape.size())
+              trace.fail("physical_layout",
+                         fmt::format("expected each axis of {}", toString(shape)));
+            return withStrides(x, stridesInOrder(shape, axesOf(x, order, "physical_layout")));
           });
   ops.add(
       "new_empty_strided(Tensor self, SymInt[] size, SymInt[] stride, *, ScalarType? dtype=None)",

@@ -1,5 +1,6 @@
 // Views of part of a tensor.
 #include "Families.h"
+#include "Selection.h"
 #include "fusec/Ops/Memory.h"
 
 #include <algorithm>
@@ -48,7 +49,7 @@ Vals splitInto(const Val &x, int axis, const Shape &lengths) {
   return pieces;
 }
 
-/// The number of results, which the graph decides if it depends on a symbol.
+/// The number of results. The graph decides one that only rare sizes change, such as `chunk`'s.
 int64_t resultCount(const Val &x, const Expr &count) {
   auto wanted = int64_t(x.trace().wantedResults());
   constexpr int64_t plausible = 1 << 12;
@@ -67,6 +68,10 @@ Vals splitEvenly(const Val &x, int axis, const Expr &length, int64_t count) {
   return splitInto(x, axis, lengths);
 }
 
+void expectFixedCount(const Val &x, const Expr &count) {
+  expect(x, count.isConstant(), "an axis whose size fixes the number of results at compile time");
+}
+
 Vals split(const Val &x, const Expr &length, int64_t dim) {
   int axis = properAxis(x, dim);
   const Expr &size = x.size(axis);
@@ -75,7 +80,10 @@ Vals split(const Val &x, const Expr &length, int64_t dim) {
   if (whole && whole->isConstant())
     return splitEvenly(x, axis, length, resultCount(x, max(*whole, 1)));
   x.trace().require(gt(length, 0) || eq(size, 0), "split_size", "only an empty axis splits by 0");
-  return splitEvenly(x, axis, length, resultCount(x, max(ceilDiv(size, max(length, 1)), 1)));
+  Expr count = max(ceilDiv(size, max(length, 1)), 1);
+  if (length.isConstant())
+    expectFixedCount(x, count);
+  return splitEvenly(x, axis, length, resultCount(x, count));
 }
 
 Vals chunk(const Val &x, int64_t chunks, int64_t dim) {
@@ -133,6 +141,26 @@ Val unfold(const Val &x, int64_t dim, const Expr &size, const Expr &step) {
   return trace.memory().view(x, map, layout);
 }
 
+/// A copy, since what it would alias depends on data.
+Val narrowAtTensor(const Val &x, int axis, const Val &start, const Expr &length) {
+  Trace &trace = x.trace();
+  const Expr &size = x.size(axis);
+  expect(start, start.rank() == 0 && isInteger(start.type()), "a 0-d integer tensor");
+  trace.require(ge(length, 0) && le(length, size), "length",
+                fmt::format("expected a length from 0 to {}", toString(size)));
+  Val first = cast(start, DType::I64);
+  first = where(lt(first, 0), first + trace.scalar(size), first);
+  Expr starts = size - length + 1;
+  Val isInside = checkIndex(first, starts);
+  Shape shape = x.shape();
+  shape[axis] = length;
+  Grid i(trace, shape);
+  Coordinates source = i.coordinates();
+  source[axis] = source[axis] + i.lookUp(first, starts);
+  Val part = i.read(x, source);
+  return trace.options.indexErrors == IndexErrors::Flag ? where(isInside, part, false) : part;
+}
+
 void addSplits(OpTable &ops) {
   ops.add("split.Tensor(Tensor(a) self, SymInt split_size, int dim=0) -> Tensor[]",
           [](Val x, Expr length, int64_t dim) { return split(x, length, dim); });
@@ -151,6 +179,7 @@ void addSplits(OpTable &ops) {
           [](Val x, int64_t chunks, int64_t dim) { return chunk(x, chunks, dim); });
   ops.add("unbind.int(Tensor(a) self, int dim=0) -> Tensor[]", [](Val x, int64_t dim) {
     int axis = properAxis(x, dim);
+    expectFixedCount(x, x.size(axis));
     Vals pieces(resultCount(x, x.size(axis)));
     for (size_t i = 0; i < pieces.size(); ++i)
       pieces[i] = selectAt(x, axis, int64_t(i));
@@ -191,6 +220,10 @@ void addSliceOps(OpTable &ops) {
                           fmt::format("{} elements from {} do not fit axis {} of {}",
                                       toString(length), toString(start), axis, describe(x)));
             return slice(x, axis, first, length);
+          });
+  ops.add("narrow.Tensor(Tensor self, int dim, Tensor start, SymInt length)",
+          [](Val x, int64_t dim, Val start, Expr length) {
+            return narrowAtTensor(x, properAxis(x, dim), start, length);
           });
   ops.add("select.int(Tensor(a) self, int dim, SymInt index)", [](Val x, int64_t dim, Expr index) {
     int axis = properAxis(x, dim);

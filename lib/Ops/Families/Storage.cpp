@@ -177,11 +177,14 @@ void addComplexViews(OpTable &ops) {
   ops.add("view_as_complex(Tensor(a) self)", [](Val x) {
     expect(x, x.type() == DType::F32 || x.type() == DType::F64, "f32 or f64");
     expect(x, eq(x.size(-1), 2), "a last axis of 2");
+    expect(x, eq(eagerStrides(x).back(), 1) || eq(x.numel(), 0), "a last stride of 1");
     return viewAsComplex(slice(x, x.rank() - 1, 0, 2));
   });
-  ops.add("complex(Tensor real, Tensor imag)", Promote::Select, [](Val re, Val im) {
+  ops.add("complex(Tensor real, Tensor imag)", [](Val re, Val im) {
     expect(re, re.type() == DType::F32 || re.type() == DType::F64, "f32 or f64");
-    return makeComplex(re, im);
+    expect(im, im.type() == re.type(), "the dtype of the real part");
+    Val z = makeComplex(re, im);
+    return withStrides(z, elementwiseStrides(z.shape(), {re, im}));
   });
 }
 

@@ -121,6 +121,9 @@ TEST_CASE("views show the right elements") {
        "y: i32[2] 1 5; z: i32[2, 2] 3 4 4 5"},
       {"input x: i32[M, N]; input i: i64; y = select(x, 1, i - 3); z = x[i:]; output y, z",
        "y: i32[2] 1 4; z: i32[1, 3] 3 4 5"},
+      {"input x: i32[N]; input s: i64[]; y = narrow(x, 0, s - 2, 2); z = repeat_interleave(x, "
+       "constant([2, 0, 1]), output_size=3); output y, z",
+       "y: i32[2] 1 2; z: i32[3] 0 0 2"},
       {"y = pad(exp(zeros([2])), [1, 1]); output y", "y: f32[4] 0 1 1 0"},
       {"input x: i32[1, N]; a = pad(x, [2, 1], reflect); b = pad(x, [2, -1], replicate); "
        "c = pad(x, [1, 2], circular); output a, b, c",
@@ -218,6 +221,9 @@ TEST_CASE("factories") {
        "dtype=u8); "
        "output a, b, c, d",
        "a: i64[3] 3 1 -1; b: f32[4] 0 0.25 0.5 0.75; c: f32[3] 0 0.5 1; d: u8[2, 3] 1 0 0 0 1 0"},
+      {"a = arange(0, 5, 1.5, dtype=i64); b = arange(0, 5, 1.5, dtype=i32); c = arange(1.1, 1.1, "
+       "-1); output a, b, c",
+       "a: i64[5] 0 1 2 3 4; b: i32[4] 0 1 2 3; c: f32[0]"},
       {"a = constant([[1, 2.5], [inf, true]]); b = constant([1, 2j], c128, [2, 1]); output a, b",
        "a: f32[2, 2] 1 2.5 inf 1; b: c128[2, 1] 1 0 0 2"},
   });
@@ -241,8 +247,8 @@ TEST_CASE("the launch refuses the sizes that PyTorch refuses") {
        "view: the sizes [2, -1] do not fit f32[N]"},
       {"input x: f32[M]; y = x[2]; output y",
        "select: the index 2 is out of range for axis 0 of f32[M]"},
-      {"input x: f32[N]; a, b = unbind(x); output a",
-       "unbind: expected 2 pieces, as there are results; 'x' (self) is f32[N]"},
+      {"input x: f32[N]; a, b = split(x, N // 2); output a",
+       "split: expected 2 pieces, as there are results; 'x' (self) is f32[N]"},
       {"symbol n with min=2; input n: i64; y = zeros([n]); output y", "'n' must be at least 2"},
       {"input x: f32[M, N]; y = zeros([M - N]); output y", "zeros: M - N must not be negative"},
   });
@@ -294,6 +300,8 @@ TEST_CASE("errors point at the operand and say what was expected") {
       {"y = zeros([\"M / 2\"])", "3:12: in the size 'M / 2', expected '//' for division at '/ 2'"},
       {"y = zeros([4611686018427387904, 4]); output y", "4:8: a size overflows 64 bits"},
       {"a, b = split(x, 1, 1)", "3:1: split gives 4 results, not 2"},
+      {"a, b = unbind(x)", "3:15: unbind: expected an axis whose size fixes the number of results "
+                           "at compile time; 'x' (self) is f32[M, 4]"},
       {"M = neg(x)", "3:1: 'M' is already a symbol"},
       {"mul_(weight, 0.5)",
        "3:6: mul_: its result, f32[3], does not fit in place; 'weight' (self) is i32[3]"},
@@ -313,6 +321,8 @@ TEST_CASE("errors point at the operand and say what was expected") {
   for (const Case &test : cases)
     CHECK(errorOf(std::string("input x: f32[M, 4]; input weight: i32[3]; ") + test.source) ==
           test.expected);
+  CHECK(errorOf("y = ones(" + toString(Shape(65, 1)) + ")") ==
+        "1:5: a tensor has at most 64 axes, not 65");
 }
 
 TEST_CASE("the dump of every kind of primitive reads back as itself") {
