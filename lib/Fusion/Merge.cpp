@@ -49,7 +49,11 @@ public:
       for (Piece &piece : side)
         if (!piece.isPaired())
           piece.number = addAxis(piece.extent);
-    return extents;
+    // Pairing runs from the innermost axes outwards; nests read better the other way round.
+    for (auto &side : pieces)
+      for (Piece &piece : side)
+        piece.number = static_cast<int>(extents.size()) - 1 - piece.number;
+    return {extents.rbegin(), extents.rend()};
   }
 
   Coordinates axesOf(size_t side) const {

@@ -62,7 +62,7 @@ public:
       nest = withAxes(nest, extents, axisIndices(extents));
     }
     std::vector<Candidate> candidates =
-        pointwiseCandidates(Layout(splitAtConcatenations(nest), planner.buffers.tensors()));
+        pointwiseCandidates(NestLayout(splitAtConcatenations(nest), planner.buffers.tensors()));
     Candidate &candidate = isFallback ? candidates.back() : candidates.front();
     Draft draft = planner.draft(candidate);
     if (draft.indexType == DType::I64)

@@ -13,7 +13,7 @@ namespace fusec {
 namespace {
 
 /// Whether a row's contiguous runs are shorter than a cache line, with other rows in between.
-bool hasShortRuns(const Layout &layout) {
+bool hasShortRuns(const NestLayout &layout) {
   constexpr int lineBytes = 128;
   std::vector<int> axes = layout.ordered(layout.nest.allAxes());
   auto run = layout.nest.extents[layout.contiguous].constant();
@@ -43,7 +43,7 @@ Planner::Planner(const NestProgram &program, Plan &plan, const Options &options)
       launchesEarly(options.dependentLaunch && target.hasDependentLaunch()) {}
 
 Steps Planner::plan(const Nest &nest, Purpose purpose) {
-  Layout layout(splitAtConcatenations(normalizeAxes(nest)), buffers.tensors());
+  NestLayout layout(splitAtConcatenations(normalizeAxes(nest)), buffers.tensors());
   const Form &form = layout.form;
   Offers offers(*this, purpose);
   if (form.inner == 0) {

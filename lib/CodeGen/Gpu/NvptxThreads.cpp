@@ -30,7 +30,9 @@ void NvptxMachine::beginKernel(const Kernel &kernel) {
   function->setDoesNotThrow();
   function->setConvergent();
   function->addFnAttr("nvvm.reqntid", std::to_string(kernel.threads));
-  function->addFnAttr("nvvm.minctasm", std::to_string(kernel.minBlocksPerSm));
+  // Even a bound of 1 would tell ptxas to spend registers freely.
+  if (kernel.minBlocksPerSm > 1)
+    function->addFnAttr("nvvm.minctasm", std::to_string(kernel.minBlocksPerSm));
   if (kernel.clusterSize > 1)
     function->addFnAttr("nvvm.cluster_dim", std::to_string(kernel.clusterSize));
   for (llvm::Argument &argument : function->args()) {

@@ -14,7 +14,7 @@ constexpr int narrowThreads = 8;
 constexpr int wideThreads = 32;
 
 /// At most `mostThreads` side by side, and the rest of a block along the reduced axes.
-Tiling columnTiling(const Layout &layout, const Vectors &vectors, int mostThreads) {
+Tiling columnTiling(const NestLayout &layout, const Vectors &vectors, int mostThreads) {
   Expr columns = layout.spread(layout.form.outer);
   if (vectors.lanes == 1)
     mostThreads = std::max(mostThreads, wideThreads);
@@ -30,19 +30,19 @@ Tiling columnTiling(const Layout &layout, const Vectors &vectors, int mostThread
   return tiling;
 }
 
-Streaming columnsOf(const Layout &layout, int mostThreads) {
-  return {[=](const Layout &part, const Vectors &vectors) {
+Streaming columnsOf(const NestLayout &layout, int mostThreads) {
+  return {[=](const NestLayout &part, const Vectors &vectors) {
             return columnTiling(part, vectors, mostThreads);
           },
           layout.form.outer};
 }
 
-Expr tileCount(const Layout &layout, AxisSet kept, int threads) {
+Expr tileCount(const NestLayout &layout, AxisSet kept, int threads) {
   return ceilDiv(layout.spread(kept), threads * layout.lanesAlong(layout.contiguous));
 }
 
 /// Each thread takes whole columns, and needs no other's help.
-void offerShortColumns(const Layout &layout, Offers &offers) {
+void offerShortColumns(const NestLayout &layout, Offers &offers) {
   Expr height = layout.spread(layout.form.inner);
   for (const Vectors &vectors : layout.vectors(layout.form.outer, false)) {
     Tiling tiling = columnTiling(layout, vectors, blockThreads);
@@ -63,7 +63,8 @@ void offerShortColumns(const Layout &layout, Offers &offers) {
   }
 }
 
-void offerSplitColumns(const Layout &layout, AxisSet over, const Expr &preferred, Offers &offers) {
+void offerSplitColumns(const NestLayout &layout, AxisSet over, const Expr &preferred,
+                       Offers &offers) {
   constexpr int mostTiles = 1024;
   constexpr int rowsPerPart = 64;
   AxisSet kept = layout.nest.allAxes() & ~over;
@@ -86,8 +87,8 @@ void offerSplitColumns(const Layout &layout, AxisSet over, const Expr &preferred
 
 } // namespace
 
-void offerColumns(const Layout &layout, Offers &offers) {
-  Layout online(withOnlineReductions(layout.nest), offers.planner.buffers.tensors());
+void offerColumns(const NestLayout &layout, Offers &offers) {
+  NestLayout online(withOnlineReductions(layout.nest), offers.planner.buffers.tensors());
   Expr height = layout.spread(layout.form.inner);
   constexpr int tall = 512;
   Streaming narrow = columnsOf(online, narrowThreads);
@@ -103,14 +104,14 @@ void offerColumns(const Layout &layout, Offers &offers) {
   offerFallback(online, narrow, offers);
 }
 
-void offerShortRunsAsColumns(const Layout &layout, Offers &offers) {
-  Layout online(withOnlineReductions(layout.nest), offers.planner.buffers.tensors());
+void offerShortRunsAsColumns(const NestLayout &layout, Offers &offers) {
+  NestLayout online(withOnlineReductions(layout.nest), offers.planner.buffers.tensors());
   AxisSet over = layout.form.inner & ~only(layout.contiguous);
   constexpr int tall = 256;
   offerSplitColumns(online, over, ge(layout.spread(over), tall), offers);
 }
 
-void offerTransposingReduction(const Layout &layout, Offers &offers) {
+void offerTransposingReduction(const NestLayout &layout, Offers &offers) {
   Planner &planner = offers.planner;
   Vectors vectors{.label = "aligned", .nest = layout.nest, .isAligned = true};
   Tiling tiling = transposingTiling(layout, vectors);

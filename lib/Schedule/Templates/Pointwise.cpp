@@ -8,7 +8,7 @@
 namespace fusec {
 namespace {
 
-Tiling flatTiling(const Layout &layout, const Vectors &vectors) {
+Tiling flatTiling(const NestLayout &layout, const Vectors &vectors) {
   constexpr int bytesInFlight = 32;
   constexpr int64_t vectorsThatFillTheGpu = 132 * 2048;
   AxisSet all = layout.nest.allAxes();
@@ -30,7 +30,7 @@ Tiling flatTiling(const Layout &layout, const Vectors &vectors) {
 }
 
 /// Vectors may run across the ends of rows, so only the last few points need care.
-std::vector<Vectors> flatVectors(const Layout &layout) {
+std::vector<Vectors> flatVectors(const NestLayout &layout) {
   std::vector<int> axes = layout.ordered(layout.nest.allAxes());
   int lanes = layout.lanesAlong(layout.contiguous);
   Vectors across{fmt::format("vectors of {}", lanes), layout.nest, lanes};
@@ -48,7 +48,7 @@ std::vector<Vectors> flatVectors(const Layout &layout) {
 
 } // namespace
 
-Tiling transposingTiling(const Layout &layout, Vectors &vectors) {
+Tiling transposingTiling(const NestLayout &layout, Vectors &vectors) {
   constexpr int mostLanes = 8;
   int along = layout.contiguous;
   int across = layout.crosswise;
@@ -76,7 +76,7 @@ Tiling transposingTiling(const Layout &layout, Vectors &vectors) {
   return tiling;
 }
 
-std::vector<Candidate> pointwiseCandidates(const Layout &layout, bool reversed) {
+std::vector<Candidate> pointwiseCandidates(const NestLayout &layout, bool reversed) {
   bool transposes = layout.crosswise >= 0;
   std::vector<Vectors> forms =
       transposes

@@ -10,7 +10,7 @@ namespace fusec {
 namespace {
 
 /// For each pass over a row, the ops that it needs directly.
-std::map<int, std::vector<int>> rootsByPass(const Layout &layout) {
+std::map<int, std::vector<int>> rootsByPass(const NestLayout &layout) {
   const Nest &nest = layout.nest;
   std::vector<int> phases = phasesOf(nest, layout.form.inner);
   std::map<int, std::vector<int>> roots;
@@ -28,8 +28,9 @@ std::map<int, std::vector<int>> rootsByPass(const Layout &layout) {
   return roots;
 }
 
-Candidate streamCandidate(const Layout &layout, const Streaming &streaming, const Vectors &vectors,
-                          std::string_view kind, const Expr &blocks, bool clustered) {
+Candidate streamCandidate(const NestLayout &layout, const Streaming &streaming,
+                          const Vectors &vectors, std::string_view kind, const Expr &blocks,
+                          bool clustered) {
   Tiling tiling = streaming.tile(layout, vectors);
   loopingDim(tiling).blocks = blocks;
   loopingDim(tiling).clustered = clustered;
@@ -44,9 +45,9 @@ Candidate streamCandidate(const Layout &layout, const Streaming &streaming, cons
 
 TileDim &loopingDim(Tiling &tiling) { return *std::ranges::find_if(tiling.dims, &TileDim::loops); }
 
-int passCount(const Layout &layout) { return static_cast<int>(rootsByPass(layout).size()); }
+int passCount(const NestLayout &layout) { return static_cast<int>(rootsByPass(layout).size()); }
 
-std::vector<int> loadsToStash(const Layout &layout) {
+std::vector<int> loadsToStash(const NestLayout &layout) {
   const Nest &nest = layout.nest;
   std::vector<int> passesThatNeed(nest.ops.size());
   for (const auto &[pass, roots] : rootsByPass(layout)) {
@@ -77,7 +78,7 @@ int bytesPerPoint(const Nest &nest, std::span<const int> loads) {
   return bytes;
 }
 
-void offerStreams(const Layout &layout, const Streaming &streaming, Offers &offers, int cluster,
+void offerStreams(const NestLayout &layout, const Streaming &streaming, Offers &offers, int cluster,
                   const Expr &preferred) {
   for (const Vectors &vectors : layout.vectors(streaming.vectorAxes, streaming.mayPeel)) {
     Candidate candidate =
@@ -87,11 +88,11 @@ void offerStreams(const Layout &layout, const Streaming &streaming, Offers &offe
   }
 }
 
-void offerFallback(const Layout &layout, const Streaming &streaming, Offers &offers) {
+void offerFallback(const NestLayout &layout, const Streaming &streaming, Offers &offers) {
   offers.add(streamCandidate(layout, streaming, layout.fallback(), "streamed", 1, false));
 }
 
-Expr offerStashes(const Layout &layout, const Streaming &streaming, Offers &offers) {
+Expr offerStashes(const NestLayout &layout, const Streaming &streaming, Offers &offers) {
   constexpr int reservedBytes = 16 * 1024; // For the exchange of partial results.
   constexpr int leastBytes = 8 * 1024;     // Less is not worth a block.
   const Target &target = offers.planner.target;
@@ -137,7 +138,7 @@ Expr offerStashes(const Layout &layout, const Streaming &streaming, Offers &offe
   return hasRoom;
 }
 
-std::vector<int> keptAxes(const Layout &layout, AxisSet over) {
+std::vector<int> keptAxes(const NestLayout &layout, AxisSet over) {
   std::vector<int> kept;
   for (int axis = 0; axis < static_cast<int>(layout.nest.extents.size()); ++axis)
     if (has(layout.unrolled & ~over, axis))
@@ -146,7 +147,7 @@ std::vector<int> keptAxes(const Layout &layout, AxisSet over) {
   return kept;
 }
 
-void offerSplit(const Layout &layout, const Streaming &streaming, const Split &split,
+void offerSplit(const NestLayout &layout, const Streaming &streaming, const Split &split,
                 Offers &offers) {
   if (!layout.form.sweeps.empty() || !offers.maySplit || split.parts == 1)
     return;
@@ -159,7 +160,7 @@ void offerSplit(const Layout &layout, const Streaming &streaming, const Split &s
     std::vector<Nest> nests = splitAcrossBlocks(layout.nest, spill, split.parts, planner.buffers);
 
     // The tiling must keep to the axes of the whole nest, from which the parts were counted.
-    Layout first = layout;
+    NestLayout first = layout;
     first.nest = nests[0];
     first.form.inner = split.over;
     first.form.outer = first.nest.allAxes() & ~split.over;
@@ -172,7 +173,8 @@ void offerSplit(const Layout &layout, const Streaming &streaming, const Split &s
   });
 }
 
-void offerChunkedScans(const Layout &layout, int64_t chunk, const Expr &preferred, Offers &offers) {
+void offerChunkedScans(const NestLayout &layout, int64_t chunk, const Expr &preferred,
+                       Offers &offers) {
   const Nest &nest = layout.nest;
   const Form &form = layout.form;
   std::vector<int> axes = layout.ordered(form.inner);

@@ -6,7 +6,7 @@
 namespace fusec {
 
 /// Makes a looping tiling for some vectors, whose first dimension along the reduced axes loops.
-using StreamTiling = std::function<Tiling(const Layout &, const Vectors &)>;
+using StreamTiling = std::function<Tiling(const NestLayout &, const Vectors &)>;
 
 struct Streaming {
   StreamTiling tile;
@@ -16,19 +16,19 @@ struct Streaming {
 
 TileDim &loopingDim(Tiling &tiling);
 /// How often a row must be read.
-int passCount(const Layout &layout);
+int passCount(const NestLayout &layout);
 /// The loads that several passes need, which are worth keeping on chip.
-std::vector<int> loadsToStash(const Layout &layout);
+std::vector<int> loadsToStash(const NestLayout &layout);
 int bytesPerPoint(const Nest &nest, std::span<const int> loads);
 
 /// Offers one block or cluster for each tile of rows, which reads them again in each pass.
-void offerStreams(const Layout &layout, const Streaming &streaming, Offers &offers, int cluster = 1,
-                  const Expr &preferred = 1);
+void offerStreams(const NestLayout &layout, const Streaming &streaming, Offers &offers,
+                  int cluster = 1, const Expr &preferred = 1);
 /// The same for any size and alignment.
-void offerFallback(const Layout &layout, const Streaming &streaming, Offers &offers);
+void offerFallback(const NestLayout &layout, const Streaming &streaming, Offers &offers);
 
 /// Offers clusters that keep their rows in shared memory. Gives the condition that one has room.
-Expr offerStashes(const Layout &layout, const Streaming &streaming, Offers &offers);
+Expr offerStashes(const NestLayout &layout, const Streaming &streaming, Offers &offers);
 
 struct Split {
   AxisSet over = 0;
@@ -39,12 +39,13 @@ struct Split {
 };
 
 /// Offers the first reductions split across blocks, with later kernels for the rest.
-void offerSplit(const Layout &layout, const Streaming &streaming, const Split &split,
+void offerSplit(const NestLayout &layout, const Streaming &streaming, const Split &split,
                 Offers &offers);
 /// Offers the scans cut into chunks, where `preferred` and the nest allows it.
-void offerChunkedScans(const Layout &layout, int64_t chunk, const Expr &preferred, Offers &offers);
+void offerChunkedScans(const NestLayout &layout, int64_t chunk, const Expr &preferred,
+                       Offers &offers);
 
 /// The axes that `over` leaves, in the order of memory.
-std::vector<int> keptAxes(const Layout &layout, AxisSet over);
+std::vector<int> keptAxes(const NestLayout &layout, AxisSet over);
 
 } // namespace fusec

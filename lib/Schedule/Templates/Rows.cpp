@@ -39,13 +39,14 @@ int rowsPerBlock(int rowThreads, int blockThreads) {
   return std::max(blockThreads / rowThreads, 1);
 }
 
-int repeatsFor(const Layout &layout, const Vectors &vectors, int points) {
+int repeatsFor(const NestLayout &layout, const Vectors &vectors, int points) {
   constexpr int mostRepeats = 16;
   return std::clamp(points / (vectors.lanes * layout.unrolledPoints(layout.unrolled)), 1,
                     mostRepeats);
 }
 
-Tiling rowTiling(const Layout &layout, const Vectors &vectors, RowShape shape, int blockThreads) {
+Tiling rowTiling(const NestLayout &layout, const Vectors &vectors, RowShape shape,
+                 int blockThreads) {
   Tiling tiling = vectors.tiling();
   tiling.dims = {
       {layout.ordered(layout.form.inner), vectors.lanes, shape.threads, shape.repeats, 1},
@@ -73,7 +74,7 @@ std::vector<int64_t> lengthClasses(const Expr &length, int64_t least, int64_t mo
 constexpr int64_t shortestPeeledRow = 256;
 
 /// Offers rows of up to `longest` points in the registers of one block.
-void offerRegisters(const Layout &layout, int64_t longest, Offers &offers) {
+void offerRegisters(const NestLayout &layout, int64_t longest, Offers &offers) {
   Expr length = layout.spread(layout.form.inner);
   Expr rows = layout.spread(layout.form.outer);
   int points = knob("ROW_POINTS", layout.pointBudget());
@@ -107,7 +108,7 @@ void offerRegisters(const Layout &layout, int64_t longest, Offers &offers) {
   }
 }
 
-Tiling streamRows(const Layout &layout, const Vectors &vectors) {
+Tiling streamRows(const NestLayout &layout, const Vectors &vectors) {
   Expr length = layout.spread(layout.form.inner);
   int repeats = std::min(repeatsFor(layout, vectors, layout.pointBudget()),
                          vectors.lanes > 1 || vectors.isFallback ? knob("STREAM_REPEATS", 4) : 8);
@@ -121,7 +122,7 @@ Tiling streamRows(const Layout &layout, const Vectors &vectors) {
 }
 
 /// Rows too few to fill the GPU with a block or a cluster each.
-void offerSplitRows(const Layout &layout, const Streaming &streaming, int blocksPerRow,
+void offerSplitRows(const NestLayout &layout, const Streaming &streaming, int blocksPerRow,
                     Offers &offers) {
   constexpr int mostRows = 2048;
   constexpr int pointsPerPart = 8192;
@@ -141,11 +142,11 @@ void offerSplitRows(const Layout &layout, const Streaming &streaming, int blocks
 
 } // namespace
 
-void offerRows(const Layout &layout, Offers &offers) {
+void offerRows(const NestLayout &layout, Offers &offers) {
   Planner &planner = offers.planner;
   Expr length = layout.spread(layout.form.inner);
   Expr rows = layout.spread(layout.form.outer);
-  Layout online(withOnlineReductions(layout.nest), planner.buffers.tensors());
+  NestLayout online(withOnlineReductions(layout.nest), planner.buffers.tensors());
   Streaming streaming{streamRows, layout.form.inner, layout.form.sweeps.empty()};
   bool rereads = passCount(layout) > 1;
 
@@ -180,7 +181,7 @@ void offerRows(const Layout &layout, Offers &offers) {
 namespace {
 
 /// Blocks stay resident and walk over the rows, with the side reductions' totals in registers.
-Steps planPersistent(const Layout &layout, const Vectors &vectors, int64_t limit, int cluster,
+Steps planPersistent(const NestLayout &layout, const Vectors &vectors, int64_t limit, int cluster,
                      Planner &planner) {
   constexpr int threadsPerSm = 512;
   int points = std::min(layout.pointBudget(), knob("SIDE_POINTS", 16));
@@ -208,7 +209,7 @@ Steps planPersistent(const Layout &layout, const Vectors &vectors, int64_t limit
 
 } // namespace
 
-void offerRowsWithSideReductions(const Layout &layout, Offers &offers) {
+void offerRowsWithSideReductions(const NestLayout &layout, Offers &offers) {
   Planner &planner = offers.planner;
   Expr length = layout.spread(layout.form.inner);
   int64_t perBlock =

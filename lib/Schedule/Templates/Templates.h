@@ -2,7 +2,7 @@
 #pragma once
 
 #include "../Planner.h"
-#include "Layout.h"
+#include "NestLayout.h"
 
 namespace fusec {
 
@@ -10,19 +10,19 @@ namespace fusec {
 constexpr int pointwiseThreads = 256;
 
 /// The last candidate is legal everywhere.
-std::vector<Candidate> pointwiseCandidates(const Layout &layout, bool reversed = false);
+std::vector<Candidate> pointwiseCandidates(const NestLayout &layout, bool reversed = false);
 /// For a nest whose accesses are contiguous along two different axes.
-Tiling transposingTiling(const Layout &layout, Vectors &vectors);
+Tiling transposingTiling(const NestLayout &layout, Vectors &vectors);
 
 /// For reductions and scans along the contiguous axis.
-void offerRows(const Layout &layout, Offers &offers);
+void offerRows(const NestLayout &layout, Offers &offers);
 /// For rows with reductions across them on the side.
-void offerRowsWithSideReductions(const Layout &layout, Offers &offers);
+void offerRowsWithSideReductions(const NestLayout &layout, Offers &offers);
 /// For reductions and scans across the contiguous axis.
-void offerColumns(const Layout &layout, Offers &offers);
+void offerColumns(const NestLayout &layout, Offers &offers);
 /// For rows whose contiguous runs are short, and lie side by side with those of other rows.
-void offerShortRunsAsColumns(const Layout &layout, Offers &offers);
+void offerShortRunsAsColumns(const NestLayout &layout, Offers &offers);
 /// For a reduction of everything beside a transposition.
-void offerTransposingReduction(const Layout &layout, Offers &offers);
+void offerTransposingReduction(const NestLayout &layout, Offers &offers);
 
 } // namespace fusec

@@ -1,5 +1,5 @@
 // Finds the contiguous axes, the short ones and the vector widths.
-#include "Layout.h"
+#include "NestLayout.h"
 
 #include "../Rewrite/Rewrite.h"
 
@@ -31,7 +31,7 @@ AxisSet axesInConditions(const Nest &nest) {
 }
 
 /// A short axis is unrolled where that settles a choice, or lets vectors run across it.
-AxisSet chooseUnrolled(const Layout &layout) {
+AxisSet chooseUnrolled(const NestLayout &layout) {
   constexpr int64_t mostPoints = 12;
   const Nest &nest = layout.nest;
   AxisSet tested = axesInConditions(nest);
@@ -54,7 +54,7 @@ AxisSet chooseUnrolled(const Layout &layout) {
   return unrolled;
 }
 
-int findCrosswise(const Layout &layout) {
+int findCrosswise(const NestLayout &layout) {
   for (const Access &access : layout.major) {
     int finest = access.finestAxis(~layout.unrolled);
     if (finest >= 0 && finest != layout.contiguous && access.strides[finest] < denseStride &&
@@ -66,7 +66,7 @@ int findCrosswise(const Layout &layout) {
 }
 
 /// The product of the innermost extents that are constant and follow on from each other in memory.
-int64_t constantRun(const Layout &layout, std::span<const int> axes) {
+int64_t constantRun(const NestLayout &layout, std::span<const int> axes) {
   int64_t run = 1;
   const std::vector<double> &strides = layout.major[0].strides;
   for (size_t i = axes.size(); i-- > 0;) {
@@ -79,7 +79,7 @@ int64_t constantRun(const Layout &layout, std::span<const int> axes) {
 }
 
 /// Where each row starts, if one shift would align every access along it.
-std::optional<Expr> commonRowStart(const Layout &layout, int axis) {
+std::optional<Expr> commonRowStart(const NestLayout &layout, int axis) {
   std::optional<Expr> start;
   Expr along = Expr::index(axisFamily, axis, layout.nest.extents[axis]);
   for (const Access &access : layout.major) {
@@ -105,7 +105,7 @@ Tiling Vectors::tiling() const {
           .fitsAnySize = isFallback};
 }
 
-Layout::Layout(Nest scheduled, const std::vector<NestTensor> &tensors)
+NestLayout::NestLayout(Nest scheduled, const std::vector<NestTensor> &tensors)
     : nest(std::move(scheduled)) {
   auto found = formOf(nest, tensors);
   if (const auto *refusal = std::get_if<std::string>(&found))
@@ -134,7 +134,7 @@ Layout::Layout(Nest scheduled, const std::vector<NestTensor> &tensors)
       major, [&](const Access &access) { return access.finestAxis(~unrolled) == contiguous; });
 }
 
-std::vector<int> Layout::ordered(AxisSet axes) const {
+std::vector<int> NestLayout::ordered(AxisSet axes) const {
   std::vector<int> order;
   for (int axis = 0; axis < static_cast<int>(nest.extents.size()); ++axis)
     if (has(axes & ~unrolled, axis))
@@ -152,7 +152,7 @@ std::vector<int> Layout::ordered(AxisSet axes) const {
   return order;
 }
 
-int Layout::lanesAlong(int axis) const {
+int NestLayout::lanesAlong(int axis) const {
   int lanes = vectorBytes + 1;
   int narrowest = vectorBytes;
   for (const Access &access : major) {
@@ -172,7 +172,7 @@ int Layout::lanesAlong(int axis) const {
   return lanes;
 }
 
-std::vector<Vectors> Layout::vectors(AxisSet axisSet, bool mayPeel) const {
+std::vector<Vectors> NestLayout::vectors(AxisSet axisSet, bool mayPeel) const {
   std::vector<int> axes = ordered(axisSet);
   int lanes = axes.empty() ? 1 : lanesAlong(axes.back());
   if (lanes == 1)
@@ -203,21 +203,21 @@ std::vector<Vectors> Layout::vectors(AxisSet axisSet, bool mayPeel) const {
   return forms;
 }
 
-Vectors Layout::fallback() const {
+Vectors NestLayout::fallback() const {
   return {.label = "any alignment", .nest = nest, .isFallback = true};
 }
 
-void Layout::addUnrolled(Tiling &tiling) const {
+void NestLayout::addUnrolled(Tiling &tiling) const {
   for (int axis = 0; axis < static_cast<int>(nest.extents.size()); ++axis)
     if (has(unrolled, axis))
       tiling.dims.push_back({{axis}, static_cast<int>(nest.extents[axis].constantTerm())});
 }
 
-int Layout::unrolledPoints(AxisSet axes) const {
+int NestLayout::unrolledPoints(AxisSet axes) const {
   return static_cast<int>(nest.size(axes & unrolled).constantTerm());
 }
 
-int Layout::pointBudget() const {
+int NestLayout::pointBudget() const {
   constexpr int mostInstructions = 3200;
   int instructions = 1;
   int widest = 4;

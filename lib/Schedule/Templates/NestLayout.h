@@ -22,8 +22,8 @@ struct Vectors {
   Tiling tiling() const;
 };
 
-struct Layout {
-  Layout(Nest nest, const std::vector<NestTensor> &tensors);
+struct NestLayout {
+  NestLayout(Nest nest, const std::vector<NestTensor> &tensors);
 
   /// Those of `axes` that are not unrolled, outermost first.
   std::vector<int> ordered(AxisSet axes) const;
