@@ -118,8 +118,10 @@ def expectations(trace: Trace, values: dict[str, str]) -> dict[str, Expected]:
         drawn = [freeze(draw[value]) for draw in draws]
         if any(draw != expected.eager for draw in drawn):
             expected.draws = np.array([moments(draw.values()) for draw in drawn])
-        for call in trace.calls:
-            if value in call.results:
+        for call in reversed(trace.calls):
+            if value in call.results and call.name == "detach":  # Factories end with one.
+                value = call.args[0].name
+            elif value in call.results:
                 expected.origin = (call.name, call.results.index(value))
                 expected.is_uninitialized = "empty" in call.name or "resize" in call.name
                 allow_ties(expected, call, trace)

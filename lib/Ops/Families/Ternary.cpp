@@ -8,7 +8,7 @@ namespace {
 void addArithmetic(OpTable &ops) {
   ops.add("addcmul(Tensor self, Tensor tensor1, Tensor tensor2, *, Scalar value=1)",
           Promote::Common, Autocast::Promote,
-          [](Val x, Val a, Val b, Val value) { return expectNotBool(x) + scaled(a, value) * b; });
+          [](Val x, Val a, Val b, Val value) { return expectNotBool(x) + scaled(a * b, value); });
   ops.add("addcdiv(Tensor self, Tensor tensor1, Tensor tensor2, *, Scalar value=1)",
           Promote::Common, Autocast::Promote,
           [](Val x, Val a, Val b, Val value) { return x + scaled(expectInexact(a) / b, value); });
