@@ -103,6 +103,13 @@ def allow_ties(expected: Expected, call: Call, trace: Trace) -> None:
         expected.unordered_axis = axis
 
 
+def is_uninitialized(call: Call, trace: Trace) -> bool:
+    if call.name == "detach":  # A factory's integer result passes through one.
+        makers = [maker for maker in trace.calls if call.args[0].name in maker.results]
+        return any(is_uninitialized(maker, trace) for maker in makers[:1])
+    return "empty" in call.name or "resize" in call.name
+
+
 def expectations(trace: Trace, values: dict[str, str]) -> dict[str, Expected]:
     """`values` maps each tensor that fusec-run should write to its name in the trace."""
     exact = {}
@@ -123,7 +130,7 @@ def expectations(trace: Trace, values: dict[str, str]) -> dict[str, Expected]:
                 value = call.args[0].name
             elif value in call.results:
                 expected.origin = (call.name, call.results.index(value))
-                expected.is_uninitialized = "empty" in call.name or "resize" in call.name
+                expected.is_uninitialized = is_uninitialized(call, trace)
                 allow_ties(expected, call, trace)
     return result
 

@@ -208,9 +208,7 @@ void addFolds(OpTable &ops) {
 void addEffects(OpTable &ops) {
   ops.add("fusec.require(str condition, str message) -> ()",
           [](Trace &trace, std::string text, std::string message) {
-            Expr condition = parseIndex(trace, text, {});
-            bool isCondition = condition.range().min >= 0 && condition.range().max <= 1;
-            trace.builder.require({isCondition ? condition : ne(condition, 0), message});
+            trace.builder.require({parseIndex(trace, text, {}), message});
           });
   ops.add("fusec.assert(Tensor condition, str message, *, bool sets_status=False) -> ()",
           [](Val condition, std::string message, bool setsStatus) {

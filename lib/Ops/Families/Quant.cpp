@@ -99,7 +99,7 @@ void addQuantOps(OpTable &ops) {
             return laidOutLike(narrowTo(result, out.value_or(DType::F32)), x);
           });
 
-  ops.add({"fusec.cvt_e8m0_rceil(Tensor input)", "prims.inductor_cvt_e8m0_rceil(Tensor input)"},
+  ops.add({"cvt_e8m0_rceil(Tensor input)", "prims.inductor_cvt_e8m0_rceil(Tensor input)"},
           exponentRoundedUp);
 }
 

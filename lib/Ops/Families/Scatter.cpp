@@ -217,7 +217,7 @@ void addIndexPuts(OpTable &ops) {
   ops.add("index_put(Tensor self, Tensor?[] indices, Tensor values, bool accumulate=False)",
           Promote::None, Autocast::Promote, indexPut)
       .inPlace();
-  ops.add("fusec.masked_index_put(Tensor self, Tensor mask, Tensor?[] indices, Tensor values)",
+  ops.add("masked_index_put(Tensor self, Tensor mask, Tensor?[] indices, Tensor values)",
           [](Val x, Val mask, OptionalVals indices, Val values) {
             mask = Selection::alignedWithIndices(x, expectIndices(indices), expectMask(mask));
             Selection places = Selection::advanced(x, indices, Bounds::Wrapped, mask);
