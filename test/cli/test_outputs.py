@@ -78,16 +78,16 @@ class Outputs(CommandTest):
         self.assertEqual(self.files(), {**expected, "g.fuse": GRAPH.encode()})
 
     def test_dot_boxes_each_kernel(self) -> None:
-        graph = (
-            'input "a\\"<b>\\\\N": f32[4096, 4096]\n'
-            'total = sum("a\\"<b>\\\\N")\n'
-            'y = exp("a\\"<b>\\\\N" / total)\n'
-            "output y"
-        )
+        graph = r"""
+            input "a\"<b>\\N": f32[4096, 4096]
+            columns = sum("a\"<b>\\N", [0])
+            rows = amax("a\"<b>\\N" / columns, [1])
+            output rows
+        """
         dot = self.emit("dot", graph=graph)
         boxes = re.findall(r"subgraph cluster.*?\n  }", dot, re.S)
         ops = [re.findall(r"= (\w+)", box) for box in boxes]
-        self.assertEqual(ops, [["sum"], ["div", "exp"]])
+        self.assertEqual(ops, [["sum"], ["div", "amax"]])
         self.assertIn(r"a\"<b>\\N", dot)
 
 
