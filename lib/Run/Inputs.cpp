@@ -178,11 +178,15 @@ private:
     return given;
   }
 
-  /// The input's `meta.range`, whose ends are numbers or sizes.
-  std::optional<std::pair<double, double>> rangeOf(const Parameter &input) const {
+  json metaOf(const Parameter &input) const {
     auto declared = std::ranges::find(source.inputs, input.name,
                                       [](const InputDecl &decl) { return decl.name.text; });
-    const json meta = json::parse(declared->meta, nullptr, /*allow_exceptions=*/false);
+    return json::parse(declared->meta, nullptr, /*allow_exceptions=*/false);
+  }
+
+  /// The input's `meta.range`, whose ends are numbers or sizes.
+  std::optional<std::pair<double, double>> rangeOf(const Parameter &input) const {
+    const json meta = metaOf(input);
     if (!meta.contains("range"))
       return std::nullopt;
     const auto end = [&](const json &bound) {
@@ -221,7 +225,20 @@ private:
       fill(std::uniform_real_distribution<double>(input.isHostScalar ? 1 : 0, 100));
     else
       fill(std::normal_distribution());
+    if (const json meta = metaOf(input); isInteger(type) && meta.contains("repeats")) {
+      if (!meta["repeats"].is_number_integer())
+        fail(input.loc, "the repeats of '{}' must be an integer", input.name);
+      replaceRepeats(tensor, meta["repeats"].get<int64_t>());
+    }
     return tensor;
+  }
+
+  /// Two writes to one place may land in either order, which no check could follow.
+  static void replaceRepeats(Tensor &tensor, int64_t filler) {
+    std::set<int64_t> seen;
+    for (int64_t i = 0, count = tensor.count(); i < count; ++i)
+      if (!seen.insert(tensor.get(i).toInt()).second)
+        tensor.set(i, Literal::ofInt(tensor.type, filler));
   }
 
   const Interface &interface;

@@ -26,7 +26,8 @@ Val classWeights(const Val &weight, const Val &scores) {
                         {axis});
 }
 
-/// Each sample's class and weight. They keep the class axis, with a size of 1.
+/// Each sample's class and weight. They keep the class axis, with a size of 1. The weights are
+/// wider than the scores, since a sum over the samples costs little and its terms can cancel.
 struct Targets {
   Targets(const Val &scores, Val target, const std::optional<Val> &weight, const Expr &ignored)
       : axis(classAxis(scores)) {
@@ -38,14 +39,14 @@ struct Targets {
     classes = unsqueeze(cast(withShape(target, samples), DType::I64), axis);
     counts = ne(classes, scores.trace().scalar(ignored));
     places = Selection::ofElements(scores, axis, classes, Bounds::Strict, counts);
-    weights = cast(counts, opmathType(scores.type()));
+    weights = cast(counts, isNarrowFloat(scores.type()) ? DType::F32 : DType::F64);
     if (weight)
-      weights = where(counts, widen(places->read(classWeights(*weight, scores))), 0);
+      weights = where(counts, cast(places->read(classWeights(*weight, scores)), weights.type()), 0);
   }
 
   /// Drops the ignored samples' losses, and reduces the rest.
   Val reduced(const Val &losses, Reduction reduction) const {
-    Val kept = where(counts, losses, 0);
+    Val kept = where(counts, cast(losses, weights.type()), 0);
     if (reduction == Reduction::None)
       return selectAt(kept, axis, 0);
     Val total = sum(kept, allAxes(kept));
@@ -87,8 +88,9 @@ Val nllLossBackward(Trace &trace, Val gradient, Val scores, Val target, std::opt
                  : single(gradient);
   if (reduction == Reduction::Mean)
     gradient = gradient / single(totalWeight);
+  Val slope = cast(-(targets.weights * gradient), opmathType(scores.type()));
   Val isTarget = targets.counts & eq(targets.classes, iota(trace, scores.shape(), targets.axis));
-  return narrowTo(where(isTarget, -(targets.weights * gradient), 0), scores.type());
+  return narrowTo(where(isTarget, slope, 0), scores.type());
 }
 
 Val softCrossEntropy(const Val &logs, Val target, const std::optional<Val> &weight,

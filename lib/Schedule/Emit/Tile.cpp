@@ -214,7 +214,8 @@ Expr Tile::leads(AxisSet axes, bool inEachPart) const {
   Expr isFirst = 1;
   for (size_t number = 0; number < dims.size(); ++number) {
     const Dim &dim = dims[number];
-    if ((dim.axes & axes) == 0)
+    // The threads of a dimension without axes all hold the same points.
+    if (dim.axes != 0 && (dim.axes & axes) == 0)
       continue;
     isFirst = isFirst && eq(dim.thread, 0);
     if (!inEachPart || tiling.dims[number].clustered)
