@@ -126,15 +126,15 @@ Cost costOf(const Nest &nest, const std::vector<NestTensor> &tensors) {
   for (auto [tensor, count] : touched)
     cost.bytes += std::min(count, elementCount(tensors[tensor])) * byteSize(tensors[tensor].type);
 
-  // A thread computes a value once for all its lanes, unless the value varies along them.
+  // A thread computes a value once for all its points that agree along the value's axes.
   int lanesAxis = contiguousAxis(accessesOf(nest, tensors), nest.allAxes());
+  AxisSet threadAxes = combined | (lanesAxis < 0 ? 0 : only(lanesAxis));
   double points = pointCount(nest, nest.allAxes());
-  double pointsPerThread = combined != 0 ? 32 : 8;
   for (const NestOp &op : nest.ops) {
-    bool perLane = lanesAxis < 0 || has(op.axes | op.combinedAxes(), lanesAxis);
+    AxisSet varying = (op.axes | op.combinedAxes()) & threadAxes;
+    double sharing = varying == threadAxes ? 1 : (varying != 0 || combined == 0 ? 8 : 32);
     cost.instructions +=
-        instructionCount(op) *
-        (perLane ? points : std::max(points / pointsPerThread, pointCount(nest, op.axes)));
+        instructionCount(op) * std::max(points / sharing, pointCount(nest, op.axes));
   }
   return cost;
 }

@@ -16,7 +16,15 @@ namespace {
 constexpr size_t maxFusedOps = 768;
 constexpr size_t maxFusedTensors = 48;
 /// Keeps the search linear when very many nests read one tensor.
-constexpr int siblingsPerTensor = 4;
+constexpr int nearestSiblings = 4;
+
+std::set<int> streamsOf(const Nest &nest) {
+  std::set<int> streams;
+  for (const NestOp &op : nest.ops)
+    if (const auto *random = op.as<nest::Random>())
+      streams.insert(random->stream);
+  return streams;
+}
 
 class Fuser {
 public:
@@ -54,6 +62,8 @@ private:
   void enter(int nest) {
     for (int tensor : reads(nest))
       readers[tensor].insert(nest);
+    for (int stream : streamsOf(program.nests[nest]))
+      drawers[stream].insert(nest);
     for (const Sink &sink : program.nests[nest].sinks)
       if (sink.isStore())
         writers[sink.tensor] = nest;
@@ -63,6 +73,8 @@ private:
   void leave(int nest) {
     for (int tensor : reads(nest))
       readers[tensor].erase(nest);
+    for (int stream : streamsOf(program.nests[nest]))
+      drawers[stream].erase(nest);
     program.nests[nest] = {};
   }
 
@@ -74,11 +86,17 @@ private:
 
   std::set<int> candidates(int nest, bool withSiblings) const {
     std::set<int> found = dependences.predecessors(nest);
-    for (int tensor : withSiblings ? reads(nest) : std::set<int>()) {
-      auto sibling = readers[tensor].find(nest);
-      for (int count = 0; count < siblingsPerTensor && sibling != readers[tensor].begin(); ++count)
+    if (!withSiblings)
+      return found;
+    auto addNearest = [&](const std::set<int> &siblings) {
+      auto sibling = siblings.find(nest);
+      for (int count = 0; count < nearestSiblings && sibling != siblings.begin(); ++count)
         found.insert(*--sibling);
-    }
+    };
+    for (int tensor : reads(nest))
+      addNearest(readers[tensor]);
+    for (int stream : streamsOf(program.nests[nest]))
+      addNearest(drawers.at(stream));
     return found;
   }
 
@@ -135,6 +153,7 @@ private:
   Dependences dependences;
   std::vector<int> writers;
   std::vector<std::set<int>> readers;
+  std::map<int, std::set<int>> drawers; ///< The nests that draw from each random stream.
   std::vector<double> times;
   std::map<int, std::string> reasons;
 };

@@ -115,12 +115,15 @@ private:
   Shape extents;
 };
 
-/// Tensors and offsets, the accesses with the most axes first.
+/// Tensors and offsets, the largest accesses first. A random stream counts as a tensor below -1.
 std::vector<std::pair<int, Expr>> loadsOf(const Nest &nest) {
   std::vector<std::pair<int, Expr>> loads;
-  for (const NestOp &op : nest.ops)
+  for (const NestOp &op : nest.ops) {
     if (const auto *load = op.as<nest::Load>())
       loads.emplace_back(load->tensor, load->offset);
+    else if (const auto *random = op.as<nest::Random>())
+      loads.emplace_back(-2 - random->stream, random->position);
+  }
   std::ranges::stable_sort(loads, std::greater(), [&](const auto &load) {
     return atHints(nest.size(axesOf(load.second, nest.ops)));
   });
