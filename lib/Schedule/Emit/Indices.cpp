@@ -48,7 +48,10 @@ std::map<Expr, Expr> stridesByIndices(const Expr &expr) {
 }
 
 Expr KernelBuilder::variable(Reg value, const Expr &extent) {
-  return Expr::index(registerFamily, value.id, extent);
+  auto bound = std::ranges::find(variables, value);
+  if (bound == variables.end())
+    bound = variables.insert(bound, value);
+  return Expr::index(registerFamily, static_cast<int>(bound - variables.begin()), extent);
 }
 
 void KernelBuilder::requireFit(const Expr &expr) {
@@ -129,7 +132,7 @@ Reg KernelBuilder::lower(const Atom &atom) {
   switch (atom.kind) {
   case AtomKind::Index:
     ensure(atom.family == registerFamily, "a kernel's indices are bound to registers");
-    return convert({atom.number}, indexDType);
+    return convert(variables[atom.number], indexDType);
   case AtomKind::FloorDiv: return quotient(a, b);
   case AtomKind::Mod:
     if (exponentOf(b))

@@ -139,6 +139,10 @@ void KernelBuilder::beginParameterArrays(Reg element, int length) {
   parameterElement = element;
   parameterLength = length;
   firstSharedParameter = kernel.params.size();
+  // The variables' numbers decide the order of terms, and so that of parameters.
+  variables.clear();
+  indices.clear();
+  masks.clear();
 }
 
 Reg KernelBuilder::special(instr::Special::Kind kind) {

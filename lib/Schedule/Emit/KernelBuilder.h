@@ -69,7 +69,8 @@ public:
 
   void require(const Expr &condition);
   void requireAlignment(BufferRef buffer, int bytes);
-  /// From here on each new parameter is an array of `length`, read at `element`.
+  /// From here on each new parameter is an array of `length`, read at `element`. What follows
+  /// asks for the same parameters, in the same order, as it would in a kernel of its own.
   void beginParameterArrays(Reg element, int length);
   /// Reads the element at `element` of a new array of parameters, whose arguments the caller adds.
   int addParameterArray(std::string name, DType type, int length);
@@ -107,6 +108,7 @@ private:
   std::vector<int> homes;
   std::vector<std::optional<Literal>> constants;
   std::map<std::vector<int64_t>, Reg> computed;
+  std::vector<Reg> variables; ///< The register behind each variable of expressions.
   std::unordered_map<Expr, Reg> indices, masks;
   std::map<Expr, int64_t> magnitudes; ///< The largest constant term of each size that must fit.
 };
