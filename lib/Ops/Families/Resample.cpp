@@ -46,9 +46,20 @@ struct Axis {
   std::optional<double> factor;
 
   std::optional<Ratio> ratio() const { return factor ? ratioOf(*factor) : reduced(input, output); }
+  /// Whether a factor leaves the size as it is. PyTorch then copies, and ignores the factor.
+  Expr isCopied() const {
+    return input == output || (factor > 1 && factor < 2) ? eq(input, output) : 0;
+  }
 };
 
 using Axes = std::vector<Axis>;
+
+Val copyOr(const Expr &isCopied, const Val &x, const Val &resized) {
+  if (isCopied.isConstant())
+    return always(isCopied) ? x : resized;
+  Grid i(x.trace(), resized.shape());
+  return where(x.trace().truth(isCopied), i.readPartial(x, i.coordinates()), resized);
+}
 
 /// `floor(size * factor)` as PyTorch computes it, in f64.
 Expr scaledSize(Trace &trace, const Expr &size, double factor) {
@@ -147,14 +158,14 @@ Val nearest(const Val &x, const Axes &axes, bool isCentred) {
     NearestRule rule{axis.output, axis.input, axis.ratio(), {}, isCentred};
     if (axis.factor)
       rule.scale = 1 / *axis.factor;
-    if (axes.size() == 2 && axis.input == axis.output)
-      source.push_back(grid[number]);
-    else if (!rule.isExact())
+    if (!rule.isExact())
       source.push_back(grid.lookUp(rule.inFloats(positionsOn(trace, grid, number)), axis.input));
     else if (always(le(axis.output * rule.ratio->inputs, axis.input * rule.ratio->outputs)))
       source.push_back(rule.exactly(grid[number]));
     else
       source.push_back(min(rule.exactly(grid[number]), axis.input - 1));
+    if (axes.size() == 2)
+      source.back() = select(axis.isCopied(), grid[number], source.back());
   }
   return grid.read(x, source);
 }
@@ -185,7 +196,8 @@ Val nearestBackward(const Val &gradient, int number, const Axis &axis) {
     source[number] = grid.lookUp(position, axis.output);
     belongs = lt(position, minimum(rule.inFloats(own + 1), trace.scalar(axis.output)));
   }
-  return sum(where(belongs, grid.readPartial(gradient, source), 0), {gradient.rank()});
+  Val totals = sum(where(belongs, grid.readPartial(gradient, source), 0), {gradient.rank()});
+  return copyOr(axis.isCopied(), gradient, totals);
 }
 
 // Interpolation
@@ -248,12 +260,12 @@ Val interpolate(const Val &x, const Axes &axes, bool alignsCorners, Vals (*weigh
   Trace &trace = x.trace();
   Val wide = widen(expectFloat(x));
   Grid grid(trace, resizedShape(x.shape(), axes));
-  if (grid.shape() == x.shape())
-    return x;
+  Expr isCopied = 1;
   std::vector<std::vector<Tap>> taps;
   for (const Axis &axis : axes) {
     auto [cell, fraction] =
         sampleAt(trace, grid, int(taps.size()) + 2, axis, alignsCorners, wide.type());
+    isCopied = isCopied && axis.isCopied();
     Vals weights = weigh(fraction);
     taps.emplace_back();
     Expr source = cell + 1 - std::ssize(weights) / 2;
@@ -262,7 +274,7 @@ Val interpolate(const Val &x, const Axes &axes, bool alignsCorners, Vals (*weigh
       source = source + 1;
     }
   }
-  return narrowTo(blend(wide, grid, {grid[0], grid[1]}, taps), x.type());
+  return copyOr(isCopied, x, narrowTo(blend(wide, grid, {grid[0], grid[1]}, taps), x.type()));
 }
 
 // Signatures
@@ -368,8 +380,6 @@ void addResampleOps(OpTable &ops) {
               trace.fail("input_size", "expected 4 sizes");
             Axes axes = spatialAxes(trace, input, output, {high, wide});
             gradient = withShape(expectFloat(gradient), resizedShape(input, axes));
-            if (gradient.shape() == input)
-              return gradient;
             return nearestBackward(nearestBackward(gradient, 3, axes[1]), 2, axes[0]);
           });
 }

@@ -244,6 +244,10 @@ TEST_CASE("Resampling places its samples as PyTorch does") {
       {{"f32[1, 1, 1, 5] 1 2 4 8 16"},
        "upsample_nearest2d_backward(a, [1, 5], [1, 1, 1, 2])",
        "f32[1, 1, 1, 2] 7 24"},
+      {{"f32[1, 1, 1, 2] 1 2"},
+       "upsample_nearest2d_backward(a, [1, 2], [1, 1, 1, 2], 1.1, 1.1)",
+       "f32[1, 1, 1, 2] 1 2"},
+      {x, "upsample_linear1d(a, None, False, [1.25])", x[0]},
   });
 }
 
