@@ -136,4 +136,4 @@ def main() -> int:
     outcomes = [outcome for outcomes in by_op.values() for outcome in outcomes]
     print_counts("total", outcomes)
     print(f"{len(left_out)} samples gave no graph", *left_out[: arguments.show], sep="\n    ")
-    return int(any(outcome.verdict == Verdict.WRONG for outcome in outcomes))
+    return int(any(outcome.fails_run for outcome in outcomes))

@@ -13,6 +13,7 @@ RANDOM_DEVIATIONS = 6
 # The defaults of torch.testing.assert_close, by precision. They describe a miss, never excuse it.
 TORCH_TOLERANCES = {8: (1.6e-2, 1e-5), 11: (1e-3, 1e-5), 24: (1.3e-6, 1e-5), 53: (1e-7, 1e-7)}
 CLOSE = " (close)"
+LISTED = " as listed" + CLOSE
 
 
 def moments(values: Array) -> Array:
@@ -104,7 +105,8 @@ def judge_result(result: Tensor, expected: Expected, rules: set[str]) -> str | N
     if expected.is_uninitialized:
         return None
     with np.errstate(all="ignore"):
-        return judge_values(result, expected)
+        fault = judge_values(result, expected)
+    return fault.replace(CLOSE, LISTED) if fault and "wider" in rules else fault
 
 
 def judge(case: Case, results: dict[str, Tensor], differences: list[Difference]) -> str | None:
@@ -124,4 +126,4 @@ def judge(case: Case, results: dict[str, Tensor], differences: list[Difference])
         }
         if fault := judge_result(results[name], expected, rules):
             faults.append(f"{name}: {fault}")
-    return min(faults, key=lambda fault: fault.endswith(CLOSE), default=None)
+    return min(faults, key=lambda f: (f.endswith(CLOSE), f.endswith(LISTED)), default=None)

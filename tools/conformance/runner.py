@@ -11,7 +11,7 @@ from pathlib import Path
 
 from .cases import Case, Json
 from .catalog import Difference
-from .judge import CLOSE, judge
+from .judge import CLOSE, LISTED, judge
 from .tensors import from_safetensors, to_safetensors
 
 TIMEOUT_SECONDS = 120
@@ -34,6 +34,10 @@ class Outcome:
     def is_close(self) -> bool:
         """Wrong, though by so little that PyTorch's own tests would pass it."""
         return self.detail.endswith(CLOSE)
+
+    @property
+    def fails_run(self) -> bool:
+        return self.verdict == Verdict.WRONG and not self.detail.endswith(LISTED)
 
 
 @dataclass
