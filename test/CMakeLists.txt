@@ -20,6 +20,14 @@ find_path(FUSEC_CUDA_INCLUDE_DIR cuda.h REQUIRED PATH_SUFFIXES include
 target_compile_definitions(testHost PRIVATE FUSEC_CUDA_INCLUDE_DIR="${FUSEC_CUDA_INCLUDE_DIR}")
 target_link_libraries(testHost PRIVATE ${CMAKE_DL_LIBS})
 
+# fusec-fuzz checks random graphs, and the graphs of the faults that it has found.
+file(GLOB sources CONFIGURE_DEPENDS random/*.cpp)
+add_executable(fusec-fuzz ${sources})
+target_link_libraries(fusec-fuzz PRIVATE fusecRun CLI11::CLI11)
+file(GLOB regressions CONFIGURE_DEPENDS random/regressions/*.fuse)
+add_test(NAME random.regressions COMMAND fusec-fuzz ${regressions})
+add_test(NAME random.graphs COMMAND fusec-fuzz --seeds 0:100)
+
 # test/cli/test_NAME.py runs the command as a user would.
 find_package(Python3 3.10 COMPONENTS Interpreter)
 if(Python3_FOUND)
