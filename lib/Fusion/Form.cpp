@@ -36,9 +36,11 @@ std::optional<std::string> checkSideReductions(const Nest &nest, const Form &for
 
 std::optional<std::string> checkSinks(const Nest &nest, const Form &form) {
   std::vector<bool> afterSide = dependingOn(nest, form.sideReductions);
+  std::vector<bool> afterRow = dependingOn(nest, form.rowReductions);
   for (const Sink &sink : nest.sinks) {
     AxisSet omitted = nest.allAxes() & ~sink.axes;
-    if (includes(omitted, form.inner))
+    // Once a long sort is cut out, only a reduction keeps the nest one of rows.
+    if (includes(omitted, form.inner) && (form.sorts.empty() || usesAny(sink, afterRow)))
       omitted &= ~form.inner;
     if (usesAny(sink, afterSide))
       omitted &= ~form.outer;
@@ -74,6 +76,8 @@ std::variant<Form, std::string> formOf(const Nest &nest, const std::vector<NestT
           nest.ops[form.sweeps[0]].as<nest::Sweep>()->position != sweep->position)
         return "scans or sorts run in different orders";
       form.sweeps.push_back(number);
+      if (!sweep->combiner)
+        form.sorts.push_back(number);
     } else if (op.as<nest::Reduce>()) {
       (op.combinedAxes() == form.inner ? form.rowReductions : form.sideReductions)
           .push_back(number);

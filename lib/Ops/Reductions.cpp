@@ -105,6 +105,10 @@ Val scan(Combiner combiner, const Val &x, int axis) {
                  [&](Combiner fitted, const Vals &tuple) { return scan(fitted, tuple, axis); });
 }
 
-Val argSort(const Val &keys) { return {keys.trace(), keys.trace().builder.argSort(keys.node())}; }
+Val argSort(const Val &keys) {
+  if (keys.rank() > 0)
+    expect(keys, lt(keys.shape().back(), int64_t{1} << 31), "fewer than 2^31 elements to sort");
+  return {keys.trace(), keys.trace().builder.argSort(keys.node())};
+}
 
 } // namespace fusec

@@ -49,6 +49,8 @@ Steps Planner::plan(const Nest &nest, Purpose purpose) {
   if (form.inner == 0) {
     for (const Candidate &candidate : pointwiseCandidates(layout, purpose.reversed))
       offers.add(candidate);
+  } else if (!form.sorts.empty()) {
+    offerSorts(layout, offers);
   } else if (!form.sideReductions.empty()) {
     offerRowsWithSideReductions(layout, offers);
   } else if (layout.contiguous >= 0 && has(form.outer, layout.contiguous) &&

@@ -30,6 +30,7 @@ struct Form {
   AxisSet inner = 0; ///< The axes of one row; none in a pointwise nest.
   AxisSet outer = 0;
   std::vector<int> rowReductions, sweeps, sideReductions;
+  std::vector<int> sorts; ///< Those of the sweeps that are no scans.
 };
 
 /// The form, or why there is none.

@@ -3,6 +3,7 @@
 
 #include "Collectives.h"
 #include "Evaluator.h"
+#include "Sorting.h"
 
 #include <algorithm>
 #include <utility>
@@ -286,6 +287,28 @@ private:
   }
 
   void sweep(int number) {
+    nest.ops[number].as<nest::Sweep>()->combiner ? scan(number) : sort(number);
+  }
+
+  /// The tile holds whole rows.
+  void sort(int number) {
+    const NestOp &op = nest.ops[number];
+    std::vector<Point> along = tile.points(rowAxes);
+    for (Point row : rowsOf(number)) {
+      std::vector<SortPoint> points;
+      for (Point point : along) {
+        Expr position = values.resolve(op.as<nest::Sweep>()->position, point);
+        points.push_back({values.at(op.operands[0], row + point),
+                          b.convert(b.index(position), DType::I32),
+                          b.mask(tile.isInside(point, rowAxes))});
+      }
+      std::vector<Reg> positions = sortTile(b, tile.team(rowAxes), points);
+      for (size_t i = 0; i < along.size(); ++i)
+        values.define(number, row + along[i], {positions[i]});
+    }
+  }
+
+  void scan(int number) {
     const NestOp &op = nest.ops[number];
     std::vector<Point> rows = rowsOf(number);
     std::vector<Point> along = tile.points(rowAxes);
@@ -299,7 +322,6 @@ private:
       for (Point point : along)
         scanned[row].elements.push_back(values.at(op.operands, rows[row] + point));
     }
-    ensure(op.as<nest::Sweep>()->combiner.has_value(), "sorts are scheduled apart");
     scanTile(b, tile.team(rowAxes), folderOf(number), tile.lanesAlong(rowAxes), scanned);
     for (size_t row = 0; row < rows.size(); ++row) {
       carried[row] = scanned[row].carry;

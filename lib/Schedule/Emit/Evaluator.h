@@ -19,6 +19,8 @@ public:
   /// The loads that `value` needs must have been issued.
   Reg at(Value value, Point point);
   Tuple at(std::span<const Value> values, Point point);
+  /// A nest's expression in terms of registers.
+  Expr resolve(const Expr &expr, Point point);
   void define(int number, Point point, Tuple results);
   /// Forgets the values that vary along `axes`, whose positions have changed.
   void forget(AxisSet axes);
@@ -40,7 +42,6 @@ private:
     std::vector<std::pair<int, Point>> readers;
   };
 
-  Expr resolve(const Expr &expr, Point point);
   Reg compute(const NestOp &op, Point point);
   Reg hostValue(const HostValue &value, DType type);
   Reg clamp(Reg value, const Expr &extent);

@@ -22,6 +22,8 @@ void offerRowsWithSideReductions(const NestLayout &layout, Offers &offers);
 void offerColumns(const NestLayout &layout, Offers &offers);
 /// For rows whose contiguous runs are short, and lie side by side with those of other rows.
 void offerShortRunsAsColumns(const NestLayout &layout, Offers &offers);
+/// For any nest with a sort.
+void offerSorts(NestLayout layout, Offers &offers);
 /// For a reduction of everything beside a transposition.
 void offerTransposingReduction(const NestLayout &layout, Offers &offers);
 
