@@ -226,6 +226,18 @@ Val averagePool(const Val &x, const Windows &windows, bool countsPadding = false
   return finished(narrowTo(averaged(totals, windows, countsPadding, divisor), x.type()), x);
 }
 
+/// An input lies in the windows of just those outputs that pooling the other way gives it.
+Val adaptiveAverageBackward(const Val &gradient, const Val &x, int count) {
+  auto spatialSizes = [count](const Val &image) {
+    expectImage(image, count);
+    return Shape(image.shape().end() - count, image.shape().end());
+  };
+  Windows windows = adaptiveWindows(x, count, spatialSizes(gradient));
+  Val shares = averaged(expectGradient(gradient, x, windows), windows, false, {});
+  Neighbourhood around = windowContents(shares, adaptiveWindows(shares, count, spatialSizes(x)));
+  return finished(narrowTo(sum(around.read(shares, 0), around.axes), x.type()), x);
+}
+
 Windows averagingWindows(const Val &x, int count, const Shape &kernel, const Shape &stride,
                          const Shape &padding, bool roundsUp) {
   Windows windows = slidingWindows(x, count, kernel, stride, padding, {1}, roundsUp);
@@ -289,6 +301,8 @@ void addAveragePools(OpTable &ops, int n) {
       fmt::format("adaptive_avg_pool{0}d(Tensor self, SymInt[{0}] output_size)", n);
   ops.add({adaptive, "_" + adaptive},
           [n](Val x, Shape sizes) { return averagePool(x, adaptiveWindows(x, n, sizes)); });
+  ops.add(fmt::format("_adaptive_avg_pool{}d_backward(Tensor grad_output, Tensor self)", n),
+          [n](Val gradient, Val x) { return adaptiveAverageBackward(gradient, x, n); });
 }
 
 } // namespace
