@@ -123,9 +123,10 @@ Verdict judge(const Interface &interface, const Outcome &actual, const Outcome &
   return verdict;
 }
 
-/// One run of a large tensor shows how far it may err, but a few elements can be right by luck.
+/// One run of a huge tensor shows how far it may err. A smaller one can be right by luck, all the
+/// more where its elements share the error of one sum.
 int64_t drawsFor(int64_t elements) {
-  return std::clamp<int64_t>(1024 / std::max<int64_t>(elements, 1), 2, 16);
+  return std::clamp<int64_t>((1 << 20) / std::max<int64_t>(elements, 1), 2, 16);
 }
 
 } // namespace

@@ -129,8 +129,8 @@ private:
   Invocation invocation() const { return toInvocation(interface, arguments, options.misalign); }
 
   void runPlan(Runner &runner, const Invocation &call) {
-    const auto runs =
-        options.allVariants ? runner.coverVariants(call) : std::vector<ForcedVariants>(1);
+    const auto runs = options.allVariants ? runner.coverVariants(call, options.mostForcedThreads)
+                                          : std::vector<ForcedVariants>(1);
     for (const ForcedVariants &forced : runs) {
       const RunResult result = runner.run(call, forced);
       Outcome results = toOutcome(interface, arguments.symbols, result);

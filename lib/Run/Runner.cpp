@@ -50,7 +50,8 @@ PlanInputs Runner::planInputs(const Invocation &invocation) const {
   return inputs;
 }
 
-std::vector<ForcedVariants> Runner::coverVariants(const Invocation &invocation) const {
+std::vector<ForcedVariants> Runner::coverVariants(const Invocation &invocation,
+                                                  int64_t mostThreads) const {
   PlanInputs inputs = planInputs(invocation);
   // Of an address, only the alignment matters here.
   const auto lowBits = [&](const Parameter &tensor) {
@@ -63,7 +64,14 @@ std::vector<ForcedVariants> Runner::coverVariants(const Invocation &invocation) 
     if (buffer.kind == Buffer::Kind::Output)
       address = lowBits(plan.interface.outputs[buffer.index]);
   }
-  return fusec::coverVariants(plan, inputs);
+  std::vector<ForcedVariants> runs = fusec::coverVariants(plan, inputs);
+  std::erase_if(runs, [&](const ForcedVariants &forced) {
+    int64_t threads = 0;
+    for (const ResolvedLaunch &launch : resolve(plan, inputs, forced).launches)
+      threads += launch.blocks * plan.kernels[launch.launch->kernel].threads;
+    return !forced.empty() && threads > mostThreads;
+  });
+  return runs;
 }
 
 Runner::Allocation Runner::place(size_t size, size_t skew, std::span<const std::byte> contents) {

@@ -112,6 +112,8 @@ RunReport runCase(const Lines &lines, Device device) {
   options.inputs.tensors = makeInputs(graph, options.inputs, settings["specials"] != 0);
   options.device = device;
   options.allVariants = device != Device::Reference;
+  if (device == Device::Emulator)
+    options.mostForcedThreads = 20000;
   return runGraph(source, options);
 }
 

@@ -34,7 +34,7 @@ public:
         {7, &Moves::permute},   {7, &Moves::reshape}, {6, &Moves::slice},  {5, &Moves::rearrange},
         {4, &Moves::join},      {3, &Moves::pad},     {6, &Moves::unary},  {3, &Moves::cast},
         {13, &Moves::binary},   {14, &Moves::reduce}, {7, &Moves::center}, {5, &Moves::normalize},
-        {5, &Moves::scan},      {2, &Moves::order},   {4, &Moves::gather}, {5, &Moves::scatter},
+        {5, &Moves::scan},      {4, &Moves::order},   {4, &Moves::gather}, {5, &Moves::scatter},
         {7, &Moves::overwrite}, {2, &Moves::create}};
     int64_t ticket = -1;
     for (auto [weight, move] : weighted)
@@ -265,6 +265,8 @@ private:
     int64_t count = graph.between(1, std::min<int64_t>(length, 8));
     bool descends = graph.chance(50);
     std::string call = format("topk({}, {}, {}, {})", x.name, count, axis, descends);
+    if (graph.chance(50))
+      call = format("sort({}, {}, {})", x.name, axis, descends);
     graph.define(call, {true, held.bound + static_cast<double>(length)},
                  static_cast<int>(graph.between(0, 1)));
   }

@@ -17,6 +17,9 @@
 namespace fusec::fuzz {
 namespace {
 
+/// A case that takes longer is taken to hang.
+constexpr unsigned patienceSeconds = 300;
+
 /// Runs work in a child process, which a crash or a fault on the GPU ends alone.
 class Isolation {
 public:
@@ -73,8 +76,11 @@ public:
     uint64_t &seed = isolation.mailbox->seed;
     for (seed = first; seed < end; ++seed) {
       auto failure = isolation.run([&] {
-        for (; seed < end; ++seed)
+        for (; seed < end; ++seed) {
+          if (seed > first && seed % 100 == 0)
+            fmt::print("at seed {}\n", seed);
           check(generate(seed), fmt::format("seed {}", seed));
+        }
       });
       if (!failure)
         break;
@@ -96,6 +102,7 @@ private:
   void check(const Lines &lines, const std::string &title) const {
     if (isVerbose)
       fmt::print("{}:\n{}", title, joinLines(lines));
+    alarm(patienceSeconds);
     const RunReport report = runCase(lines, device);
     if (isVerbose)
       fmt::print("{}\n", report.summary);

@@ -18,6 +18,9 @@ struct RunOptions {
   bool misalign = false;    ///< Puts each tensor one element past an aligned address.
   bool bench = false;       ///< For the GPU only.
   int multiprocessors = 4;  ///< Of the emulator.
+  /// `allVariants` leaves out a forced run that starts more threads, as one for long rows does on
+  /// many short ones.
+  int64_t mostForcedThreads = Interval::infinity;
 };
 
 struct RunReport {

@@ -41,8 +41,10 @@ public:
   virtual ~Runner();
 
   RunResult run(const Invocation &invocation, const ForcedVariants &forced = {});
-  /// What to force so that a few runs take every legal variant. The first forces nothing.
-  std::vector<ForcedVariants> coverVariants(const Invocation &invocation) const;
+  /// What to force so that a few runs take every legal variant. The first forces nothing;
+  /// any other that would start more than `mostThreads` is left out.
+  std::vector<ForcedVariants> coverVariants(const Invocation &invocation,
+                                            int64_t mostThreads = Interval::infinity) const;
 
 protected:
   /// A tensor, the workspace, the constants or one of the optional pointers.

@@ -223,6 +223,8 @@ private:
           elements.push_back({values.at(op.operands, rows[row] + point), b.mask(inside)});
       if (!elements.empty())
         totals[row] = folder.absorb(totals[row], elements);
+      if (totals[row].empty())
+        totals[row] = folder.identity();
     }
     return totals;
   }

@@ -175,7 +175,8 @@ int NestLayout::lanesAlong(int axis) const {
 std::vector<Vectors> NestLayout::vectors(AxisSet axisSet, bool mayPeel) const {
   std::vector<int> axes = ordered(axisSet);
   int lanes = axes.empty() ? 1 : lanesAlong(axes.back());
-  if (lanes == 1)
+  if (lanes == 1 ||
+      (!nest.extents[axes.back()].isConstant() && nest.extents[axes.back()].range().max < lanes))
     return {{.label = "scalar", .nest = nest, .isAligned = true}};
 
   const Expr &extent = nest.extents[axes.back()];
