@@ -15,10 +15,6 @@ fusec_layer(Fusion DEPENDS Graph)
 fusec_layer(Kernel DEPENDS Graph)
 fusec_layer(Schedule DEPENDS Fusion Kernel)
 fusec_layer(CodeGen DEPENDS Kernel PRIVATE fusecLLVM Threads::Threads)
-set(FUSEC_CUDA_PATH ${PROJECT_SOURCE_DIR}/.deps CACHE PATH
-  "Where fusec looks last for a CUDA toolkit or NVIDIA's wheels")
-set_property(SOURCE CodeGen/Gpu/Toolkit.cpp
-  PROPERTY COMPILE_DEFINITIONS FUSEC_CUDA_PATH="${FUSEC_CUDA_PATH}")
 fusec_layer(Host DEPENDS Kernel PRIVATE nlohmann_json::nlohmann_json)
 fusec_layer(Driver DEPENDS Frontend Transforms Schedule CodeGen Host PRIVATE CLI11::CLI11)
 fusec_layer(Run DEPENDS Driver PRIVATE nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})

@@ -101,6 +101,7 @@ private:
   void emit(const Body &body) {
     for (const Instr &instr : body) {
       current = &instr;
+      machine.locate(instr.origin);
       std::visit(*this, instr);
     }
   }

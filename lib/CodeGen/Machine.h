@@ -36,6 +36,8 @@ public:
 
   /// Adds the kernel's function, and points the builder into it.
   virtual void beginKernel(const Kernel &kernel) = 0;
+  /// Tells which of the graph's ops the code that follows comes from.
+  virtual void locate(int /*origin*/) {}
   /// `element` is null for a scalar.
   virtual Value *param(int index, Value *element) = 0;
   virtual Value *special(instr::Special::Kind kind) = 0;

@@ -107,7 +107,7 @@ void addTargetFlags(CLI::App &app, CompileFlags &flags) {
   addRepeated(app, "--Xptxas", "ARG[,...]", "Pass arguments to ptxas", [&](const Values &values) {
     flags.ptxasArguments = values;
   })->delimiter(',');
-  app.add_flag("--lineinfo", flags.lineInfo, "Keep line numbers for profilers");
+  app.add_flag("--lineinfo", flags.lineInfo, "Let profilers show the graph's lines");
 }
 
 void addNumericFlags(CLI::App &app, Options &options) {

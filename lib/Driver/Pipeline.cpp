@@ -39,9 +39,18 @@ void scheduleNests(Unit &unit) {
   }
 }
 
+SourceLines linesOf(const Unit &unit) {
+  // A profiler runs in another folder.
+  SourceLines lines{std::filesystem::absolute(unit.source.name).lexically_normal()};
+  for (const Origin &origin : unit.nests.origins)
+    lines.byOrigin.push_back(origin.loc);
+  return lines;
+}
+
 void emitLlvm(Unit &unit) {
+  const auto lines = unit.flags.lineInfo ? std::optional(linesOf(unit)) : std::nullopt;
   for (const TargetCode &code : unit.targets)
-    unit.modules.emplace_back(code.plan.kernels, code.plan.target);
+    unit.modules.emplace_back(code.plan.kernels, code.plan.target, lines);
 }
 
 void optimizeLlvm(Unit &unit) {
@@ -69,7 +78,15 @@ void assemblePtx(Unit &unit) {
   }
 }
 
-void emitC(Unit &unit) { unit.stub = emitStub(deviceCode(unit)); }
+void emitC(Unit &unit) {
+  std::vector<DeviceCode> code = deviceCode(unit);
+  std::vector<std::string> compressed(code.size());
+  for (size_t i = 0; i < code.size(); ++i) {
+    compressed[i] = compressPtx(unit.targets[i].ptx, code[i].plan->target, unit.toolkit);
+    code[i].ptx = compressed[i];
+  }
+  unit.stub = emitStub(code);
+}
 
 std::string printResources(const Unit &unit, size_t target) {
   std::string text;

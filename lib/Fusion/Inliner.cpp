@@ -21,6 +21,7 @@ Shape reducedExtents(const Graph &graph, const Node &reduction) {
 }
 
 void Inliner::noteOrigin(const Node &node) {
+  builder.origin = node.origin;
   if (node.origin >= 0)
     builder.addOrigins({node.origin});
 }
@@ -35,8 +36,11 @@ Value Inliner::element(Value value, const Coordinates &at, const Expr &guard) {
     return load(tensor->second, at, guard);
   std::tuple key(value.node, at, guard);
   auto found = computed.find(key);
-  if (found == computed.end())
+  if (found == computed.end()) {
+    const int user = builder.origin;
     found = computed.emplace(std::move(key), compute(node, at, guard)).first;
+    builder.origin = user;
+  }
   return found->second[value.result];
 }
 

@@ -4,6 +4,7 @@
 #include "fusec/Support/Fold.h"
 
 #include <algorithm>
+#include <utility>
 
 namespace fusec {
 namespace {
@@ -94,6 +95,8 @@ Value NestBuilder::add(NestOp op) {
       return {at->second};
   int number = static_cast<int>(nest.ops.size());
   numbersByHash.emplace(hash, number);
+  if (op.origin < 0)
+    op.origin = origin;
   nest.ops.push_back(std::move(op));
   return {number};
 }
@@ -131,6 +134,12 @@ std::vector<Value> NestBuilder::run(const ScalarProgram &program, std::vector<Va
     inputs.push_back(step.constant ? constant(*step.constant)
                                    : compute(step.op, step.type, pick(step.operands)));
   return pick(program.results);
+}
+
+void NestBuilder::addSink(Sink sink) {
+  if (sink.origin < 0)
+    sink.origin = origin >= 0 ? origin : nest[sink.value].origin;
+  nest.sinks.push_back(std::move(sink));
 }
 
 void NestBuilder::addOrigins(const std::set<int> &origins) {
@@ -202,12 +211,14 @@ void NestCopier::copyOps(const Rewrite &rewrite) {
     if (auto *sweep = std::get_if<nest::Sweep>(&op.kind))
       sweep->over = mapAxes(sweep->over);
 
+    const int outerOrigin = std::exchange(to.origin, op.origin);
     std::vector<Value> results;
     if (rewrite)
       results = rewrite(static_cast<int>(values.size()), op);
     if (size_t count = op.types.size(); results.empty())
       results = resultsOf(to.add(std::move(op)), count);
     values.push_back(std::move(results));
+    to.origin = outerOrigin;
   }
 }
 

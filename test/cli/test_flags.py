@@ -81,6 +81,18 @@ class Target(CommandTest):
         self.assertIn("griddepcontrol", self.emit("ptx", graph=graph))
         self.assertNotIn("griddepcontrol", self.emit("ptx", "--no-pdl", graph=graph))
 
+    def test_lineinfo(self) -> None:
+        graph = "input x: f32[8, 512]\nm = amax(x, [1], true)\nd = x - m\ny = d / x\noutput y"
+        self.write('é "g".fuse', graph)
+        self.fusec('é "g".fuse', "-lineinfo", "-o", "k", "--emit", "ptx,cubin")
+        self.assertIn(b"_g_.fuse", self.files()["k.cubin"])
+        lines: dict[str, set[int]] = {}
+        for code in self.read("k.ptx").split("\t.loc\t1 ")[1:]:
+            for instruction in re.findall(r"\b(?:max|shfl|sub|div|st\.global)\b", code):
+                lines.setdefault(instruction, set()).add(int(code.split()[0]))
+        self.assertEqual(lines, {"max": {2}, "shfl": {2}, "sub": {3}, "div": {4}, "st.global": {4}})
+        self.assertNotIn(".loc\t", self.emit("ptx", graph=graph))
+
     def test_ptxas_arguments(self) -> None:
         script = '#!/bin/sh\nprintf "<%s>" "$@"\nexit 1\n'
         self.write("cuda/bin/ptxas", script).chmod(0o755)

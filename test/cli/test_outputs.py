@@ -57,6 +57,14 @@ class Outputs(CommandTest):
     def test_ptx_needs_no_ptxas(self) -> None:
         self.assertIn("k.c", self.written_by("-o", "k.ptx", "--cuda-path", "."))
 
+    def test_the_stub_holds_long_ptx_compressed(self) -> None:
+        self.write("g.fuse", "input x: f32[M, N]\ny = sum(x, [1])\noutput y")
+        files = self.written_by("-o", "k", "--emit", "c,ptx,cubin")
+        array = files["k.c"].split(b"ptx_sm90[] = {")[1].split(b",\n}")[0]
+        image = b"".join(int(word, 16).to_bytes(8, "little") for word in array.split(b","))
+        self.assertEqual(image[:4], b"\x50\xed\x55\xba")
+        self.assertLess(4 * len(image), len(files["k.ptx"]))
+
     def test_depfile_escapes_paths(self) -> None:
         self.write("a b/$é#.fuse", GRAPH)
         self.fusec("a b/$é#.fuse", "-o", "a b/k.h", "-MD", "-MF", "rule")

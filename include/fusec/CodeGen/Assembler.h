@@ -30,10 +30,14 @@ Cubin assemble(std::string_view ptx, Target target, const Toolkit &toolkit,
 
 struct FatbinImage {
   Target target;
-  std::string_view cubin;
-  std::string_view ptx; ///< Left out if empty.
+  std::string_view cubin, ptx; ///< Each is left out if empty.
 };
 
 std::string makeFatbin(std::span<const FatbinImage> images, const Toolkit &toolkit);
+
+/// An image from which the driver can load `ptx`: a fatbin, which compresses it some eight times.
+/// It is the text itself if that is short, or if the toolkit lacks fatbinary, as CUDA 12's wheels
+/// do.
+std::string compressPtx(const std::string &ptx, Target target, const Toolkit &toolkit);
 
 } // namespace fusec

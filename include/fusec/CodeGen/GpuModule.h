@@ -4,6 +4,7 @@
 #include "fusec/CodeGen/Toolkit.h"
 #include "fusec/Kernel/Kernel.h"
 #include "fusec/Kernel/Target.h"
+#include "fusec/Support/Error.h"
 
 #include <memory>
 
@@ -12,10 +13,18 @@ namespace fusec {
 /// Reads `sm_90`. An architecture that is older than sm_75 or unknown to LLVM is an `Error`.
 Target parseArch(std::string_view name);
 
+/// Where the origins of instructions stand in the graph's file.
+struct SourceLines {
+  std::filesystem::path file;
+  std::vector<SourceLoc> byOrigin;
+};
+
 class GpuModule {
 public:
-  /// Emits LLVM IR in which each kernel is an entry point of the same name.
-  GpuModule(std::span<const Kernel> kernels, Target target);
+  /// Emits LLVM IR in which each kernel is an entry point of the same name. With `lines`, it has
+  /// debug locations.
+  GpuModule(std::span<const Kernel> kernels, Target target,
+            const std::optional<SourceLines> &lines = {});
   GpuModule(GpuModule &&) noexcept;
   GpuModule &operator=(GpuModule &&) noexcept;
   ~GpuModule();

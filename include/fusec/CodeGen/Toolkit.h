@@ -13,14 +13,16 @@ namespace fusec {
 class Toolkit {
 public:
   /// Uses only `cudaPath` if there is one. Otherwise tries CUDA_HOME, CUDA_PATH, the ptxas on PATH,
-  /// /usr/local/cuda and the folder that was named when fusec was built.
+  /// /usr/local/cuda, /opt/cuda and the folder `cuda` beside this program's own.
   explicit Toolkit(const std::optional<std::filesystem::path> &cudaPath = {});
 
   std::filesystem::path ptxas() const;
   std::filesystem::path fatbinary() const;
   std::filesystem::path libdevice() const;
+  bool hasFatbinary() const;
 
 private:
+  std::optional<std::filesystem::path> search(const std::filesystem::path &part) const;
   std::filesystem::path find(const std::filesystem::path &part, std::string_view wheel) const;
 
   std::vector<std::filesystem::path> roots;

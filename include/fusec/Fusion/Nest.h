@@ -81,11 +81,15 @@ struct NestOp {
   std::vector<Value> operands;
   std::vector<DType> types;
   AxisSet axes = 0; ///< Those along which it varies.
+  int origin = -1;  ///< Into `NestProgram::origins`. Ops that differ only in it are equal.
 
   template <typename K> const K *as() const { return std::get_if<K>(&kind); }
   /// The axes that a Reduce or Sweep combines, else none.
   AxisSet combinedAxes() const;
-  bool operator==(const NestOp &) const = default;
+  bool operator==(const NestOp &other) const {
+    return kind == other.kind && operands == other.operands && types == other.types &&
+           axes == other.axes;
+  }
 };
 
 /// A store or an assertion, done once at each point of `axes`.
@@ -101,6 +105,7 @@ struct Sink {
 
   std::string message;
   bool setsStatus = false;
+  int origin = -1;
 
   bool isStore() const { return tensor >= 0; }
 };

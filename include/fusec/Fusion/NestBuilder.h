@@ -22,11 +22,13 @@ public:
   /// The variable that stands for the integer `value`, clamped to below `extent`.
   Expr coordinate(Value value, const Expr &extent);
   std::vector<Value> run(const ScalarProgram &program, std::vector<Value> inputs);
-  void addSink(Sink sink) { nest.sinks.push_back(std::move(sink)); }
+  void addSink(Sink sink);
   void addOrigins(const std::set<int> &origins);
 
   /// Drops the ops that no sink needs.
   Nest finish() &&;
+
+  int origin = -1; ///< For the ops and sinks that are added without one.
 
 private:
   Value simplified(const NestOp &op);

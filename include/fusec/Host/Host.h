@@ -9,7 +9,7 @@ namespace fusec {
 struct DeviceCode {
   const Plan *plan = nullptr;
   std::string_view cubin;
-  std::string_view ptx;
+  std::string_view ptx; ///< As text, or in a fatbin.
 };
 
 std::string emitHeader(const Interface &interface);

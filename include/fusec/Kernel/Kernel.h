@@ -154,6 +154,8 @@ struct Instr
                    instr::Store, instr::Atomic, instr::AsyncCopy, instr::Shuffle, instr::Sync,
                    instr::Read, instr::Write, instr::If, instr::Loop, instr::Trap> {
   using variant::variant;
+
+  int origin = -1; ///< Into the graph's origins, for profilers. The kernel's text leaves it out.
 };
 
 struct KernelParam {

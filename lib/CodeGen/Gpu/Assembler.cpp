@@ -73,17 +73,26 @@ std::string makeFatbin(std::span<const FatbinImage> images, const Toolkit &toolk
   const std::string output = directory.file("kernels.fatbin");
   std::vector<std::string> arguments{toolkit.fatbinary(), "--64", "--create=" + output};
   const auto add = [&](const char *kind, Target target, std::string_view contents) {
+    if (contents.empty())
+      return;
     const std::string path = directory.file(fmt::format("sm_{}.{}", target.sm, kind));
     writeFiles({{path, std::string(contents)}});
     arguments.push_back(fmt::format("--image3=kind={},sm={},file={}", kind, target.sm, path));
   };
   for (const FatbinImage &image : images) {
     add("elf", image.target, image.cubin);
-    if (!image.ptx.empty())
-      add("ptx", image.target, image.ptx);
+    add("ptx", image.target, image.ptx);
   }
   runTool(arguments);
   return readFile(output);
+}
+
+std::string compressPtx(const std::string &ptx, Target target, const Toolkit &toolkit) {
+  constexpr size_t worthAProcess = 64 << 10;
+  if (ptx.size() < worthAProcess || !toolkit.hasFatbinary())
+    return ptx;
+  const FatbinImage image{.target = target, .ptx = ptx};
+  return makeFatbin({&image, 1}, toolkit);
 }
 
 } // namespace fusec

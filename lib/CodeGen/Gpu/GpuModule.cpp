@@ -119,10 +119,11 @@ struct GpuModule::State {
   llvm::Module module{"fusec", context};
 };
 
-GpuModule::GpuModule(std::span<const Kernel> kernels, Target target)
+GpuModule::GpuModule(std::span<const Kernel> kernels, Target target,
+                     const std::optional<SourceLines> &lines)
     : state(std::make_unique<State>(target)) {
   codegen::Builder builder(state->module);
-  codegen::NvptxMachine machine(builder, target);
+  codegen::NvptxMachine machine(builder, target, lines);
   for (const Kernel &kernel : kernels)
     codegen::emitKernel(kernel, machine);
   codegen::verify(state->module);

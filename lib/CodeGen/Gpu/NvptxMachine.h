@@ -2,6 +2,7 @@
 #pragma once
 
 #include "../Machine.h"
+#include "LineTable.h"
 #include "fusec/Kernel/Target.h"
 
 namespace fusec::codegen {
@@ -13,10 +14,15 @@ constexpr const char *assertFailName = "__assertfail";
 
 class NvptxMachine final : public Machine {
 public:
-  NvptxMachine(Builder &builder, Target target) : Machine(builder), target(target) {}
+  NvptxMachine(Builder &builder, Target target, const std::optional<SourceLines> &lines)
+      : Machine(builder), target(target) {
+    if (lines)
+      lineTable.emplace(builder, *lines);
+  }
 
   // NvptxThreads.cpp
   void beginKernel(const Kernel &kernel) override;
+  void locate(int origin) override;
   Value *param(int index, Value *element) override;
   Value *special(instr::Special::Kind kind) override;
   Value *shuffle(const Instr &shuffle, Value *word, Value *lane) override;
@@ -47,6 +53,7 @@ private:
   Value *stringConstant(const std::string &text);
 
   Target target;
+  std::optional<LineTable> lineTable;
   llvm::Function *function = nullptr;
   llvm::StringMap<Value *> strings;
 };

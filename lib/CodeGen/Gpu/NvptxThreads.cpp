@@ -42,6 +42,13 @@ void NvptxMachine::beginKernel(const Kernel &kernel) {
       passByValue(argument, builder.typeOf(param.type), param.arrayLength);
   }
   builder.SetInsertPoint(llvm::BasicBlock::Create(builder.getContext(), "entry", function));
+  if (lineTable)
+    lineTable->begin(*function, kernel);
+}
+
+void NvptxMachine::locate(int origin) {
+  if (lineTable)
+    lineTable->locate(origin);
 }
 
 Value *NvptxMachine::param(int index, Value *element) {

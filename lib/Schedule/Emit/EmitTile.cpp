@@ -213,6 +213,7 @@ private:
   /// Adds the tile's points to each row's total.
   std::vector<Tuple> absorb(int number, std::vector<Tuple> totals) {
     const NestOp &op = nest.ops[number];
+    b.origin = op.origin;
     Folder folder = folderOf(number);
     std::vector<Point> rows = rowsOf(number);
     totals.resize(rows.size());
@@ -279,6 +280,7 @@ private:
   void combine(AxisSet axes, const std::vector<int> &reductions, std::vector<Partials> &partials) {
     if (reductions.empty())
       return;
+    b.origin = nest.ops[reductions.front()].origin;
     awaitCluster();
     allReduce(b, tile.team(axes), partials);
     for (size_t i = 0; i < reductions.size(); ++i) {

@@ -4,6 +4,7 @@
 #include "Philox.h"
 
 #include <algorithm>
+#include <utility>
 
 namespace fusec {
 
@@ -29,10 +30,12 @@ Reg Evaluator::at(Value value, Point point) {
   point = tile.project(point, op.axes);
   auto &known = values[value.node];
   if (auto found = known.find(point); found == known.end() || !b.isVisible(found->second[0])) {
+    const int user = std::exchange(b.origin, op.origin);
     if (op.as<nest::Sweep>())
       sweep(value.node);
     else
       define(value.node, point, {compute(op, point)});
+    b.origin = user;
   }
   return known.at(point)[value.result];
 }
@@ -164,6 +167,11 @@ void Evaluator::deliver(const Batch &batch, const Chunk &chunk, const std::vecto
       define(batch.readers[element].first, batch.readers[element].second, {loaded[lane]});
 }
 
+int Evaluator::originOf(const Batch &batch, const Chunk &chunk) const {
+  const auto lane = std::ranges::find_if_not(chunk.lanes, std::ranges::empty);
+  return nest.ops[batch.readers[lane->front()].first].origin;
+}
+
 void Evaluator::issueLoads(std::span<const int> ops) {
   std::map<int, int> loadsBehind;
   std::map<int, std::vector<int>> waves;
@@ -177,8 +185,10 @@ void Evaluator::issueLoads(std::span<const int> ops) {
   }
   for (const auto &[wave, loads] : waves) {
     Batch loaded = batch(loads);
-    for (const Chunk &chunk : loaded.chunks)
+    for (const Chunk &chunk : loaded.chunks) {
+      b.origin = originOf(loaded, chunk);
       deliver(loaded, chunk, b.load(addressOf(chunk), chunk.count(), chunk.first.mask));
+    }
   }
 }
 
@@ -214,6 +224,7 @@ void Evaluator::fillStash(const Expr &iteration, const Expr &iterations) {
   std::vector<instr::Store> stores;
   for (size_t i = 0; i < places.size(); ++i) {
     const Chunk &chunk = stashed.chunks[i];
+    b.origin = originOf(stashed, chunk);
     constexpr int leastAsyncBytes = 4;
     if (tiling.copiesAsync && chunk.bytes() >= leastAsyncBytes)
       b.emit(instr::AsyncCopy{places[i], addressOf(chunk), chunk.count(), chunk.first.mask});
@@ -242,6 +253,7 @@ void Evaluator::emitAssertion(const Sink &sink, Reg failed) {
 }
 
 void Evaluator::emitSink(const Sink &sink, AxisSet combined) {
+  b.origin = sink.origin;
   // A sink runs at the first point of each axis that it lacks. Reduced axes may have no points,
   // so along those it runs in the first thread.
   AxisSet reduced = combined & ~tile.closure(sink.axes);

@@ -47,6 +47,7 @@ private:
   Reg clamp(Reg value, const Expr &extent);
   Batch batch(std::span<const int> loads);
   void deliver(const Batch &batch, const Chunk &chunk, const std::vector<Reg> &values);
+  int originOf(const Batch &batch, const Chunk &chunk) const;
   Address addressOf(const Chunk &chunk);
   std::vector<Address> stashAddresses(const Batch &batch, const Expr &iteration);
   VectorRules rules(bool allowsHoles) const;

@@ -35,7 +35,10 @@ void KernelBuilder::awaitPriorKernels() {
   sync(instr::Sync::Kind::ReleaseNext);
 }
 
-void KernelBuilder::emit(Instr instruction) { body->push_back(std::move(instruction)); }
+void KernelBuilder::emit(Instr instruction) {
+  instruction.origin = origin;
+  body->push_back(std::move(instruction));
+}
 
 Reg KernelBuilder::constant(Literal value) {
   Reg &reg =

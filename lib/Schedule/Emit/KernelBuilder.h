@@ -83,6 +83,8 @@ public:
   bool isVisible(Reg reg) const { return reg && openBodies[homes[reg.id]]; }
   std::pair<Kernel, LaunchNeeds> finish() &&;
 
+  int origin = -1; ///< Of the instructions that follow.
+
 private:
   Reg newReg(DType type);
   Body nested(const std::function<void()> &body);
