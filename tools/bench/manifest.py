@@ -1,84 +1,10 @@
-"""What fusec says of a compiled graph, and the sizes in it."""
+"""The traffic that a manifest implies."""
 
-import ast
 import math
-import operator
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
-from typing import Any
 
-Json = dict[str, Any]
-Sizes = Mapping[str, int]
+from tools.python.fusec.manifest import Json, Layout, Sizes, evaluate
 
-ELEMENT_BYTES = {
-    **dict.fromkeys(["bool", "u8", "i8", "f8e4m3", "f8e5m2"], 1),
-    **dict.fromkeys(["i16", "f16", "bf16"], 2),
-    **dict.fromkeys(["i32", "f32"], 4),
-    **dict.fromkeys(["i64", "f64", "c64"], 8),
-    "c128": 16,
-}
-
-OPERATORS: dict[type, Callable[..., int]] = {
-    ast.Add: operator.add,
-    ast.Sub: operator.sub,
-    ast.Mult: operator.mul,
-    ast.FloorDiv: lambda a, b: a // b if b else 0,
-    ast.Mod: lambda a, b: a % b if b else a,
-    ast.USub: operator.neg,
-    ast.GtE: operator.ge,
-    ast.Eq: operator.eq,
-}
-
-
-def evaluate(size: int | str, sizes: Sizes) -> int:
-    """Raises ValueError for text that is not a size over `sizes`."""
-
-    def value(node: ast.expr) -> int:
-        match node:
-            case ast.Constant(int(number)):
-                return number
-            case ast.Name(name) if name in sizes:
-                return sizes[name]
-            case ast.UnaryOp(sign, operand) if type(sign) in OPERATORS:
-                return OPERATORS[type(sign)](value(operand))
-            case ast.BinOp(a, op, b) | ast.Compare(a, [op], [b]) if type(op) in OPERATORS:
-                return int(OPERATORS[type(op)](value(a), value(b)))
-            case ast.Call(ast.Name("min" | "max" as name), operands):
-                return (min if name == "min" else max)(map(value, operands))
-        raise ValueError(f"{size!r} is not a size")
-
-    if isinstance(size, int):
-        return size
-    if size in sizes:
-        return sizes[size]
-    try:
-        return value(ast.parse(size.strip(), mode="eval").body)
-    except SyntaxError:
-        raise ValueError(f"{size!r} is not a size") from None
-
-
-@dataclass(frozen=True)
-class Layout:
-    """A tensor of the manifest at known sizes."""
-
-    shape: list[int]
-    strides: list[int]
-    element_bytes: int
-
-    @staticmethod
-    def of(entry: Json, sizes: Sizes) -> "Layout":
-        return Layout(
-            [evaluate(extent, sizes) for extent in entry["shape"]],
-            [evaluate(stride, sizes) for stride in entry["strides"]],
-            ELEMENT_BYTES[entry["dtype"]],
-        )
-
-    @property
-    def span(self) -> int:
-        """Elements from the first to the last, gaps included."""
-        if 0 in self.shape:
-            return 0
-        return 1 + sum((n - 1) * s for n, s in zip(self.shape, self.strides, strict=True))
+__all__ = ["Json", "Layout", "Sizes", "bytes_moved", "evaluate"]
 
 
 def bytes_moved(manifest: Json, sizes: Sizes) -> int:

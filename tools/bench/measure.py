@@ -14,12 +14,14 @@ from typing import Any
 
 import torch
 
+from tools.python.fusec.errors import RefusedError
+
 from . import timing
 from .check import judge
 from .jobs import Job, Result, Settings
 from .manifest import Layout
 from .reference import DTYPES, Program, Values
-from .stub import RefusedError, Stub
+from .stub import TracedStub
 from .tensors import Buffer, Inputs
 
 GPU = "cuda"
@@ -28,7 +30,7 @@ TUNED_OPTIONS = dict.fromkeys(
     ["max_autotune_pointwise", "coordinate_descent_tuning", "combo_kernels"], True
 )
 
-stubs: dict[Path, Stub] = {}
+stubs: dict[Path, TracedStub] = {}
 
 
 def prepare(settings: Settings) -> None:
@@ -51,7 +53,7 @@ class Call:
 
     def __init__(self, job: Job, inputs: Inputs, settings: Settings) -> None:
         if job.build.library not in stubs:
-            stubs[job.build.library] = Stub(job.build)
+            stubs[job.build.library] = TracedStub(job.build.library, job.build.manifest)
         self.stub, manifest = stubs[job.build.library], job.build.manifest
         # Under a sanitizer no kernel of PyTorch's should run, and guards would hide stray reads.
         devices = ("cpu" if settings.launch_only else GPU, GPU)

@@ -7,24 +7,10 @@ from typing import Any
 
 import torch
 
+from tools.python.fusec.aten import TORCH_DTYPES as DTYPES
+
 from .manifest import Json, Sizes, evaluate
 
-DTYPES = {
-    "bool": torch.bool,
-    "u8": torch.uint8,
-    "i8": torch.int8,
-    "i16": torch.int16,
-    "i32": torch.int32,
-    "i64": torch.int64,
-    "f8e4m3": torch.float8_e4m3fn,
-    "f8e5m2": torch.float8_e5m2,
-    "f16": torch.float16,
-    "bf16": torch.bfloat16,
-    "f32": torch.float32,
-    "f64": torch.float64,
-    "c64": torch.complex64,
-    "c128": torch.complex128,
-}
 CASTS = {"_to_copy", "to", "type_as", "convert_element_type"}
 IGNORED_KEYWORDS = {"device", "layout", "pin_memory"}
 

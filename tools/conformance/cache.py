@@ -12,7 +12,7 @@ from .cases import Recording, Suite
 
 T = TypeVar("T")
 
-RECORDER_SOURCES = ("cases.py", "record.py", "tensors.py", "trace.py")
+RECORDER_SOURCES = ("cases.py", "record.py", "tensors.py", "trace.py", "../python/fusec/aten.py")
 
 
 class Cache:

@@ -1,9 +1,10 @@
 """The ops that fusec means to have, and the listed differences between PyTorch's builds."""
 
 import csv
-import subprocess
 from dataclasses import dataclass
 from pathlib import Path
+
+from tools.python.fusec.toolchain import list_overloads
 
 HERE = Path(__file__).parent
 
@@ -38,9 +39,8 @@ def load_ops(fusec: Path) -> dict[str, Op]:
         row["op"]: Op(row["op"], row["family"], row["tier"], tuple(row["opinfos"].split()))
         for row in read_table("ops.tsv")
     }
-    listing = subprocess.run([fusec, "--list-ops"], check=True, capture_output=True, text=True)
-    for line in listing.stdout.splitlines():
-        name = line.split()[0].split("(")[0].split(".")[0].removesuffix("_")
+    for overload in sorted(list_overloads(fusec)):
+        name = overload.split(".")[0].removesuffix("_")
         if name != "prims":
             ops.setdefault(name, Op(name, "other", "other"))
     return ops

@@ -14,13 +14,14 @@ from torch.testing._internal import common_methods_invocations as database
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
+from tools.python.fusec.aten import DTYPE_NAMES, TORCH_DTYPES, to_raw
+from tools.python.fusec.errors import UnsupportedError
+
 from .cases import Case, Expected, Json, Recording, Suite
 from .judge import moments
-from .tensors import FORMATS, Tensor
+from .tensors import Tensor
 from .trace import (
-    DTYPE_NAMES,
     Call,
-    InexpressibleError,
     Trace,
     duplicate,
     to_node,
@@ -60,10 +61,7 @@ def names_by_opinfo() -> dict[str, list[str]]:
 
 
 def freeze(tensor: torch.Tensor) -> Tensor:
-    flat = torch.empty(tensor.numel(), dtype=tensor.dtype)
-    flat.view(tensor.shape).copy_(tensor)
-    data = flat.view(torch.uint8).numpy().tobytes() if tensor.numel() else b""
-    return Tensor(DTYPE_NAMES[tensor.dtype], tuple(tensor.shape), data)
+    return Tensor.of(to_raw(tensor))
 
 
 def to_case(name: str, trace: Trace, outputs: list[str]) -> Case:
@@ -187,7 +185,7 @@ def refused_samples(opinfo: Any, dtype: torch.dtype, device: str) -> Iterator[An
 
 
 def samples(opinfo: Any, suite: Suite, device: str) -> Iterator[Any]:
-    dtype = getattr(torch, FORMATS[suite.dtype].torch_name)
+    dtype = TORCH_DTYPES[suite.dtype]
     if suite.form == "errors":
         yield from refused_samples(opinfo, dtype, device)
     elif dtype not in opinfo.supported_dtypes(device):
@@ -248,7 +246,7 @@ def record(suite: Suite, known: Container[str], device: str) -> Recording:
         try:
             with torch.inference_mode(), torch.backends.cudnn.flags(enabled=False):  # No TF32.
                 case = record_sample(f"{suite}-{number}", invocation, trace)
-        except InexpressibleError:
+        except UnsupportedError:
             recording.left_out.append(f"{suite}-{number}: no graph can say it")
         except Exception as error:
             if suite.form != "errors":

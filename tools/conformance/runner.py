@@ -2,17 +2,18 @@
 
 import enum
 import json
-import select
 import shutil
-import subprocess
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
+from tools.python.fusec.batch import Batch
+from tools.python.fusec.tensor_files import from_safetensors, to_safetensors
+
 from .cases import Case, Json
 from .catalog import Difference
 from .judge import CLOSE, LISTED, judge
-from .tensors import from_safetensors, to_safetensors
+from .tensors import Tensor
 
 TIMEOUT_SECONDS = 120
 BAD_GRAPH = 1
@@ -47,35 +48,16 @@ class Runner:
     flags: list[str]
     differences: list[Difference]
     keep: Path | None
-    process: subprocess.Popen[str] | None = None
 
-    def close(self) -> int:
-        """Ends the process, and gives its exit status."""
-        if self.process is None:
-            return 0
-        process, self.process = self.process, None
-        process.kill()
-        process.communicate()
-        return process.returncode
+    def __post_init__(self) -> None:
+        self.batch = Batch(self.program)
+
+    def close(self) -> None:
+        self.batch.close()
 
     def call(self, arguments: list[str]) -> tuple[int | None, str]:
         """The exit status, or None after a crash, and the messages."""
-        if self.process is None:
-            self.process = subprocess.Popen(
-                [self.program, "--batch"],
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.DEVNULL,
-                text=True,
-            )
-        assert self.process.stdin and self.process.stdout
-        print(json.dumps(arguments), file=self.process.stdin, flush=True)
-        answered, _, _ = select.select([self.process.stdout], [], [], TIMEOUT_SECONDS)
-        line = self.process.stdout.readline() if answered else ""
-        if not line:
-            status = self.close()
-            return None, f"crashed with status {status}" if answered else "timed out"
-        reply = json.loads(line)
+        reply = self.batch.call(arguments, TIMEOUT_SECONDS)
         if reply["status"] and self.device == "gpu":
             self.close()  # A device-side assertion ends the context.
         return reply["status"], reply["message"]
@@ -100,7 +82,10 @@ class Runner:
             return Verdict.WRONG, message
         if case.error:
             return Verdict.WRONG, f"accepted, where eager says: {case.error.splitlines()[0]}"
-        fault = judge(case, from_safetensors(outputs.read_bytes()), self.differences)
+        results = from_safetensors(outputs.read_bytes())
+        fault = judge(
+            case, {name: Tensor.of(raw) for name, raw in results.items()}, self.differences
+        )
         return (Verdict.WRONG, fault) if fault else (Verdict.PASSED, "")
 
     def run(self, case: Case, graph: Json) -> Outcome:

@@ -1,6 +1,5 @@
 """Records the ATen calls that a function makes, and plays them again."""
 
-import math
 from collections.abc import Container
 from dataclasses import dataclass
 from typing import Any
@@ -9,19 +8,10 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
+from tools.python.fusec.aten import Ref, dtype_name, spell_call
+from tools.python.fusec.errors import UnsupportedError
+
 from .cases import Json
-from .tensors import FORMATS
-
-DTYPE_NAMES = {getattr(torch, format.torch_name): name for name, format in FORMATS.items()}
-
-
-class InexpressibleError(Exception):
-    """The sample needs what no graph has, such as a sparse tensor or an `out=` argument."""
-
-
-@dataclass(frozen=True)
-class Ref:
-    name: str
 
 
 @dataclass
@@ -77,8 +67,7 @@ class Trace(TorchDispatchMode):
         """Why the last call failed, if it did."""
 
     def define(self, name: str, tensor: torch.Tensor) -> str:
-        if tensor.layout != torch.strided or tensor.dtype not in DTYPE_NAMES:
-            raise InexpressibleError
+        dtype_name(tensor)  # Raises for a tensor that no graph can hold.
         self.values[name], self.names[id(tensor)] = tensor, name
         return name
 
@@ -95,7 +84,7 @@ class Trace(TorchDispatchMode):
         if name in ("lift_fresh", "detach_"):
             return func(*args, **kwargs)
         if any(parameter.is_out for parameter in func._schema.arguments):
-            raise InexpressibleError
+            raise UnsupportedError("no graph has an out= argument")
         if func.namespace == "aten" and name.removesuffix("_") not in self.known:
             composite = torch._C.DispatchKey.CompositeImplicitAutograd
             if torch._C._dispatch_has_kernel_for_dispatch_key(func.name(), composite):
@@ -145,29 +134,6 @@ class Trace(TorchDispatchMode):
         return values
 
 
-def spell(argument: Any) -> Any:
-    """An argument in the graph's JSON."""
-    if isinstance(argument, Ref):
-        return argument.name
-    if isinstance(argument, tuple | list):
-        return [spell(element) for element in argument]
-    if isinstance(argument, complex):
-        return {"re": spell(argument.real), "im": spell(argument.imag)}
-    if isinstance(argument, float) and not math.isfinite(argument):
-        return str(argument)
-    if isinstance(argument, torch.dtype) and argument in DTYPE_NAMES:
-        return DTYPE_NAMES[argument]
-    if isinstance(argument, torch.memory_format | torch.layout | torch.device):
-        return str(argument).removeprefix("torch.")
-    if argument is None or isinstance(argument, bool | int | float | str):
-        return argument
-    raise InexpressibleError
-
-
 def to_node(call: Call) -> Json:
-    node: Json = {"op": str(call.op).removesuffix(".default"), "args": spell(call.args)}
-    if call.kwargs:
-        node["kwargs"] = {name: spell(value) for name, value in call.kwargs.items()}
-    if any(call.results):
-        node["out"] = call.results if call.unpacks else call.results[0]
-    return node
+    out = (call.results if call.unpacks else call.results[0]) if any(call.results) else None
+    return spell_call(call.op, call.args, call.kwargs, out)

@@ -1,0 +1,1 @@
+"""fusec from Python: see docs/python.md."""
