@@ -31,7 +31,7 @@ function(fusec_layer name)
   target_link_libraries(fusec${name} PUBLIC fusecOptions ${ARG_DEPENDS} PRIVATE ${ARG_PRIVATE})
 endfunction()
 
-# Makes the sources under tools/NAME the command NAME, above the given layer.
+# Makes the sources under tools/NAME the command NAME, above the given layer, and its man page.
 function(fusec_tool name layer)
   file(GLOB sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/tools/${name}/*.cpp)
   add_executable(${name} ${sources})
@@ -39,4 +39,8 @@ function(fusec_tool name layer)
   # LLVM's libraries name libz3 and others that fusec never calls.
   target_link_options(${name} PRIVATE LINKER:--as-needed LINKER:--gc-sections
     $<$<CONFIG:Release>:LINKER:--strip-all>)
+  add_executable(fusec::${name} ALIAS ${name})
+  add_custom_command(TARGET ${name} POST_BUILD VERBATIM
+    COMMAND ${CMAKE_COMMAND} -DTOOL=$<TARGET_FILE:${name}> -DVERSION=${PROJECT_VERSION}
+      -DOUTPUT=${PROJECT_BINARY_DIR}/${name}.1 -P ${PROJECT_SOURCE_DIR}/cmake/ManPage.cmake)
 endfunction()

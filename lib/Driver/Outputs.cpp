@@ -136,8 +136,10 @@ std::string chooseDepfile(const OutputFlags &flags, const std::vector<Output> &o
 
 /// A path as Make and Ninja read it.
 std::string escapeForMake(const std::string &path) {
-  if (path.find_first_of("\t\r\n") != std::string::npos)
-    fail({}, "a dependency file cannot name '{}', which has a tab or a line end", path);
+  // No escape for these suits both, and Make takes what follows them for a command.
+  if (path.find_first_of(";\t\r\n") != std::string::npos)
+    fail({}, "a dependency file cannot name '{}', which has a semicolon, a tab or a line end",
+         path);
   std::string escaped;
   size_t backslashes = 0;
   for (char c : path) {
@@ -155,6 +157,14 @@ std::string makeRule(const std::string &target, const std::vector<std::string> &
     if (input != standardStream)
       rule += " " + escapeForMake(input);
   return rule + "\n";
+}
+
+/// Rules without commands, so that Make does not stop at a file that a graph no longer names.
+std::string makePhonyRules(const std::vector<std::string> &files) {
+  std::string rules;
+  for (const std::string &file : files)
+    rules += makeRule(file, {});
+  return rules;
 }
 
 bool has(const std::vector<Output> &outputs, std::string_view kind) {
@@ -208,7 +218,8 @@ void compileToFiles(const std::string &input, const CompileFlags &flags,
   for (const Output &output : outputs)
     files.push_back({output.path, output.kind->contents(unit)});
   if (!depfile.empty())
-    files.push_back({depfile, makeRule(outputs.front().path, inputs)});
+    files.push_back({depfile, makeRule(outputs.front().path, inputs) +
+                                  (outputFlags.phonyInputs ? makePhonyRules(unit.filesRead) : "")});
   writeFiles(files, inputs);
 }
 

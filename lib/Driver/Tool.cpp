@@ -16,7 +16,7 @@ namespace {
 enum ExitStatus : uint8_t { Success = 0, Failure = 1, BadUsage = 2, Bug = 70 };
 
 /// Clang and nvcc spell these with one dash, which CLI11 takes for a run of short flags.
-constexpr std::string_view singleDashFlags[] = {"-MD", "-MF", "-Xptxas", "-lineinfo"};
+constexpr std::string_view singleDashFlags[] = {"-MD", "-MF", "-MP", "-Xptxas", "-lineinfo"};
 
 /// The arguments as CLI11 wants them: with two dashes, and last first.
 std::vector<std::string> translateArguments(std::span<const std::string> argv) {

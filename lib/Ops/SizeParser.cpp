@@ -11,11 +11,6 @@ namespace {
 
 bool isDigit(char c) { return c >= '0' && c <= '9'; }
 
-bool isNameCharacter(char c) {
-  return isDigit(c) || (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || c == '_' || c == '.' ||
-         (c & 0x80) != 0;
-}
-
 class SizeParser {
 public:
   using Named = std::function<Expr(const std::string &, bool)>;
@@ -177,20 +172,6 @@ private:
 ParsedSize parseSize(std::string_view text, SourceLoc loc,
                      const std::function<Expr(const std::string &, bool)> &named) {
   return SizeParser(text, loc, named).parse();
-}
-
-bool isIndexName(std::string_view name) {
-  return name.size() > 1 && (name[0] == axisFamily || name[0] == dataFamily) &&
-         std::ranges::all_of(name.substr(1), isDigit);
-}
-
-std::string quoteName(const std::string &name) {
-  if (!isDigit(name[0]) && std::ranges::all_of(name, isNameCharacter) && !isIndexName(name))
-    return name;
-  std::string quoted = "`";
-  for (char c : name)
-    quoted.append(c == '`' ? 2 : 1, c);
-  return quoted + '`';
 }
 
 } // namespace fusec

@@ -1,5 +1,6 @@
 """Runs the fusec command, which the environment's FUSEC names, in a fresh folder."""
 
+import json
 import os
 import subprocess
 import tempfile
@@ -9,6 +10,7 @@ from typing import Any
 
 ROOT = Path(__file__).resolve().parents[2]
 FUSEC = Path(os.environ.get("FUSEC", ROOT / "build/bin/fusec")).resolve()
+CUDA_INCLUDE_DIR = Path(os.environ.get("CUDA_INCLUDE_DIR", "/usr/local/cuda/include"))
 
 GRAPH = """\
 symbol M with hint=1024
@@ -16,6 +18,13 @@ input x: f32[M, 64]
 y = x / (x + 1)
 output y
 """
+
+
+def safetensors(name: str, elements: bytes) -> bytes:
+    """A file of one u8 tensor."""
+    entry = {"dtype": "U8", "shape": [len(elements)], "data_offsets": [0, len(elements)]}
+    header = json.dumps({name: entry}).encode()
+    return len(header).to_bytes(8, "little") + header + elements
 
 
 class CommandTest(unittest.TestCase):

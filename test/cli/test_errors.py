@@ -1,5 +1,6 @@
 """Messages, exit statuses, and what a failed run leaves behind."""
 
+import ctypes
 import os
 import resource
 import signal
@@ -112,6 +113,27 @@ class FailedRuns(CommandTest):
 
     def test_unwritable_last_output(self) -> None:
         self.assertIn("cannot write 'nowhere/k.d'", self.message("-MF", "nowhere/k.d"))
+
+    def test_unwritable_folders(self) -> None:
+        def obey_permissions() -> None:
+            """Even root does, once it has given up the capability to override them."""
+            pr_capbset_drop, cap_dac_override = 24, 1
+            ctypes.CDLL(None).prctl(pr_capbset_drop, cap_dac_override, 0, 0, 0)
+
+        for folder in [self.folder, self.folder / "tmp"]:
+            folder.chmod(0o555)
+            self.addCleanup(folder.chmod, 0o755)
+            if subprocess.run(["test", "-w", folder], preexec_fn=obey_permissions).returncode == 0:
+                self.skipTest("permissions do not bind this user")
+            result = self.fusec(
+                "g.fuse",
+                "-o",
+                "k.cubin",
+                status=1,
+                env=self.environment,
+                preexec_fn=obey_permissions,
+            )
+            self.assertRegex(result.stderr, r"cannot (write|create).*: Permission denied")
 
     def test_input_as_output(self) -> None:
         self.assertIn("cannot write './g.fuse': it is an input", self.message("-MF", "./g.fuse"))

@@ -76,6 +76,24 @@ class Target(CommandTest):
         files = self.files()
         self.assertGreater(len(files["all.fatbin"]), 3 * len(files["one.fatbin"]))
 
+    def test_samples_assemble_for_other_architectures(self) -> None:
+        for sample in ["rmsnorm_fp8", "scatter_messages", "decode_softmax"]:
+            with self.subTest(sample):
+                graph = ROOT / f"samples/{sample}.json"
+                self.fusec(graph, "-o", "k", "--emit=fatbin", "--arch=sm_75,sm_80,sm_100,sm_120")
+
+    def test_toolkit_search_order(self) -> None:
+        for root in ["flag", "home", "path", "found"]:
+            self.write(f"{root}/bin/ptxas", f"#!/bin/sh\necho in {root}\nexit 1\n").chmod(0o755)
+        environment = {"CUDA_HOME": "home", "CUDA_PATH": "path", "PATH": f"{self.folder}/found/bin"}
+        message = self.fusec("g.fuse", "--cuda-path=flag", status=1, env=environment).stderr
+        self.assertIn("in flag", message)
+        for variable, root in [("CUDA_HOME", "home"), ("CUDA_PATH", "path"), ("PATH", "found")]:
+            self.assertIn(f"in {root}", self.fusec("g.fuse", status=1, env=environment).stderr)
+            del environment[variable]
+        message = self.fusec("g.fuse", "--cuda-path=.", status=1).stderr
+        self.assertIn("pip install --target DIR nvidia-cuda-nvcc", message)
+
     def test_no_pdl(self) -> None:
         graph = "input x: f32[4096, 4096]\ny = x / sum(x)\noutput y"
         self.assertIn("griddepcontrol", self.emit("ptx", graph=graph))

@@ -4,7 +4,7 @@ import json
 import re
 import subprocess
 
-from harness import FUSEC, GRAPH, ROOT, CommandTest
+from harness import FUSEC, GRAPH, ROOT, CommandTest, safetensors
 
 
 class Outputs(CommandTest):
@@ -71,10 +71,8 @@ class Outputs(CommandTest):
         self.assertEqual(self.read("rule"), "a\\ b/k.h: a\\ b/$$é\\#.fuse\n")
 
     def test_depfile_lists_the_files_that_the_graph_reads(self) -> None:
-        header = b'{"w": {"dtype": "U8", "shape": [1], "data_offsets": [0, 1]}}'
         self.write("in/g.fuse", 'y = constant("w.safetensors", w)\noutput y')
-        tensors = len(header).to_bytes(8, "little") + header + b"\x07"
-        (self.folder / "in/w.safetensors").write_bytes(tensors)
+        (self.folder / "in/w.safetensors").write_bytes(safetensors("w", b"\x07"))
         self.fusec("in/g.fuse", "-o", "k.dot", "-MD")
         self.assertEqual(self.read("k.d"), "k.dot: in/g.fuse in/w.safetensors\n")
 

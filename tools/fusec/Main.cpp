@@ -24,6 +24,7 @@ void addOutputFlags(CLI::App &app, OutputFlags &flags) {
   app.add_flag("--MD", flags.writeDepfile, "Write a dependency file beside the output");
   app.add_option("--MF", flags.depfile, "Write a dependency file with this name")
       ->option_text("FILE");
+  app.add_flag("--MP", flags.phonyInputs, "Let Make go on if a file that the graph read is gone");
   app.add_flag("--explain", flags.explain, "Describe each kernel, and why there are not fewer");
 }
 

@@ -11,6 +11,7 @@ struct OutputFlags {
   std::vector<std::string> kinds; ///< `--emit`
   bool writeDepfile = false;
   std::string depfile;
+  bool phonyInputs = false; ///< `-MP`
   bool explain = false;
 };
 

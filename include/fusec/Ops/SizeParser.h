@@ -2,6 +2,7 @@
 #pragma once
 
 #include "fusec/Expr/Expr.h"
+#include "fusec/Expr/Names.h"
 #include "fusec/Support/Error.h"
 
 #include <array>
@@ -18,11 +19,6 @@ struct ParsedSize {
 /// `isQuoted` set. Throws an `Error` at `loc`.
 ParsedSize parseSize(std::string_view text, SourceLoc loc,
                      const std::function<Expr(const std::string &name, bool isQuoted)> &named);
-
-/// Whether `name` is that of an index variable, such as `i0` or `d1`.
-bool isIndexName(std::string_view name);
-/// A symbol's name, in backquotes if it would read as anything else.
-std::string quoteName(const std::string &name);
 
 /// By `Accuracy`, as `fusec.` ops spell it.
 constexpr std::array<std::string_view, 3> accuracyNames{"full", "relaxed", "fast"};

@@ -1,0 +1,85 @@
+# fusec_add_library, for projects that find fusec or build it as a part of themselves.
+cmake_policy(VERSION 3.22)
+
+# Makes the target fusec::cuda: cuda.h and the driver library, from where the compiler looks.
+function(_fusec_find_cuda)
+  if(TARGET fusec::cuda)
+    return()
+  endif()
+  set(roots ${FUSEC_CUDA_PATH})
+  if(NOT roots)
+    set(roots $ENV{CUDA_HOME} $ENV{CUDA_PATH})
+    find_program(fusec_ptxas ptxas NO_CACHE)
+    if(fusec_ptxas)
+      file(REAL_PATH "${fusec_ptxas}" fusec_ptxas)
+      cmake_path(SET root NORMALIZE "${fusec_ptxas}/../..")
+      list(APPEND roots "${root}")
+    endif()
+    get_property(prefix GLOBAL PROPERTY FUSEC_PREFIX)
+    list(APPEND roots /usr/local/cuda /opt/cuda "${prefix}/cuda")
+  endif()
+
+  find_path(FUSEC_CUDA_INCLUDE_DIR cuda.h HINTS ${roots}
+    PATH_SUFFIXES include nvidia/cu13/include nvidia/cuda_runtime/include)
+  if(NOT FUSEC_CUDA_INCLUDE_DIR)
+    message(FATAL_ERROR "fusec's stubs need cuda.h. Install the CUDA toolkit, or run "
+      "`pip install --target DIR nvidia-cuda-nvcc nvidia-cuda-runtime` and set FUSEC_CUDA_PATH to DIR.")
+  endif()
+  find_library(FUSEC_CUDA_DRIVER NAMES cuda libcuda.so.1 PATHS ${roots}
+    PATH_SUFFIXES lib64/stubs lib/stubs)
+
+  add_library(fusec::cuda INTERFACE IMPORTED GLOBAL)
+  target_include_directories(fusec::cuda INTERFACE "${FUSEC_CUDA_INCLUDE_DIR}")
+  if(FUSEC_CUDA_DRIVER)
+    target_link_libraries(fusec::cuda INTERFACE "${FUSEC_CUDA_DRIVER}")
+  else()
+    message(WARNING "The CUDA driver library was not found, so programs that call fusec's stubs "
+      "will not link. Install the driver or the CUDA toolkit, or set FUSEC_CUDA_DRIVER.")
+  endif()
+endfunction()
+
+# fusec_add_library(name [STATIC | SHARED | OBJECT] GRAPHS file... [ARCHS sm_90...] [OPTIONS flag...])
+function(fusec_add_library name)
+  cmake_parse_arguments(PARSE_ARGV 1 ARG "" "" "GRAPHS;ARCHS;OPTIONS")
+  if(NOT ARG_GRAPHS OR NOT "${ARG_UNPARSED_ARGUMENTS}" MATCHES "^(STATIC|SHARED|OBJECT)?$")
+    message(FATAL_ERROR "usage: fusec_add_library(name [STATIC | SHARED | OBJECT] GRAPHS file... "
+      "[ARCHS sm_90...] [OPTIONS flag...])")
+  endif()
+  _fusec_find_cuda()
+
+  # CMAKE_CUDA_ARCHITECTURES spells sm_90 as 90.
+  list(TRANSFORM ARG_ARCHS PREPEND sm_ REGEX "^[0-9]")
+  list(TRANSFORM ARG_ARCHS PREPEND --arch=)
+  set(flags ${ARG_ARCHS} ${ARG_OPTIONS})
+  if(FUSEC_CUDA_PATH)
+    list(PREPEND flags --cuda-path "${FUSEC_CUDA_PATH}")
+  endif()
+
+  set(folder "${CMAKE_CURRENT_BINARY_DIR}/${name}.fusec")
+  file(MAKE_DIRECTORY "${folder}")
+  set(stubs "")
+  foreach(graph IN LISTS ARG_GRAPHS)
+    cmake_path(ABSOLUTE_PATH graph NORMALIZE)
+    cmake_path(GET graph STEM LAST_ONLY stem)
+    set(base "${folder}/${stem}")
+    if("${base}.c" IN_LIST stubs)
+      message(FATAL_ERROR "Two graphs of ${name} would both have the header ${stem}.h")
+    endif()
+    add_custom_command(OUTPUT "${base}.c" "${base}.h" "${base}.manifest.json"
+      COMMAND fusec::fusec "${graph}" -o "${base}.c" --emit c,h,manifest -MF "${base}.d" ${flags}
+      DEPENDS "${graph}" fusec::fusec
+      DEPFILE "${base}.d"
+      COMMENT "Compiling the graph ${stem}"
+      VERBATIM COMMAND_EXPAND_LISTS)
+    list(APPEND stubs "${base}.c")
+  endforeach()
+
+  add_library(${name} ${ARG_UNPARSED_ARGUMENTS} ${stubs})
+  if(NOT CMAKE_C_COMPILER_LOADED)
+    set_source_files_properties(${stubs} PROPERTIES LANGUAGE CXX)
+  endif()
+  # Each stub has private names that the others have too, so no unity build may join them.
+  set_target_properties(${name} PROPERTIES POSITION_INDEPENDENT_CODE ON UNITY_BUILD OFF)
+  target_include_directories(${name} PUBLIC "$<BUILD_INTERFACE:${folder}>")
+  target_link_libraries(${name} PUBLIC "$<BUILD_INTERFACE:fusec::cuda>")
+endfunction()
