@@ -90,29 +90,4 @@ std::variant<Form, std::string> formOf(const Nest &nest, const std::vector<NestT
   return form;
 }
 
-bool hasInPlaceHazard(const Nest &nest, const std::vector<NestTensor> &tensors) {
-  for (const Sink &store : nest.sinks) {
-    int old = store.isStore() ? tensors[store.tensor].overwrites : -1;
-    for (int number = 0; old >= 0 && number < static_cast<int>(nest.ops.size()); ++number) {
-      const auto *load = nest.ops[number].as<nest::Load>();
-      if (!load || load->tensor != old)
-        continue;
-      // Safe only where the one thread that writes an element is also the one that needs it.
-      if (load->offset != store.offset || store.combiner || !coordinatesIn(store.offset).empty() ||
-          axesOf(store.offset, nest.ops) != store.axes)
-        return true;
-      if (store.axes == nest.allAxes())
-        continue;
-      std::vector<bool> users = dependingOn(nest, std::span(&number, 1));
-      for (size_t user = 0; user < users.size(); ++user)
-        if (users[user] && nest.ops[user].combinedAxes() != 0)
-          return true;
-      for (const Sink &sink : nest.sinks)
-        if (usesAny(sink, users) && sink.axes != store.axes)
-          return true;
-    }
-  }
-  return false;
-}
-
 } // namespace fusec

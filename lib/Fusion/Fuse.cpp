@@ -93,8 +93,10 @@ private:
       for (int count = 0; count < nearestSiblings && sibling != siblings.begin(); ++count)
         found.insert(*--sibling);
     };
+    // Many nests that share only a number are better packed, which keeps one copy of their code.
     for (int tensor : reads(nest))
-      addNearest(readers[tensor]);
+      if (product(program.tensors[tensor].shape) != 1 || readers[tensor].size() <= nearestSiblings)
+        addNearest(readers[tensor]);
     for (int stream : streamsOf(program.nests[nest]))
       addNearest(drawers.at(stream));
     return found;

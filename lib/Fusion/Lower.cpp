@@ -6,7 +6,7 @@
 #include "Realize.h"
 
 #include "fusec/Fusion/Axes.h"
-#include "fusec/Fusion/Form.h"
+#include "fusec/Fusion/Hazards.h"
 
 #include <algorithm>
 

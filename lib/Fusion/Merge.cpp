@@ -3,6 +3,7 @@
 
 #include "fusec/Fusion/Axes.h"
 #include "fusec/Fusion/Form.h"
+#include "fusec/Fusion/Hazards.h"
 #include "fusec/Fusion/NestBuilder.h"
 
 #include <algorithm>
@@ -152,6 +153,17 @@ bool repeatsReduction(const Nest &nest, AxisSet own, AxisSet all) {
   return own != all && std::ranges::any_of(nest.ops, &NestOp::combinedAxes);
 }
 
+/// Whether the scatter leaves its value at each of its offsets. Nothing is read from an empty
+/// tensor, so a mask may still test for that.
+bool isPlain(const Nest &nest, const Sink &scatter, const std::vector<NestTensor> &tensors) {
+  const NestOp &mask = nest[scatter.mask];
+  const auto *constant = mask.as<nest::Constant>();
+  const auto *index = mask.as<nest::Index>();
+  return writesPointByPoint(nest, scatter) &&
+         ((constant && constant->value.bits != 0) ||
+          (index && index->expr == gt(product(tensors[scatter.tensor].shape), 0)));
+}
+
 } // namespace
 
 std::variant<Nest, std::string> merge(const Nest &first, const Nest &second,
@@ -191,11 +203,16 @@ std::variant<Nest, std::string> merge(const Nest &first, const Nest &second,
     auto store = load ? stores.find(load->tensor) : stores.end();
     if (store == stores.end())
       return {};
-    if (store->second.scatters)
+    const Sink &sink = store->second;
+    if (sink.scatters && areDisjoint(load->offset, sink.offset)) {
+      nest::Load fromBase{tensors[sink.tensor].overwrites, load->offset, load->guard};
+      return {builder.add({fromBase, {}, op.types})};
+    }
+    if (sink.scatters && (sink.offset != load->offset || !isPlain(builder.peek(), sink, tensors)))
       refusal = "a reader must wait for all of a scatter";
-    else if (store->second.offset != load->offset)
+    else if (sink.offset != load->offset)
       refusal = "it is read at other places than it is written";
-    return {store->second.value};
+    return {sink.value};
   });
   if (!refusal.empty())
     return refusal;

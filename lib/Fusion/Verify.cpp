@@ -1,5 +1,6 @@
 // The rules that nests keep between passes.
 #include "fusec/Fusion/Form.h"
+#include "fusec/Fusion/Hazards.h"
 
 namespace fusec {
 namespace {

@@ -9,8 +9,6 @@
 namespace fusec {
 namespace {
 
-constexpr int maxParameterBytes = 32764;
-
 bool isIndexType(DType type) { return type == DType::I32 || type == DType::I64; }
 
 class KernelVerifier {

@@ -58,6 +58,18 @@ Val selectPiece(const Grid &i, int axis, std::span<const Val> pieces,
   return where(i.holds(lt(i[axis], starts[half])), earlier, later);
 }
 
+/// Each piece is written to its place, by code that all can share.
+Val scatterPieces(const Shape &shape, int axis, const Vals &pieces, const Shape &starts) {
+  Val whole = expand(cast(Grid(pieces[0].trace(), {}).holds(0), pieces[0].type()), shape);
+  for (size_t k = 0; k < pieces.size(); ++k) {
+    Grid i(whole.trace(), pieces[k].shape());
+    Coordinates target = i.coordinates();
+    target[axis] = target[axis] + starts[k];
+    whole = i.scatter(whole, target, pieces[k]);
+  }
+  return whole;
+}
+
 Val interleave(const Val &z) {
   Grid i(z.trace(), with(z.shape(), z.rank(), Expr(2)));
   Coordinates source = without(i.coordinates(), z.rank());
@@ -202,6 +214,9 @@ Val cat(const Vals &pieces, int axis) {
   }
   if (kept.empty())
     return ValAccess::withAlias(pieces[0], nullptr);
+  constexpr size_t mostSelected = 32;
+  if (kept.size() > mostSelected)
+    return scatterPieces(shape, axis, kept, starts);
   return selectPiece(Grid(pieces[0].trace(), shape), axis, kept, starts);
 }
 

@@ -1,7 +1,9 @@
 // A launch costs more than a small nest's work, and an optimizer step has hundreds of them.
 #include "Pack.h"
 
+#include "Alike.h"
 #include "Emit/EmitTile.h"
+#include "Rewrite/Rewrite.h"
 #include "Templates/Templates.h"
 
 #include "fusec/Fusion/Axes.h"
@@ -13,226 +15,210 @@ namespace {
 
 using enum ScalarOp;
 
-/// Kernels take 32,764 bytes of parameters; this leaves room for the sizes that each nest adds.
-constexpr size_t mostParameterBytes = 30000;
-/// Every body adds to the code, and the largest decides the registers of all.
-constexpr size_t mostBodies = 6;
-constexpr const char *lengthName = "$length";
+/// A nest's candidates, one for each variant of the launch. The last is legal everywhere.
+struct Member {
+  std::vector<Candidate> candidates;
+  HiddenNumbers hidden;
+};
 
-size_t parameterBytes(const Nest &nest, const std::vector<NestTensor> &tensors) {
-  return 8 * (tensorsRead(nest, tensors).size() + nest.sinks.size() + 2 * nest.extents.size() + 2);
+/// A member as one variant runs it.
+struct Instance {
+  const Candidate *candidate = nullptr;
+  Draft draft;
+  size_t body = 0; ///< Equal where the code is.
+};
+
+void revealNumbers(Draft &draft, const HiddenNumbers &hidden) {
+  auto reveal = [&](Expr &expr) { expr = hidden.reveal(expr); };
+  reveal(draft.blocks);
+  std::ranges::for_each(draft.needs.required, reveal);
+  std::ranges::for_each(draft.needs.fitsIndexType, reveal);
+  for (LaunchArgument &argument : draft.needs.arguments)
+    if (auto *size = std::get_if<Expr>(&argument))
+      reveal(*size);
 }
 
-/// Equal for nests that may come to share a body.
-size_t bodyKey(const Nest &nest) {
-  size_t key = nest.extents.size();
-  for (const NestOp &op : nest.ops) {
-    const auto *compute = op.as<nest::Compute>();
-    const auto *constant = op.as<nest::Constant>();
-    key = key * 31 + op.kind.index() + (compute ? 16 * static_cast<size_t>(compute->op) : 0) +
-          (constant ? constant->value.bits : 0);
+/// All have the same type of index.
+std::vector<Instance> draftAll(std::span<const Member> members, size_t variant, Planner &planner) {
+  std::vector<Instance> instances;
+  DType indexType = DType::I32;
+  for (const Member &member : members) {
+    const Candidate &candidate = member.candidates[variant];
+    instances.push_back({&candidate, planner.draft(candidate)});
+    indexType = std::max(indexType, instances.back().draft.indexType);
   }
-  for (const Expr &extent : nest.extents.size() > 1 ? nest.extents : Shape())
-    key = key * 31 + extent.hash();
-  return key;
+  std::map<std::string, size_t> bodies;
+  for (size_t number = 0; number < members.size(); ++number) {
+    auto &[candidate, draft, body] = instances[number];
+    if (draft.indexType != indexType)
+      draft = planner.draft(*candidate, indexType);
+    body = bodies.emplace(toString(draft.kernel), bodies.size()).first->second;
+    revealNumbers(draft, members[number].hidden);
+  }
+  return instances;
 }
 
-struct Group {
-  std::vector<int> nests;
-  bool isOpen = false;
+/// How many of the first instances have room for their parameters in one kernel.
+size_t countFitting(std::span<const Instance> instances) {
+  constexpr int startBytes = 4;
+  constexpr int mostPadding = 4;
   std::set<size_t> bodies;
-  size_t bytes = 0;
-};
+  int bytes = 0;
+  size_t count = 0;
+  for (const Instance &instance : instances) {
+    int padding = bodies.insert(instance.body).second ? mostPadding : 0;
+    bytes += startBytes + padding;
+    for (const KernelParam &param : instance.draft.kernel.params)
+      bytes += byteSize(param.type) + padding;
+    if (bytes > maxParameterBytes && count > 0)
+      break;
+    ++count;
+  }
+  return count;
+}
 
-/// Nests with one body, and what each passes to it.
-struct SharedBody {
-  Candidate candidate;
-  std::vector<Draft> instances;
-};
+void gatherNeeds(LaunchNeeds &all, const LaunchNeeds &one) {
+  for (auto [buffer, bytes] : one.alignments)
+    all.alignments[buffer] = std::max(all.alignments[buffer], bytes);
+  std::ranges::copy(one.required, std::back_inserter(all.required));
+  std::ranges::copy(one.fitsIndexType, std::back_inserter(all.required));
+}
 
-class Packer {
-public:
-  Packer(Planner &planner, bool isFallback) : planner(planner), isFallback(isFallback) {}
+/// The last instance that starts at or before `block`, by binary search.
+Reg findInstance(KernelBuilder &b, Reg block, int starts, int count) {
+  Reg found = b.integer(DType::I32, 0);
+  for (int step = powerOfTwoAtLeast(count) / 2; step > 0; step /= 2) {
+    Reg probe = b.apply(Min, {b.apply(Add, {found, b.integer(DType::I32, step)}),
+                              b.integer(DType::I32, count - 1)});
+    found = b.select(b.apply(Le, {b.readParameter(starts, probe), block}), probe, found);
+  }
+  return found;
+}
 
-  void add(Nest nest, bool hidesLength) {
-    Expr length = nest.size(nest.allAxes());
-    hidesLength = hidesLength && nest.extents.size() == 1;
-    if (hidesLength) {
-      Shape extents{Expr::symbol({.name = lengthName, .hint = int64_t{1} << 24})};
-      nest = withAxes(nest, extents, axisIndices(extents));
-    }
+/// Adds the blocks and the arguments of the instances of one body to those of `packed`.
+void emitBody(KernelBuilder &b, Buffers &buffers, std::span<const Instance *const> instances,
+              Draft &packed) {
+  std::vector<LaunchArgument> &arguments = packed.needs.arguments;
+  for (const Instance *instance : instances) {
+    arguments.emplace_back(packed.blocks);
+    packed.blocks = packed.blocks + instance->draft.blocks;
+    gatherNeeds(packed.needs, instance->draft.needs);
+  }
+  arguments.emplace_back(packed.blocks);
+  for (size_t parameter = 0; parameter < instances[0]->draft.needs.arguments.size(); ++parameter)
+    for (const Instance *instance : instances)
+      arguments.push_back(instance->draft.needs.arguments[parameter]);
+
+  int count = static_cast<int>(instances.size());
+  int starts = b.addParameterArray("starts", DType::I32, count + 1);
+  auto startOf = [&](int instance) {
+    return b.readParameter(starts, b.integer(DType::I32, instance));
+  };
+  Reg block = b.special(instr::Special::Kind::Block);
+  Reg hasBegun = b.apply(Le, {startOf(0), block});
+  b.when(b.both(hasBegun, b.apply(Lt, {block, startOf(count)})), [&] {
+    Reg instance = findInstance(b, block, starts, count);
+    b.beginParameterArrays(instance, count);
+    const Candidate &candidate = *instances[0]->candidate;
+    emitTile(b, buffers, candidate.nest, candidate.tiling,
+             b.apply(Sub, {block, b.readParameter(starts, instance)}));
+  });
+}
+
+Variant pack(std::span<const Instance> instances, Planner &planner) {
+  std::map<size_t, std::vector<const Instance *>> byBody;
+  for (const Instance &instance : instances)
+    byBody[instance.body].push_back(&instance);
+  const Draft &first = instances[0].draft;
+  KernelBuilder b = planner.newKernel(first.indexType, first.kernel.threads);
+  Draft packed;
+  for (const auto &[body, sharers] : byBody)
+    emitBody(b, planner.buffers, sharers, packed);
+  auto [kernel, needs] = std::move(b).finish();
+  packed.kernel = std::move(kernel);
+  packed.needs.sharedBytes = needs.sharedBytes;
+  packed.kernel.maxSharedBytes = static_cast<int>(needs.sharedBytes.constantTerm());
+  return planner.launch(
+      fmt::format("{} nests packed, {}", instances.size(), instances[0].candidate->label),
+      std::move(packed));
+}
+
+Steps planMembers(std::span<const Member> members, Planner &planner) {
+  std::vector<std::vector<Instance>> variants;
+  for (size_t variant = 0; variant < members[0].candidates.size(); ++variant)
+    variants.push_back(draftAll(members, variant, planner));
+  Steps steps;
+  for (size_t first = 0; first < members.size();) {
+    size_t count = members.size();
+    for (std::span<const Instance> instances : variants)
+      count = std::min(count, countFitting(instances.subspan(first)));
+    Offers offers(planner);
+    for (std::span<const Instance> instances : variants)
+      offers.add(pack(instances.subspan(first, count), planner));
+    std::ranges::move(std::move(offers).finish(), std::back_inserter(steps));
+    first += count;
+  }
+  return steps;
+}
+
+Steps planPointwise(std::span<const Nest> nests, Planner &planner) {
+  std::vector<Member> members;
+  for (auto &[nest, hidden] : generalize(nests)) {
     std::vector<Candidate> candidates =
         pointwiseCandidates(NestLayout(splitAtConcatenations(nest), planner.buffers.tensors()));
-    Candidate &candidate = isFallback ? candidates.back() : candidates.front();
-    Draft draft = planner.draft(candidate);
-    if (draft.indexType == DType::I64)
-      indexType = DType::I64;
-    drafts.push_back({std::move(candidate), std::move(draft), length});
+    members.push_back({{candidates.front(), candidates.back()}, std::move(hidden)});
   }
+  return planMembers(members, planner);
+}
 
-  Variant finish() && {
-    std::vector<SharedBody> bodies = shareBodies();
-    KernelBuilder b = planner.newKernel(indexType, bodies[0].candidate.tiling.threads());
-    Draft packed;
-    std::vector<LaunchArgument> arguments;
-    for (const SharedBody &body : bodies) {
-      std::vector<Expr> starts;
-      for (const Draft &instance : body.instances) {
-        starts.push_back(packed.blocks);
-        packed.blocks = packed.blocks + instance.blocks;
-        gatherNeeds(packed.needs, instance.needs);
-      }
-      emitBody(b, body, starts, packed.blocks, arguments);
-    }
-    packed.kernel = std::move(b).finish().first;
-    packed.needs.arguments = std::move(arguments);
-    return planner.launch(
-        fmt::format("{} nests packed, {}", drafts.size(), bodies[0].candidate.label),
-        std::move(packed));
+/// `blocks` walk over the nest's only axis between them.
+Candidate walking(std::string label, const Vectors &vectors, const Expr &blocks) {
+  constexpr int threads = 256;
+  constexpr int repeats = 4;
+  Tiling tiling = vectors.tiling();
+  tiling.dims = {{{0}, vectors.lanes, threads, repeats, blocks, true}};
+  if (vectors.lanes > 1)
+    tiling.dims[0].peelTo = 0;
+  return {std::move(label) + ", " + vectors.label, vectors.nest, tiling};
+}
+
+/// One launch for the partial results of all, and one for their totals.
+Steps planWholeReductions(std::span<const Nest> nests, Planner &planner) {
+  constexpr int pointsPerPart = 16384;
+  constexpr int mostParts = 1024;
+  std::vector<Member> partials, totals;
+  for (GeneralNest &general : generalize(nests)) {
+    hideLength(general);
+    NestLayout layout(general.nest, planner.buffers.tensors());
+    Expr parts = min(max(ceilDiv(layout.nest.extents[0], pointsPerPart), 1), mostParts);
+    Spill spill{layout.form.rowReductions, layout.form.inner, {}, general.hidden.reveal(parts)};
+    std::vector<Nest> halves = splitAcrossBlocks(layout.nest, spill, parts, planner.buffers);
+    ensure(halves.size() == 2, "nothing along the axis waits for a whole reduction");
+
+    layout.nest = halves[0];
+    int lanes = layout.lanesAlong(0);
+    Vectors vectors{fmt::format("vectors of {}", lanes), layout.nest, lanes};
+    partials.push_back({{walking("partial results", vectors, parts),
+                         walking("partial results", layout.fallback(), parts)},
+                        general.hidden});
+    layout.nest = normalizeAxes(halves[1]);
+    totals.push_back({{walking("totals", layout.fallback(), 1)}, general.hidden});
   }
-
-private:
-  struct Entry {
-    Candidate candidate;
-    Draft draft;
-    Expr length;
-  };
-
-  static void revealLength(Draft &draft, const Expr &length) {
-    auto reveal = [&](Expr &expr) {
-      expr = substitute(expr, [&](const Atom &atom) {
-        return atom.symbol.name == lengthName ? std::optional(length) : std::nullopt;
-      });
-    };
-    reveal(draft.blocks);
-    std::ranges::for_each(draft.needs.required, reveal);
-    std::ranges::for_each(draft.needs.fitsIndexType, reveal);
-    for (LaunchArgument &argument : draft.needs.arguments)
-      if (auto *size = std::get_if<Expr>(&argument))
-        reveal(*size);
-  }
-
-  std::vector<SharedBody> shareBodies() {
-    std::vector<SharedBody> bodies;
-    std::map<std::string, size_t> numbers;
-    for (auto &[candidate, draft, length] : drafts) {
-      if (draft.indexType != indexType)
-        draft = planner.draft(candidate, indexType);
-      size_t number = numbers.emplace(toString(draft.kernel), bodies.size()).first->second;
-      if (number == bodies.size())
-        bodies.push_back({candidate, {}});
-      revealLength(draft, length);
-      bodies[number].instances.push_back(std::move(draft));
-    }
-    return bodies;
-  }
-
-  static void gatherNeeds(LaunchNeeds &all, const LaunchNeeds &one) {
-    for (auto [buffer, bytes] : one.alignments)
-      all.alignments[buffer] = std::max(all.alignments[buffer], bytes);
-    std::ranges::copy(one.required, std::back_inserter(all.required));
-    std::ranges::copy(one.fitsIndexType, std::back_inserter(all.required));
-  }
-
-  /// The last instance that starts at or before `block`, by binary search.
-  static Reg findInstance(KernelBuilder &b, Reg block, int starts, int count) {
-    Reg found = b.integer(DType::I32, 0);
-    for (int step = powerOfTwoAtLeast(count) / 2; step > 0; step /= 2) {
-      Reg probe = b.apply(Min, {b.apply(Add, {found, b.integer(DType::I32, step)}),
-                                b.integer(DType::I32, count - 1)});
-      found = b.select(b.apply(Le, {b.readParameter(starts, probe), block}), probe, found);
-    }
-    return found;
-  }
-
-  void emitBody(KernelBuilder &b, const SharedBody &body, const std::vector<Expr> &starts,
-                const Expr &end, std::vector<LaunchArgument> &arguments) {
-    int count = static_cast<int>(starts.size());
-    int startsParameter = b.addParameterArray("starts", DType::I32, count + 1);
-    std::ranges::copy(starts, std::back_inserter(arguments));
-    arguments.emplace_back(end);
-    auto startOf = [&](int instance) {
-      return b.readParameter(startsParameter, b.integer(DType::I32, instance));
-    };
-    Reg block = b.special(instr::Special::Kind::Block);
-    b.when(b.both(b.apply(Le, {startOf(0), block}), b.apply(Lt, {block, startOf(count)})), [&] {
-      Reg instance = findInstance(b, block, startsParameter, count);
-      b.beginParameterArrays(instance, count);
-      emitTile(b, planner.buffers, body.candidate.nest, body.candidate.tiling,
-               b.apply(Sub, {block, b.readParameter(startsParameter, instance)}));
-    });
-    for (size_t parameter = 0; parameter < body.instances[0].needs.arguments.size(); ++parameter)
-      for (const Draft &instance : body.instances)
-        arguments.push_back(instance.needs.arguments[parameter]);
-  }
-
-  Planner &planner;
-  bool isFallback;
-  DType indexType = DType::I32;
-  std::vector<Entry> drafts;
-};
+  Steps steps = planMembers(partials, planner);
+  std::ranges::move(planMembers(totals, planner), std::back_inserter(steps));
+  return steps;
+}
 
 } // namespace
 
-std::vector<std::vector<int>> groupIntoLaunches(const NestProgram &program) {
-  std::vector<Group> groups;
-  std::vector<int> writtenIn(program.tensors.size(), -1);
-  std::vector<int> lastReadIn(program.tensors.size(), -1);
-  for (int number = 0; number < static_cast<int>(program.nests.size()); ++number) {
-    const Nest &nest = program.nests[number];
-    std::set<int> read = tensorsRead(nest, program.tensors);
-    int after = -1;
-    for (int tensor : read)
-      after = std::max(after, writtenIn[tensor]);
-    for (const Sink &sink : nest.sinks) {
-      if (!sink.isStore())
-        continue;
-      const NestTensor &tensor = program.tensors[sink.tensor];
-      if (tensor.overwrites >= 0)
-        after = std::max(after, lastReadIn[tensor.overwrites]);
-      // Made early, a temporary would hold its memory for longer.
-      if (tensor.role == NestTensor::Role::Temporary && tensor.overwrites < 0)
-        after = std::max(after, static_cast<int>(groups.size()) - 2);
-    }
-
-    bool isPointwise = std::ranges::none_of(nest.ops, &NestOp::combinedAxes);
-    size_t bytes = parameterBytes(nest, program.tensors);
-    size_t key = bodyKey(nest);
-    auto home = std::find_if(groups.begin() + after + 1, groups.end(), [&](const Group &group) {
-      return isPointwise && group.isOpen && group.bytes + bytes <= mostParameterBytes &&
-             (group.bodies.contains(key) || group.bodies.size() < mostBodies);
-    });
-    if (home == groups.end())
-      home = groups.insert(home, {.isOpen = isPointwise});
-    home->nests.push_back(number);
-    home->bodies.insert(key);
-    home->bytes += bytes;
-
-    int place = static_cast<int>(home - groups.begin());
-    for (int tensor : read)
-      lastReadIn[tensor] = std::max(lastReadIn[tensor], place);
-    for (const Sink &sink : nest.sinks)
-      if (sink.isStore())
-        writtenIn[sink.tensor] = place;
-  }
-  std::vector<std::vector<int>> launches;
-  for (Group &group : groups)
-    launches.push_back(std::move(group.nests));
-  return launches;
-}
-
-Steps planPacked(std::span<const Nest> nests, Planner &planner) {
-  std::map<size_t, int> alike;
+Steps planGroup(std::span<const Nest> nests, Planner &planner) {
+  bool reduces = std::ranges::any_of(nests[0].ops, &NestOp::combinedAxes);
+  if (nests.size() > (reduces ? 2 : 1))
+    return reduces ? planWholeReductions(nests, planner) : planPointwise(nests, planner);
+  Steps steps;
   for (const Nest &nest : nests)
-    ++alike[bodyKey(nest)];
-  Offers offers(planner);
-  for (bool isFallback : {false, true}) {
-    Packer packer(planner, isFallback);
-    for (const Nest &nest : nests)
-      packer.add(nest, alike[bodyKey(nest)] > 1);
-    offers.add(std::move(packer).finish());
-  }
-  return std::move(offers).finish();
+    std::ranges::move(planner.plan(nest), std::back_inserter(steps));
+  return steps;
 }
 
 } // namespace fusec

@@ -1,8 +1,11 @@
 // The pass from nests to a launch plan.
 #include "fusec/Schedule/Schedule.h"
 
+#include "Group.h"
 #include "Pack.h"
 #include "Workspace.h"
+
+#include "fusec/Fusion/Hazards.h"
 
 #include <algorithm>
 
@@ -12,11 +15,14 @@ Schedule schedule(const NestProgram &program, const Target &target, const Option
   Schedule result{{.interface = program.interface, .target = target}};
   Plan &plan = result.plan;
   Planner planner(program, plan, options);
-  for (std::vector<int> &group : groupIntoLaunches(program)) {
+  std::vector<Nest> all;
+  for (const Nest &nest : program.nests)
+    all.push_back(withExchangesInOnePoint(nest, program.tensors));
+  for (std::vector<int> &group : groupIntoLaunches(all, planner.buffers)) {
     std::vector<Nest> nests;
     for (int nest : group)
-      nests.push_back(program.nests[nest]);
-    Steps steps = nests.size() == 1 ? planner.plan(nests[0]) : planPacked(nests, planner);
+      nests.push_back(std::move(all[nest]));
+    Steps steps = planGroup(nests, planner);
     result.groups.push_back({std::move(group), plan.steps.size(), steps.size()});
     std::ranges::move(steps, std::back_inserter(plan.steps));
   }

@@ -36,9 +36,6 @@ struct Form {
 /// The form, or why there is none.
 std::variant<Form, std::string> formOf(const Nest &nest, const std::vector<NestTensor> &tensors);
 
-/// Whether a thread could overwrite an element that another has yet to read.
-bool hasInPlaceHazard(const Nest &nest, const std::vector<NestTensor> &tensors);
-
 struct Cost {
   double bytes = 0;
   double instructions = 0;

@@ -158,6 +158,9 @@ struct Instr
   int origin = -1; ///< Into the graph's origins, for profilers. The kernel's text leaves it out.
 };
 
+/// Of all of a kernel's parameters, each aligned to its type.
+constexpr int maxParameterBytes = 32764;
+
 struct KernelParam {
   std::string name;        ///< For people only.
   DType type = DType::I64; ///< i32, i64 (pointers too) or f64; a bool travels as i32.

@@ -12,6 +12,8 @@ public:
 
   /// Versions of a tensor that overwrite each other share one buffer.
   BufferRef of(int tensor);
+  /// The same for all versions that share a buffer.
+  int ownerOf(int tensor) const { return owners[tensor]; }
   /// The caller's optional pointer of that kind.
   BufferRef optional(Buffer::Kind kind);
   /// Elements from the tensor's first to its last.

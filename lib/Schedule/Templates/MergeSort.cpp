@@ -60,6 +60,7 @@ private:
     (this->*emit)(b, b.variable(b.special(instr::Special::Kind::Block), blocks));
     auto [kernel, needs] = std::move(b).finish();
     kernel.maxSharedBytes = static_cast<int>(needs.sharedBytes.constantTerm());
+    kernel.minBlocksPerSm = 2;
     return planner.launch("", {std::move(kernel), std::move(needs), blocks, DType::I64}).steps[0];
   }
 
