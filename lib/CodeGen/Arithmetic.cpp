@@ -13,6 +13,39 @@ Value *constantLike(Value *value, int64_t constant) {
   return llvm::ConstantInt::getSigned(value->getType(), constant);
 }
 
+/// The polynomial after those of degrees `k - 1` and `k`.
+Value *nextPolynomial(Builder &b, ScalarOp op, ValueList operands, Value *k, Value *older,
+                      Value *newer) {
+  Value *x = operands.front();
+  if (op == ScalarOp::Chebyshev)
+    return b.CreateFSub(b.CreateFMul(b.CreateFAdd(x, x), newer), older);
+  Value *trailing = b.CreateFMul(k, older);
+  if (op == ScalarOp::Hermite)
+    return b.CreateFMul(operands.back(), b.CreateFSub(b.CreateFMul(x, newer), trailing));
+  Value *next = b.CreateFAdd(k, llvm::ConstantFP::get(k->getType(), 1));
+  Value *odd = b.CreateFAdd(k, next);
+  Value *factor = op == ScalarOp::Laguerre ? b.CreateFSub(odd, x) : b.CreateFMul(odd, x);
+  return b.CreateFDiv(b.CreateFSub(b.CreateFMul(factor, newer), trailing), next);
+}
+
+Value *polynomial(Builder &b, ScalarOp op, ValueList operands) {
+  llvm::Type *real = operands.front()->getType();
+  Value *zero = llvm::ConstantFP::get(real, 0);
+  Value *one = llvm::ConstantFP::get(real, 1);
+  Value *first = op == ScalarOp::Chebyshev ? operands.back()
+                                           : nextPolynomial(b, op, operands, zero, zero, one);
+  const auto goesOn = [&](ValueList state) {
+    Value *isBelow = b.CreateFCmpOLT(b.CreateSIToFP(state[0], real), operands[1]);
+    return b.CreateAnd(isBelow, b.CreateFCmpORD(state[2], state[2]));
+  };
+  const auto step = [&](ValueList state) {
+    Value *k = b.CreateSIToFP(state[0], real);
+    return Values{b.CreateAdd(state[0], b.getInt64(1)), state[2],
+                  nextPolynomial(b, op, operands, k, state[1], state[2])};
+  };
+  return b.createWhile({b.getInt64(1), one, first}, goesOn, step)[2];
+}
+
 Value *computeFloat(Machine &machine, ScalarOp op, DType type, ValueList operands) {
   Builder &b = machine.builder;
   Value *x = operands.front();
@@ -39,7 +72,8 @@ Value *computeFloat(Machine &machine, ScalarOp op, DType type, ValueList operand
   case ScalarOp::CopySign: return call(Intrinsic::copysign);
   case ScalarOp::Reciprocal: return b.CreateFDiv(llvm::ConstantFP::get(x->getType(), 1), x);
   case ScalarOp::Sqrt: return call(Intrinsic::sqrt);
-  default: return machine.callMaths(op, type, operands);
+  default:
+    return isPolynomial(op) ? polynomial(b, op, operands) : machine.callMaths(op, type, operands);
   }
 }
 

@@ -38,6 +38,12 @@ Added &Added::inPlaceView() {
   return inPlace();
 }
 
+Added &Added::checking(void (*check)(const Vals &operands)) {
+  for (OpRecord *record : records)
+    record->check = check;
+  return *this;
+}
+
 Added &Added::relaxed() {
   for (OpRecord *record : records)
     record->isRelaxed = true;

@@ -45,6 +45,8 @@ std::optional<DType> promote(Call &call, bool isOnNumbers) {
   Promote rule = call.record->promote;
   std::vector<Val *> operands =
       valuesOf(call, [&](const Param &param) { return promotes(*call.record, param); });
+  if (call.record->check)
+    call.record->check(copiesOf(operands));
   if (rule == Promote::None || operands.empty())
     return std::nullopt;
   if (rule == Promote::Widen) {

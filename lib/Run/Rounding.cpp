@@ -16,7 +16,15 @@ int libraryError(ScalarOp op) {
   case ScalarOp::Tan:
   case ScalarOp::Pow:
   case ScalarOp::Erfc:
+  case ScalarOp::Erfcx:
   case ScalarOp::Lgamma: return 4;
+  case ScalarOp::NormalQuantile:
+  case ScalarOp::BesselJ0:
+  case ScalarOp::BesselJ1:
+  case ScalarOp::BesselY0:
+  case ScalarOp::BesselY1:
+  case ScalarOp::BesselI0:
+  case ScalarOp::BesselI1: return 8;
   default: return 2;
   }
 }

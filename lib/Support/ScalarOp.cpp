@@ -1,14 +1,15 @@
 // The table of operations on elements, and the meaning of each.
 #include "fusec/Support/ScalarOp.h"
 
+#include "SpecialFunctions.h"
 #include "fusec/Support/Error.h"
 
 #include <algorithm>
 #include <cmath>
 #include <iterator>
 #include <limits>
-#include <numbers>
 #include <numeric>
+#include <utility>
 
 namespace fusec {
 namespace {
@@ -95,18 +96,22 @@ double sigmoid(double x) {
   return (x < 0 ? decay : 1) / (1 + decay);
 }
 
-double inverseErf(double y) {
-  double size = std::fabs(y);
-  if (!(size < 1))
-    return size == 1 ? y * std::numeric_limits<double>::infinity() : notANumber;
-  // Halley's method, from a guess within about a tenth of the root.
-  double slopeAtZero = 2 * std::numbers::inv_sqrtpi;
-  double x = size < 1e-8 ? size / slopeAtZero : std::sqrt(-std::log1p(-size * size)) * 0.9;
-  for (int step = 0; step < 8; ++step) {
-    double residual = size < 0.5 ? std::erf(x) - size : (1 - size) - std::erfc(x);
-    x -= residual / (slopeAtZero * std::exp(-x * x) + x * residual);
+/// The polynomial after those of degrees `k - 1` and `k`.
+double nextPolynomial(ScalarOp op, double x, double scale, double k, double older, double newer) {
+  switch (op) {
+  case ScalarOp::Chebyshev: return (x + x) * newer - older;
+  case ScalarOp::Hermite: return scale * (x * newer - k * older);
+  case ScalarOp::Laguerre: return ((k + k + 1 - x) * newer - k * older) / (k + 1);
+  default: return ((k + k + 1) * x * newer - k * older) / (k + 1);
   }
-  return std::copysign(x, y);
+}
+
+double polynomial(ScalarOp op, double x, double degree, double third) {
+  double older = 1;
+  double newer = op == ScalarOp::Chebyshev ? third : nextPolynomial(op, x, third, 0, 0, 1);
+  for (int64_t k = 1; double(k) < degree && !std::isnan(newer); ++k)
+    older = std::exchange(newer, nextPolynomial(op, x, third, double(k), older, newer));
+  return newer;
 }
 
 /// In f64. Rounding that to f32 gives what f32 arithmetic would, since f64 has twice its digits.
@@ -155,6 +160,14 @@ double floatResult(ScalarOp op, double a, double b) {
   case ScalarOp::Erfc: return std::erfc(a);
   case ScalarOp::Erfinv: return inverseErf(a);
   case ScalarOp::Lgamma: return std::lgamma(a);
+  case ScalarOp::Erfcx: return scaledErfc(a);
+  case ScalarOp::NormalQuantile: return normalQuantile(a);
+  case ScalarOp::BesselJ0: return j0(a);
+  case ScalarOp::BesselJ1: return j1(a);
+  case ScalarOp::BesselY0: return y0(a);
+  case ScalarOp::BesselY1: return y1(a);
+  case ScalarOp::BesselI0: return besselI(0, a);
+  case ScalarOp::BesselI1: return besselI(1, a);
   default: bug("{} does not take floats", info(op).name);
   }
 }
@@ -178,6 +191,8 @@ Literal evaluateFloat(ScalarOp op, std::span<const Literal> operands) {
         type == DType::F32 ? std::fma(single(a), single(b), single(last)) : std::fma(a, b, last);
   } else if (op == ScalarOp::NextAfter && type == DType::F32) {
     result = std::nextafter(single(a), single(last));
+  } else if (isPolynomial(op)) {
+    result = polynomial(op, a, operands[1].toFloat(), last);
   } else {
     result = floatResult(op, a, last);
   }

@@ -40,6 +40,19 @@ class ChecksTest(unittest.TestCase):
             subject.results["y"][3, 5] += change
             self.assertEqual(subject.is_right(), is_right, change)
 
+    def test_f64_may_err_as_eager_does(self) -> None:
+        for change, is_right in [(2**-52, True), (2**-44, False)]:
+            subject = Subject("softmax", "y", 1, "f64")
+            subject.results["y"] *= 1 + change
+            self.assertEqual(subject.is_right(), is_right, change)
+
+    def test_masked_entries_are_not_written(self) -> None:
+        values = torch.tensor([[1.0], [2.0], [3.0]])
+        for slots, column in [([-1, 2, 0], [3, 0, 2]), ([-1, -9, -1], [0, 0, 0])]:
+            cache, slot = torch.zeros(3, 2), torch.tensor(slots)
+            torch.ops.fusec.masked_index_put_(cache, slot >= 0, [slot], values)
+            self.assertEqual(cache.T.tolist(), [column, column])
+
     def test_tied_indices_are_judged_by_their_values(self) -> None:
         subject = Subject("argmax", "i", 1)
         subject.inputs.memory["x"][[7, 9]] = 50

@@ -18,7 +18,9 @@ inline std::vector<ScalarOp> opsOf(DType type) {
 #define SCALAR_OP(Name, ...) ScalarOp::Name,
 #include "fusec/Support/ScalarOps.def"
   };
-  std::erase_if(ops, [&](ScalarOp op) { return isCast(op) || !accepts(op, type); });
+  // A polynomial of an arbitrary degree takes arbitrarily long.
+  std::erase_if(ops,
+                [&](ScalarOp op) { return isCast(op) || isPolynomial(op) || !accepts(op, type); });
   return ops;
 }
 

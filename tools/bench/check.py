@@ -6,7 +6,17 @@ from dataclasses import dataclass, field
 import torch
 
 from .manifest import Json
-from .reference import Program, Step, Values, cast, find_op, keep_probability, widen
+from .reference import (
+    SINGLES,
+    Program,
+    Step,
+    Values,
+    cast,
+    find_op,
+    keep_probability,
+    to_single,
+    widen,
+)
 from .tensors import Inputs
 
 # For each op that gives indices into its first operand: which result, and the position and the
@@ -36,6 +46,18 @@ def worst_error(tensor: torch.Tensor, wide: torch.Tensor) -> float:
     return float(errors.max()) if errors.numel() else 0.0
 
 
+def hidden_errors(program: Program, inputs: Inputs, masks: Values, values: list[str]) -> Values:
+    """Eager's errors in f64, which no wider run shows: those in f32, scaled by the epsilons."""
+    if not values:
+        return {}
+    program = program.in_single_precision()
+    rounded = {name: to_single(value) for name, value in inputs.copies().items()}
+    single = program.run({name: to_single(value) for name, value in rounded.items()}, masks)
+    double = program.run({name: widen(value) for name, value in rounded.items()}, masks, single)
+    ratio = torch.finfo(torch.float64).eps / torch.finfo(torch.float32).eps
+    return {v: ratio * worst_error(as_real(single[v]), as_real(double[v])) for v in values}
+
+
 def unit_in_last_place(wide: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
     info = torch.finfo(dtype)
     exponent_bits = 0x7FF << 52
@@ -50,7 +72,9 @@ def describe(wrong: torch.Tensor, actual: torch.Tensor, wide: torch.Tensor) -> s
     return f"wrong in {int(wrong.sum())} of {wrong.numel()}; {place} is {got:.9g}, not {wanted:.9g}"
 
 
-def compare(actual: torch.Tensor, eager: torch.Tensor, wide: torch.Tensor) -> tuple[str, float]:
+def compare(
+    actual: torch.Tensor, eager: torch.Tensor, wide: torch.Tensor, hidden_error: float
+) -> tuple[str, float]:
     """A fault or "", and the share of the allowed error that was used.
 
     A float may err by twice eager's worst error plus a unit in its last place. Anything else must
@@ -64,7 +88,8 @@ def compare(actual: torch.Tensor, eager: torch.Tensor, wide: torch.Tensor) -> tu
     if not dtype.is_floating_point:
         return "" if agrees.all() else describe(~agrees, actual, wide), 0.0
     agrees |= actual.isnan() & (wide.isnan() | eager.isnan())
-    allowed = 2 * worst_error(eager, wide) + unit_in_last_place(wide, dtype)
+    allowed = 2 * (worst_error(eager, wide) + hidden_error) + unit_in_last_place(wide, dtype)
+    allowed += hidden_error  # The truth may lie that far from the wide run, on our side.
     shares = ((actual - wide).abs() / allowed).nan_to_num(math.inf, math.inf)
     worst = float(shares.masked_fill_(agrees, 0).max())
     if worst <= 1:
@@ -134,6 +159,9 @@ def judge(program: Program, manifest: Json, inputs: Inputs, results: Values) -> 
     }
     eager = program.run(inputs.copies(), masks)
     wide = program.run(inputs.copies(wide=True), masks, eager)
+    values = [sources.get(name, name) for name in results]
+    doubles = [value for value in values if getattr(eager[value], "dtype", None) in SINGLES]
+    hidden = hidden_errors(program, inputs, masks, doubles)
 
     verdict = Verdict()
     for name, actual in results.items():
@@ -153,7 +181,7 @@ def judge(program: Program, manifest: Json, inputs: Inputs, results: Values) -> 
             fault = compare_selection(actual, selections[value], eager, wide)
         else:
             exact = wide[value] if torch.is_tensor(wide[value]) else actual.new_tensor(wide[value])
-            fault, share = compare(actual, expected, widen(exact))
+            fault, share = compare(actual, expected, widen(exact), hidden.get(value, 0))
             verdict.error_share = max(verdict.error_share, share)
         if fault:
             verdict.faults.append(f"{name}: {fault}")

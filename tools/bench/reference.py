@@ -1,16 +1,22 @@
 """Runs a graph with PyTorch: its meaning, independent of the compiler."""
 
+import copy
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 
 from tools.python.fusec.aten import TORCH_DTYPES as DTYPES
 
+from . import own_ops
 from .manifest import Json, Sizes, evaluate
 
+own_ops.define()
+
+NAMESPACES = ("aten", "prims", "fusec")
+SINGLES = {torch.float64: torch.float32, torch.complex128: torch.complex64}
 CASTS = {"_to_copy", "to", "type_as", "convert_element_type"}
 IGNORED_KEYWORDS = {"device", "layout", "pin_memory"}
 
@@ -82,8 +88,9 @@ def read_argument(arg: Any, names: set[str], sizes: Sizes) -> Any:
 
 def read_step(node: Json, names: set[str], sizes: Sizes, device: str) -> Step:
     path = node["op"]
-    if not path.startswith(("aten.", "prims.")):
-        path = ("aten." if hasattr(torch.ops.aten, path.split(".")[0]) else "prims.") + path
+    if (head := path.split(".")[0]) not in NAMESPACES:
+        space = next((s for s in NAMESPACES if hasattr(getattr(torch.ops, s), head)), "aten")
+        path = f"{space}.{path}"
 
     def read(place: int | str, arg: Any) -> Any:
         is_word = isinstance(arg, str) and parameter_types(path, place) <= {"str", "Optional[str]"}
@@ -114,6 +121,13 @@ def widen(value: Any) -> Any:
     return value.to(wide_type(value.dtype)) if torch.is_tensor(value) else value
 
 
+def to_single(value: Any) -> Any:
+    """A dtype, or a copy of a tensor, with f32 in the place of f64."""
+    if torch.is_tensor(value):
+        return value.to(to_single(value.dtype), copy=True)
+    return SINGLES.get(value, value) if isinstance(value, torch.dtype) else value
+
+
 def cast(tensor: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
     """Saturates to f8e4m3, which PyTorch does only from version 2.13 on."""
     if dtype == torch.float8_e4m3fn and tensor.dtype != dtype:
@@ -135,6 +149,18 @@ class Program:
         for node in graph["nodes"]:
             self.steps.append(read_step(node, names, sizes, device))
             names.update(filter(None, self.steps[-1].results))
+
+    def in_single_precision(self) -> "Program":
+        program = copy.copy(self)
+        program.steps = [
+            replace(
+                step,
+                args=fill(step.args, to_single),
+                kwargs={key: to_single(arg) for key, arg in step.kwargs.items()},
+            )
+            for step in self.steps
+        ]
+        return program
 
     def run(self, inputs: Values, masks: Values, eager: Values | None = None) -> Values:
         """Gives every value, and updates `inputs`. A dropout whose mask is in `masks` uses it.

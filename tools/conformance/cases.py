@@ -38,6 +38,10 @@ class Expected:
     """The op that made the value, and which of its results it is."""
     exact: Array | None = None
     """From the same calls in f64."""
+    hidden_error: float = 0
+    """For an f64 result: an estimate of the error that `exact` shares with it."""
+    is_undefined: Array | bool = False
+    """The elements that PyTorch leaves open."""
     is_uninitialized: bool = False
     draws: Array | None = None
     """For a random result: the `moments` of many draws."""

@@ -78,7 +78,11 @@ def run_opinfo(
     runner = Runner(program, arguments.device, arguments.flag, differences, arguments.keep)
     outcomes, left_out = [], []
     for suite in (Suite(opinfo, d, f) for d in arguments.dtypes for f in arguments.forms):
-        recording = cache.recording(suite, known)
+        try:
+            recording = cache.recording(suite, known)
+        except Exception as error:  # One broken generator of samples must not end a long run.
+            outcomes.append(Outcome(str(suite), Verdict.WRONG, f"not recorded: {error!r:.200}"))
+            continue
         left_out += recording.left_out
         for case in recording.cases:
             if random.Random(f"{arguments.seed} {case.name}").random() < arguments.slice:

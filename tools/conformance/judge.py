@@ -38,7 +38,7 @@ def first_mismatch(bad: Array, got: Array, eager: Array) -> str | None:
     return f"{got[at]} at {list(at)}, where eager has {eager[at]} ({bad.sum()} of {bad.size})"
 
 
-def judge_floats(dtype: str, got: Array, eager: Array, exact: Array) -> str | None:
+def judge_floats(dtype: str, got: Array, eager: Array, exact: Array, hidden: float) -> str | None:
     """The error against f64 may be twice eager's plus a unit in the last place, over the tensor."""
     finite = np.isfinite(got) & np.isfinite(eager) & np.isfinite(exact)
     # Where eager overflows on the way to a finite result, that result is right too.
@@ -47,8 +47,9 @@ def judge_floats(dtype: str, got: Array, eager: Array, exact: Array) -> str | No
     if mismatch := first_mismatch(bad, got, eager):
         return mismatch
     measured = finite | rescued
-    error = np.abs(got - exact)[measured].max(initial=0)
-    eager_error = np.abs(eager - exact)[finite].max(initial=0)
+    # The truth may lie `hidden` away from the exact run, on our side.
+    error = np.abs(got - exact)[measured].max(initial=0) - hidden
+    eager_error = np.abs(eager - exact)[finite].max(initial=0) + hidden
     unit = unit_in_last_place(dtype, np.abs(exact[measured]).max(initial=0))
     if error <= 2 * eager_error + unit:
         return None
@@ -90,8 +91,8 @@ def judge_values(result: Tensor, expected: Expected) -> str | None:
     if expected.unordered_axis is not None and got.ndim:
         got, eager, exact = (np.sort(x, expected.unordered_axis) for x in (got, eager, exact))
     if FORMATS[result.dtype].precision:
-        return judge_floats(result.dtype, got, eager, exact)
-    return first_mismatch(~same(got, eager), got, eager)
+        return judge_floats(result.dtype, got, eager, exact, expected.hidden_error)
+    return first_mismatch(~(same(got, eager) | expected.is_undefined), got, eager)
 
 
 def judge_result(result: Tensor, expected: Expected, rules: set[str]) -> str | None:

@@ -26,6 +26,7 @@ from .trace import (
     duplicate,
     to_node,
     whole_storage,
+    with_precision,
 )
 
 Invocation = tuple[Callable[..., Any], Any, dict[str, Any]]
@@ -34,6 +35,7 @@ DRAWS = 200
 MAX_EXTREMAL_ELEMENTS = 4096
 # OpInfos that share a name with an op but test something else.
 FOREIGN_PREFIXES = ("nn.functional.unfold", "masked.", "sparse.", "signal.", "fft.")
+CASTS = {"to", "_to_copy", "convert_element_type"}
 ORDERING_OPS = {"sort", "argsort", "topk", "kthvalue", "median", "mode"}
 
 
@@ -108,16 +110,43 @@ def is_uninitialized(call: Call, trace: Trace) -> bool:
     return "empty" in call.name or "resize" in call.name
 
 
+def allow_overflow(expected: Expected, call: Call, trace: Trace) -> None:
+    """A cast to an integer is undefined out of range. Up to 32 bits, all builds wrap alike."""
+    if call.name not in CASTS or expected.eager.dtype[0] not in "iu":
+        return
+    source = trace.values[call.args[0].name]
+    if source.is_floating_point() or source.is_complex():
+        limit = 2.0**63 if expected.eager.dtype == "i64" else 2.0**31
+        expected.is_undefined = ~(np.abs(freeze(source.real).values()) < limit)
+
+
+def hidden_errors(trace: Trace, values: list[str]) -> dict[str, float]:
+    """Eager's errors in f64, which no wider run shows: those in f32, scaled by the epsilons."""
+    doubles = [v for v in values if trace.values[v].dtype in (torch.float64, torch.complex128)]
+    if not doubles:
+        return {}
+    inputs = {
+        name: duplicate(tensor, with_precision(tensor.dtype, torch.float32))
+        for name, tensor in trace.inputs.items()
+    }
+    single, double = (trace.replay(dtype, inputs) for dtype in (torch.float32, torch.float64))
+    ratio = torch.finfo(torch.float64).eps / torch.finfo(torch.float32).eps
+    errors = {v: np.abs(freeze(single[v] - double[v]).values()) for v in doubles}
+    return {v: ratio * error[np.isfinite(error)].max(initial=0) for v, error in errors.items()}
+
+
 def expectations(trace: Trace, values: dict[str, str]) -> dict[str, Expected]:
     """`values` maps each tensor that fusec-run should write to its name in the trace."""
-    exact = {}
+    exact, hidden = {}, {}
     # Some calls have no f64 form, such as a bit cast. They must match eager to its last place.
     with contextlib.suppress(RuntimeError):
-        exact = trace.replay(widen=True)
-    draws = [trace.replay(widen=False) for _ in range(DRAWS * any(map(is_random, trace.calls)))]
+        exact = trace.replay(torch.float64)
+        hidden = hidden_errors(trace, list(values.values()))
+    draws = [trace.replay() for _ in range(DRAWS * any(map(is_random, trace.calls)))]
     result = {}
     for name, value in values.items():
         expected = result[name] = Expected(freeze(trace.values[value]))
+        expected.hidden_error = hidden.get(value, 0)
         if value in exact and exact[value].shape == expected.eager.shape:
             expected.exact = freeze(exact[value]).values()
         drawn = [freeze(draw[value]) for draw in draws]
@@ -130,6 +159,7 @@ def expectations(trace: Trace, values: dict[str, str]) -> dict[str, Expected]:
                 expected.origin = (call.name, call.results.index(value))
                 expected.is_uninitialized = is_uninitialized(call, trace)
                 allow_ties(expected, call, trace)
+                allow_overflow(expected, call, trace)
     return result
 
 
@@ -236,6 +266,7 @@ def invocations(suite: Suite, known: Container[str], device: str) -> Iterator[In
         yield from backward_calls(invocation, known) if suite.form == "backward" else [invocation]
 
 
+@torch.backends.cudnn.flags(enabled=False)  # It would bring TF32, and backward ops of its own.
 def record(suite: Suite, known: Container[str], device: str) -> Recording:
     warnings.simplefilter("ignore")
     torch.set_num_threads(1)
@@ -244,7 +275,7 @@ def record(suite: Suite, known: Container[str], device: str) -> Recording:
     for number, invocation in enumerate(invocations(suite, known, device)):
         trace = Trace(known)
         try:
-            with torch.inference_mode(), torch.backends.cudnn.flags(enabled=False):  # No TF32.
+            with torch.inference_mode():
                 case = record_sample(f"{suite}-{number}", invocation, trace)
         except UnsupportedError:
             recording.left_out.append(f"{suite}-{number}: no graph can say it")

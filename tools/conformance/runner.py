@@ -58,8 +58,6 @@ class Runner:
     def call(self, arguments: list[str]) -> tuple[int | None, str]:
         """The exit status, or None after a crash, and the messages."""
         reply = self.batch.call(arguments, TIMEOUT_SECONDS)
-        if reply["status"] and self.device == "gpu":
-            self.close()  # A device-side assertion ends the context.
         return reply["status"], reply["message"]
 
     def run_in(self, directory: Path, case: Case, graph: Json) -> tuple[Verdict, str]:
@@ -73,10 +71,13 @@ class Runner:
             arguments.append("--check")
         status, message = self.call(arguments)
         message = next((line for line in message.splitlines() if "error" in line), message)
+        # An error that points at no place in the graph is a failure of the run.
+        is_refusal = status == BAD_GRAPH and message.startswith(f"{source}:")
+        if status != 0 and not is_refusal and self.device == "gpu":
+            self.close()  # A device-side assertion ends the context.
         if status == BAD_GRAPH and case.error:
             return Verdict.PASSED, ""
-        # An error that points at no place in the graph is a failure of the run.
-        if status == BAD_GRAPH and message.startswith(f"{source}:"):
+        if is_refusal:
             return Verdict.REFUSED, message.partition("error: ")[2]
         if status != 0:
             return Verdict.WRONG, message

@@ -35,10 +35,10 @@ class Call:
         return None
 
 
-def widened(dtype: torch.dtype) -> torch.dtype:
-    if dtype.is_complex:
-        return torch.complex128
-    return torch.float64 if dtype.is_floating_point else dtype
+def with_precision(dtype: torch.dtype, precision: torch.dtype | None) -> torch.dtype:
+    if precision is None or not (dtype.is_complex or dtype.is_floating_point):
+        return dtype
+    return precision.to_complex() if dtype.is_complex else precision
 
 
 def whole_storage(tensor: torch.Tensor) -> torch.Tensor:
@@ -111,19 +111,21 @@ class Trace(TorchDispatchMode):
         ]
         return result
 
-    def replay(self, widen: bool) -> dict[str, torch.Tensor]:
-        """Every value, from fresh copies of the inputs; `widen` makes each float an f64."""
+    def replay(
+        self, precision: torch.dtype | None = None, inputs: dict[str, torch.Tensor] | None = None
+    ) -> dict[str, torch.Tensor]:
+        """Every value, from fresh copies of the inputs, and with each float in `precision`."""
         values = {
-            name: duplicate(tensor, widened(tensor.dtype) if widen else None)
-            for name, tensor in self.inputs.items()
+            name: duplicate(tensor, with_precision(tensor.dtype, precision))
+            for name, tensor in (inputs or self.inputs).items()
         }
 
         def resolve(leaf: Any) -> Any:
             if isinstance(leaf, Ref):
                 return values[leaf.name]
-            return widened(leaf) if widen and isinstance(leaf, torch.dtype) else leaf
+            return with_precision(leaf, precision) if isinstance(leaf, torch.dtype) else leaf
 
-        torch.set_default_dtype(torch.float64 if widen else torch.float32)
+        torch.set_default_dtype(precision or torch.float32)
         try:
             for call in self.calls:
                 args, kwargs = tree_map(resolve, (call.args, call.kwargs))

@@ -40,6 +40,7 @@ struct OpRecord {
   Autocast autocast = Autocast::None;
   OpBody body;
   std::vector<std::string> promoted; ///< The parameters that promote, if not the usual ones.
+  void (*check)(const Vals &operands) = nullptr;
   bool isRelaxed = false;
   bool hasInPlaceForm = false;
   bool rebindsInPlace = false;
@@ -111,6 +112,8 @@ public:
   Added &relaxed();
   /// Names the parameters that promote; the others reach the body unchanged.
   Added &promoting(std::initializer_list<const char *> parameters);
+  /// Shows those operands to `check` before they promote.
+  Added &checking(void (*check)(const Vals &operands));
 
 private:
   std::vector<OpRecord *> records;

@@ -42,6 +42,7 @@ bool accepts(ScalarOp op, DType operandType);
 
 constexpr bool isCast(ScalarOp op) { return op <= ScalarOp::Bitcast; }
 constexpr bool isComparison(ScalarOp op) { return op >= ScalarOp::Eq && op <= ScalarOp::Le; }
+constexpr bool isPolynomial(ScalarOp op) { return op >= ScalarOp::Chebyshev; }
 
 /// The meaning of every operation, at full accuracy.
 Literal evaluate(ScalarOp op, DType resultType, std::span<const Literal> operands);

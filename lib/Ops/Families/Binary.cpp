@@ -3,6 +3,8 @@
 #include "Overloads.h"
 #include "fusec/Ops/Maths.h"
 
+#include <algorithm>
+
 namespace fusec {
 namespace {
 
@@ -20,6 +22,12 @@ Val subtract(const Val &a, const Val &b, const Val &alpha) {
   return expectNotBool(a) - timesAlpha(b, alpha);
 }
 
+/// Python subtracts bools, but tensors do not mix with them.
+void refuseBools(const Vals &operands) {
+  if (!std::ranges::all_of(operands, &Val::isScalar))
+    std::ranges::for_each(operands, expectNotBool);
+}
+
 /// Operands that have a quotient and a remainder.
 const Val &expectDivisible(const Val &x) { return expectNotBool(expectReal(x)); }
 
@@ -35,9 +43,10 @@ void addArithmetic(OpTable &ops) {
   };
   ops.add(withAlpha("add"), Promote::Common,
           [](Val a, Val b, Val alpha) { return a + timesAlpha(b, alpha); });
-  ops.add(withAlpha("sub"), Promote::Common, subtract);
+  ops.add(withAlpha("sub"), Promote::Common, subtract).checking(refuseBools);
   ops.add(withAlpha("rsub"), Promote::Common,
-          [](Val a, Val b, Val alpha) { return subtract(b, a, alpha); });
+          [](Val a, Val b, Val alpha) { return subtract(b, a, alpha); })
+      .checking(refuseBools);
   ops.add(binary("prims.add"), Promote::Common, [](Val a, Val b) { return a + b; });
   ops.add(binary("prims.sub"), Promote::Common, [](Val a, Val b) { return subtract(a, b, 1); });
   ops.add(tensorOrScalar("mul") + binary("prims.mul"), Promote::Common,

@@ -22,9 +22,30 @@ Val overwritten(const Val &x, const Val &source) {
   return laidOutLike(expand(cast(source, x.type()), x.shape()), x);
 }
 
+/// A Python number whose value stays on the device.
+Val item(Val x) {
+  expect(x, eq(x.numel(), 1), "one element");
+  x = reshape(x, {});
+  auto number = [](const Val &part) {
+    DType type = isFloat(part.type())     ? DType::F64
+                 : isInteger(part.type()) ? DType::I64
+                                          : DType::Bool;
+    return Val::number(part.trace(), cast(part, type).node());
+  };
+  if (!isComplex(x.type()))
+    return number(x);
+  Val re = number(real(x));
+  return makeComplex(re, number(imag(x)));
+}
+
 } // namespace
 
 void addCopyOps(OpTable &ops) {
+  ops.add({"item(Tensor self) -> Scalar", "_local_scalar_dense(Tensor self) -> Scalar",
+           "prims.item(Tensor a) -> Scalar"},
+          item);
+  ops.add("prims.device_put(Tensor a, Device device, bool non_blocking=False)",
+          [](Val x) { return copyAs(x, {}); });
   ops.add({"_to_copy(Tensor self, *, ScalarType? dtype=None, bool non_blocking=False, "
            "MemoryFormat? memory_format=None)",
            "prims.convert_element_type(Tensor a, ScalarType dtype)"},

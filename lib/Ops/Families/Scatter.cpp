@@ -279,8 +279,10 @@ void addViewScatters(OpTable &ops) {
           [](Val x, Val source, Arg offset, Arg first, Arg second) {
             return scatterIntoView(x, source, "diagonal", {offset, first, second});
           });
-  ops.add("as_strided_scatter(Tensor self, Tensor src, SymInt[] size, SymInt[] stride, "
-          "SymInt? storage_offset=None)",
+  ops.add({"as_strided_scatter(Tensor self, Tensor src, SymInt[] size, SymInt[] stride, "
+           "SymInt? storage_offset=None)",
+           "prims.as_strided_scatter(Tensor self, Tensor src, SymInt[] size, SymInt[] stride, "
+           "SymInt storage_offset)"},
           asStridedScatter);
 }
 

@@ -5,6 +5,14 @@
 namespace fusec {
 namespace {
 
+/// Only a 0-d weight may have another dtype.
+void expectOneType(const Vals &operands) {
+  for (size_t i = 1; i < operands.size(); ++i)
+    expect(operands[i],
+           operands[i].type() == operands[0].type() || (i == 2 && operands[i].rank() == 0),
+           "the dtype of self");
+}
+
 void addArithmetic(OpTable &ops) {
   ops.add("addcmul(Tensor self, Tensor tensor1, Tensor tensor2, *, Scalar value=1)",
           Promote::Common, Autocast::Promote,
@@ -18,7 +26,8 @@ void addArithmetic(OpTable &ops) {
 
   ops.add({"lerp.Scalar(Tensor self, Tensor end, Scalar weight)",
            "lerp.Tensor(Tensor self, Tensor end, Tensor weight)"},
-          Promote::Common, [](Val start, Val end, Val weight) {
+          Promote::Common,
+          [](Val start, Val end, Val weight) {
             if (!isComplex(expectInexact(start).type()))
               expectReal(weight);
             // Going from the nearer end makes the weights 0 and 1 exact.
@@ -26,7 +35,8 @@ void addArithmetic(OpTable &ops) {
             Val isNearStart = lt(abs(weight), 0.5);
             return where(isNearStart, start, end) +
                    where(isNearStart, weight, weight - 1) * (end - start);
-          });
+          })
+      .checking(expectOneType);
 
   ops.add({"clamp(Tensor self, Scalar? min=None, Scalar? max=None)",
            "clamp.Tensor(Tensor self, Tensor? min=None, Tensor? max=None)"},

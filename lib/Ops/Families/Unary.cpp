@@ -114,9 +114,20 @@ Val nanToNum(Val x, std::optional<Val> nan, std::optional<Val> above, std::optio
   return where(isNan(x), nan.value_or(0.0), result);
 }
 
+Val extremeValue(DType type, bool isLargest) {
+  if (isInexact(type))
+    return (isLargest ? 1 : -1) * largestFinite(realType(type));
+  int64_t value = (isLargest ? Literal::highest(type) : Literal::lowest(type)).toInt();
+  return type == DType::Bool ? Val(value != 0) : Val(value);
+}
+
 } // namespace
 
 void addUnaryOps(OpTable &ops) {
+  ops.add("prims.maximum_value(ScalarType dtype) -> Scalar",
+          [](DType type) { return extremeValue(type, true); });
+  ops.add("prims.minimum_value(ScalarType dtype) -> Scalar",
+          [](DType type) { return extremeValue(type, false); });
   addElementary(ops);
   addRounding(ops);
   addSigns(ops);

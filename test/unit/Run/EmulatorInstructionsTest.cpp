@@ -115,9 +115,11 @@ bool isClose(ScalarOp op, Literal got, Literal expected, double tolerance) {
   // As in PyTorch, a sigmoid is 0 once exp(-x) overflows.
   if (op == ScalarOp::Sigmoid && got.bits == 0)
     slack = 0x1p21 * denormal;
-  // CUDA gives no relative bound near the zeros of lgamma.
+  // CUDA gives no relative bound near the zeros of lgamma, and an absolute one for J and Y.
   if (op == ScalarOp::Lgamma)
     slack = tolerance;
+  if (op >= ScalarOp::BesselJ0 && op <= ScalarOp::BesselY1)
+    slack = got.type == DType::F32 ? 2.2e-6 : 5e-12;
   return std::abs(got.toFloat() - expected.toFloat()) <=
          tolerance * std::abs(expected.toFloat()) + slack;
 }

@@ -79,6 +79,7 @@ TEST_CASE("Floats follow IEEE rules, not those of algebra") {
   Texts divisors{"f32[4] 41 47 55 61", "f32[4] 41 47 55 61"};
   checkRows({
       {{"f32[3] nan inf -2"}, "a * 0", "f32[3] nan nan -0"},
+      {{"f16[2] 1 2"}, "a * item(a[1:])", "f16[2] 2 4"},
       {{"f32[2] inf -0"}, "a - a", "f32[2] nan 0"},
       {{"f32[1] -0"}, "a + 0", "f32[1] 0"},
       {{"f32[2] 2049 70000"}, "to(to(a, f16), f32)", "f32[2] 2048 inf"},
@@ -204,6 +205,8 @@ TEST_CASE("A bad call is refused at the argument to blame") {
            {{"i32[2] 1"}, "softmax(a, 0)", "a, 0)", "expected a float dtype; 'a' (self) is i32[2]"},
            {{"i32[2] 1"}, "mean(a)", "a)", "expected a float or complex dtype"},
            {{"bool[2] 1"}, "neg(a)", "a)", "expected a dtype other than bool"},
+           {{"f32[2] 1", "bool[2] 1"}, "sub(a, b)", "b)", "expected a dtype other than bool"},
+           {{"f32[2] 1", "f16[2] 1"}, "lerp(a, b, 0.5)", "b, 0.5)", "expected the dtype of self"},
            {{"c64[2] 1"}, "lt(a, 0)", "a, 0)", "expected a real dtype"},
            {{"i32[2] 1"}, "add(a, a, alpha=0.5)", "0.5)", "expected an integer"},
            {{"i32[2] 1"}, "pow(a, -1)", "-1)", "no negative power of an integer"},
