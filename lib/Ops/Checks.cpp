@@ -67,6 +67,17 @@ void expectSizes(Trace &trace, const Shape &sizes, std::string_view parameter) {
       trace.require(holds, parameter, fmt::format("{} must not be negative", toString(size)));
 }
 
+Shape perAxis(Trace &trace, Shape values, int count, const char *parameter, int least) {
+  if (values.size() == 1)
+    values.resize(count, Expr(values[0]));
+  if (std::ssize(values) != count)
+    trace.fail(parameter, fmt::format("expected 1 or {} values for '{}'", count, parameter));
+  for (const Expr &value : values)
+    trace.require(ge(value, least), parameter,
+                  fmt::format("expected '{}' to be at least {}", parameter, least));
+  return values;
+}
+
 Val withShape(const Val &x, const Shape &shape) {
   if (x.shape() == shape)
     return x;

@@ -22,6 +22,8 @@ void expect(const Val &x, const Expr &condition, std::string_view what);
 void expectRank(const Val &x, int least, int most);
 /// Requires sizes or strides from the argument for `parameter` not to be negative.
 void expectSizes(Trace &trace, const Shape &sizes, std::string_view parameter);
+/// One value for each of `count` spatial axes, none below `least`, from as many or from one.
+Shape perAxis(Trace &trace, Shape values, int count, const char *parameter, int least);
 /// `x` with exactly `shape`; symbolic sizes that differ must be equal at launch.
 Val withShape(const Val &x, const Shape &shape);
 

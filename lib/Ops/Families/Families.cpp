@@ -27,6 +27,11 @@ const OpTable &opTable() {
     addSearchOps(ops);
     addPoolOps(ops);
     addResampleOps(ops);
+    addContractionOps(ops);
+    addEinsumOps(ops);
+    addConvolutionOps(ops);
+    addAttentionOps(ops);
+    addRecurrentOps(ops);
     addQuantOps(ops);
     addForeachOps(ops);
     addLossOps(ops);

@@ -43,18 +43,6 @@ void expectImage(const Val &x, int count) {
     expect(x, gt(x.size(axis), 0), "spatial axes that are not empty");
 }
 
-/// One value for each spatial axis, none below `least`.
-Shape perAxis(Trace &trace, Shape values, int count, const char *parameter, int least) {
-  if (values.size() == 1)
-    values.resize(count, Expr(values[0]));
-  if (std::ssize(values) != count)
-    trace.fail(parameter, fmt::format("expected 1 or {} values for '{}'", count, parameter));
-  for (const Expr &value : values)
-    trace.require(ge(value, least), parameter,
-                  fmt::format("expected '{}' to be at least {}", parameter, least));
-  return values;
-}
-
 Windows slidingWindows(const Val &x, int count, Shape kernel, Shape stride, Shape padding,
                        Shape dilation, bool roundsUp) {
   Trace &trace = x.trace();
