@@ -10,6 +10,9 @@ if(FUSEC_CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
   set(CMAKE_CXX_COMPILER_LAUNCHER ${FUSEC_CCACHE})
 endif()
 
+# LLVM's libraries name libz3 and others that fusec never calls.
+set(FUSEC_LINK_OPTIONS LINKER:--as-needed LINKER:--gc-sections)
+
 add_library(fusecOptions INTERFACE)
 target_include_directories(fusecOptions INTERFACE ${PROJECT_SOURCE_DIR}/include)
 target_link_libraries(fusecOptions INTERFACE fmt::fmt)
@@ -36,8 +39,7 @@ function(fusec_tool name layer)
   file(GLOB sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/tools/${name}/*.cpp)
   add_executable(${name} ${sources})
   target_link_libraries(${name} PRIVATE fusec${layer} CLI11::CLI11)
-  # LLVM's libraries name libz3 and others that fusec never calls.
-  target_link_options(${name} PRIVATE LINKER:--as-needed LINKER:--gc-sections
+  target_link_options(${name} PRIVATE ${FUSEC_LINK_OPTIONS}
     $<$<CONFIG:Release>:LINKER:--strip-all>)
   add_executable(fusec::${name} ALIAS ${name})
   add_custom_command(TARGET ${name} POST_BUILD VERBATIM

@@ -1,9 +1,10 @@
 // The identity and the merging step of each combiner.
 #include "fusec/Graph/Combiner.h"
 
+#include "fusec/Support/Error.h"
+
 #include <algorithm>
 #include <array>
-#include <cmath>
 
 namespace fusec {
 namespace {
@@ -63,13 +64,12 @@ private:
     case Combiner::LastArgMax: return argExtreme(true, true);
     case Combiner::LastArgMin: return argExtreme(false, true);
     case Combiner::TopK: return topK();
-    case Combiner::Softmax: return softmax();
-    case Combiner::Welford: return welford();
+
     case Combiner::ComplexLogAddExp: return complexLogAddExp();
     case Combiner::SegmentedSum: return segmented(Add);
     case Combiner::SegmentedProduct: return segmented(Mul);
+    default: bug("{} merges many tuples at once, and has no program", toString(combiner));
     }
-    return {};
   }
 
   int add(ScalarProgram::Step step) {
@@ -145,34 +145,6 @@ private:
       }
     }
     return top;
-  }
-
-  std::vector<int> softmax() {
-    int largest = op(Max, {a[0], b[0]});
-    auto rescaled = [&](const std::vector<int> &side) {
-      return op(Mul, {side[1], op(Exp, {distance(side[0], largest)})});
-    };
-    return {largest, op(Add, {rescaled(a), rescaled(b)})};
-  }
-
-  /// Chan's update, in a form that is symmetric in its two sides.
-  std::vector<int> welford() {
-    int count = op(Add, {a[2], b[2]});
-    int share = op(Reciprocal, {op(Max, {count, number(1)})});
-    int aShare = op(Mul, {a[2], share});
-    int bShare = op(Mul, {b[2], share});
-    // Stepping from the heavier side's mean keeps equal means exact.
-    int aIsHeavier =
-        op(Or, {op(Lt, {b[2], a[2]}), op(And, {op(Eq, {a[2], b[2]}), op(Lt, {a[0], b[0]})})});
-    int base = op(Select, {aIsHeavier, a[0], b[0]});
-    int delta = op(Sub, {op(Select, {aIsHeavier, b[0], a[0]}), base});
-    int lighterShare = op(Min, {aShare, bShare});
-    int step = op(Mul, {delta, lighterShare});
-    int spread = op(Mul, {op(Mul, {step, delta}), op(Max, {a[2], b[2]})});
-    // An infinite mean must stay infinite, where the step would make it NaN.
-    int isFinite = op(Lt, {op(Abs, {delta}), number(INFINITY)});
-    return {op(Select, {isFinite, op(Add, {base, step}), op(Add, {a[0], b[0]})}),
-            op(Add, {op(Add, {a[1], b[1]}), spread}), count};
   }
 
   ScalarProgram program;

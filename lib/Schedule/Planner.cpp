@@ -14,7 +14,7 @@ namespace {
 
 /// Whether a row's contiguous runs are shorter than a cache line, with other rows in between.
 bool hasShortRuns(const NestLayout &layout) {
-  constexpr int lineBytes = 128;
+
   std::vector<int> axes = layout.ordered(layout.nest.allAxes());
   auto run = layout.nest.extents[layout.contiguous].constant();
   return run && *run * byteSize(layout.major[0].type) < lineBytes && axes.size() > 2 &&
@@ -79,7 +79,7 @@ Steps Planner::followedBy(Steps first, std::span<const Nest> later) {
 }
 
 KernelBuilder Planner::newKernel(DType indexType, int threads) const {
-  return {indexType, threads, launchesEarly};
+  return {target, indexType, threads, launchesEarly};
 }
 
 Draft Planner::draft(const Candidate &candidate, DType indexType) {

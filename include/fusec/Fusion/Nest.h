@@ -61,6 +61,7 @@ struct Random {
 struct Reduce {
   Combiner combiner = Combiner::Sum;
   AxisSet over = 0;
+  Accuracy accuracy = Accuracy::Full; ///< Of the exponentials in a Softmax.
   bool operator==(const Reduce &) const = default;
 };
 

@@ -10,6 +10,7 @@ struct Target {
 
   bool hasAsyncCopy() const { return sm >= 80; }
   bool hasClusters() const { return sm >= 90; }
+  bool hasFastDoubles() const { return sm == 80 || sm == 90 || sm == 100; }
   bool hasDependentLaunch() const { return sm >= 90; }
   /// The most shared memory that one block may ask for.
   int sharedBytesPerBlock() const {

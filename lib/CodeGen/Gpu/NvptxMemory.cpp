@@ -11,7 +11,9 @@ namespace fusec::codegen {
 namespace {
 
 const char *loadHint(const Access &access) {
-  return access.space == Space::Global && access.reuse == Reuse::Never ? ".L1::no_allocate" : "";
+  if (access.space != Space::Global || access.reuse == Reuse::Unknown)
+    return "";
+  return access.reuse == Reuse::Never ? ".cs" : ".L2::128B";
 }
 
 const char *storeHint(const Access &access) {

@@ -132,12 +132,12 @@ Val softmax(const Val &input, int64_t dim, DType type, bool isLog) {
   Val x = widen(expectFloat(input));
   std::vector<int> axes{axisOf(input, dim)};
   Val shifted = x - reduce(Combiner::Max, x, axes, true);
-  Val powers;
-  {
-    // The approximation errs most on the terms that weigh least.
-    Relaxed relaxed(x.trace());
-    powers = exp(shifted);
-  }
+  // The approximation errs most on the terms that weigh least, which only their sum forgives.
+  std::optional<Relaxed> relaxed;
+  if (isLog)
+    relaxed.emplace(x.trace());
+  Val powers = exp(shifted);
+  relaxed.reset();
   Val total = sum(powers, axes, true);
   return narrowTo(isLog ? shifted - log(total) : powers * reciprocal(total), type);
 }

@@ -46,6 +46,10 @@ public:
     if (byteSize(type) <= 2 && always(le(extent, 1 << 15))) {
       packedType = DType::I32;
       keyShift = 16;
+    } else if (always(le(extent, 1 << 19))) {
+      // Keys below 2^52 are ordered faster.
+      keyShift = 20;
+      bias = int64_t{1} << 51;
     }
   }
 
@@ -57,7 +61,9 @@ public:
     Val low = cast(i.value(capacity() - 1 - i[axis], DType::I32), packedType) << 1;
     if (isFloat(type))
       low = low | cast(lt(bitcast(x, wordOf(type)), 0), packedType);
-    return (cast(prefersLarge ? keys : ~keys, packedType) << keyShift) | low;
+    Val packed =
+        cast(prefersLarge ? keys : ~keys, packedType) * (int64_t{1} << keyShift) + (low + bias);
+    return bias == 0 ? packed : packed & (2 * bias - 1);
   }
 
   Val position(const Val &packed) const {
@@ -65,7 +71,7 @@ public:
   }
 
   Val value(const Val &packed) const {
-    Val keys = cast((prefersLarge ? packed : ~packed) >> keyShift, DType::I32);
+    Val keys = cast((prefersLarge ? packed - bias : ~(packed - bias)) >> keyShift, DType::I32);
     if (!isFloat(type))
       return cast(keys, type);
     Val sign = cast(packed, DType::I32) << (8 * byteSize(type) - 1);
@@ -77,6 +83,7 @@ private:
   bool prefersLarge;
   DType packedType = DType::I64;
   int keyShift = 32;
+  int64_t bias = 0;
 };
 
 Vals topInRegisters(const Val &x, int axis, int64_t count, bool prefersLarge) {

@@ -1,6 +1,8 @@
 // Shuffles within a warp, shared memory within a block, and remote stores within a cluster.
 #include "Collectives.h"
 
+#include <array>
+
 namespace fusec {
 namespace {
 
@@ -17,7 +19,7 @@ Tuple shuffled(KernelBuilder &b, Shuffle kind, Tuple tuple, const Expr &lane) {
 class Board {
 public:
   Board(KernelBuilder &b, const Team &team, const Folder &folder, int rows, int slots)
-      : b(b), team(team), types(folder.types), slots(slots) {
+      : slots(slots), b(b), team(team), types(folder.types) {
     // In a loop two copies take turns, so that one barrier an iteration is enough.
     int size = rows * slots * team.groups;
     int copies = b.loopCounter().isConstant() ? 1 : 2;
@@ -43,6 +45,8 @@ public:
     return tuple;
   }
 
+  const int slots;
+
 private:
   Address at(size_t i, const Expr &row, const Expr &slot) const {
     return b.shared(regions[i], types[i], origin + (row * slots + slot) * team.groups);
@@ -51,7 +55,6 @@ private:
   KernelBuilder &b;
   const Team &team;
   std::vector<DType> types;
-  int slots;
   Expr origin;
   std::vector<Expr> regions;
 };
@@ -63,9 +66,11 @@ public:
         member(team.slot * team.lanes() + team.lane) {}
 
   void acrossLanes() {
+    if (team.lanes() == 1)
+      return;
     for (Partials &reduction : reductions)
       for (Tuple &row : reduction.rows)
-        row = butterfly(reduction.folder, row, team.lanes());
+        row = reduction.folder.combine(std::array{MaskedTuple{row}}, butterfly(team.lanes()));
   }
 
   void acrossSlots() {
@@ -74,7 +79,7 @@ public:
           board.write(row, team.slot, tuple, eq(team.lane, 0));
         });
     b.sync(Sync::Block);
-    collect(boards, team.slots);
+    collect(std::move(boards));
   }
 
   /// Each block writes to all, so that none reads from a block that may have left.
@@ -86,16 +91,18 @@ public:
         });
     b.sync(Sync::ClusterArrive);
     b.sync(Sync::ClusterWait);
-    collect(boards, team.cluster);
+    collect(std::move(boards));
   }
 
 private:
   static int rowCount(const Partials &reduction) { return static_cast<int>(reduction.rows.size()); }
 
-  Tuple butterfly(const Folder &folder, Tuple tuple, int lanes) const {
-    for (size_t bit = 0; (1 << bit) < lanes; ++bit)
-      tuple = folder.merge(tuple, shuffled(b, Shuffle::Xor, tuple, team.laneBits[bit]));
-    return tuple;
+  Folder::Across butterfly(int lanes) const {
+    return [this, lanes](const Folder &folder, Tuple tuple) {
+      for (size_t bit = 0; (1 << bit) < lanes; ++bit)
+        tuple = folder.merge(tuple, shuffled(b, Shuffle::Xor, tuple, team.laneBits[bit]));
+      return tuple;
+    };
   }
 
   std::vector<Board> post(int slots,
@@ -109,48 +116,55 @@ private:
     return boards;
   }
 
-  /// The total of a row's slots, which `lanes` lanes read between them.
-  Tuple total(const Folder &folder, const Board &board, const Expr &row, int slots,
-              int lanes) const {
+  /// The slots from `first` on, `step` apart.
+  std::vector<MaskedTuple> read(const Board &board, const Expr &row, const Expr &first,
+                                int step) const {
     std::vector<MaskedTuple> parts;
-    for (int first = 0; first < slots; first += lanes) {
-      Expr slot = first + mod(team.lane, lanes);
-      Reg exists = b.mask(lt(slot, slots));
-      parts.push_back({board.read(row, slot, exists), exists});
+    for (int slot = 0; slot < board.slots; slot += step) {
+      Reg exists = b.mask(lt(first + slot, board.slots));
+      parts.push_back({board.read(row, first + slot, exists), exists});
     }
-    return butterfly(folder, folder.absorb({}, parts), lanes);
+    return parts;
   }
 
-  void collect(const std::vector<Board> &boards, int slots) {
+  void collect(std::vector<Board> boards) {
     constexpr int fewReads = 16;
-    if (rowCount(reductions[0]) > 2 && rowCount(reductions[0]) * slots > fewReads && members > 1)
-      return collectByRow(boards, slots);
+    int rows = rowCount(reductions[0]);
+    if (members > 1 && rows * boards[0].slots > fewReads * (rows > 2 ? 1 : team.lanes()))
+      boards = condense(boards);
+    int slots = boards[0].slots;
     bool mergesCheaply = reductions.size() == 1 && reductions[0].folder.types.size() == 1;
     int lanes = 1;
     while (lanes < team.lanes() && lanes < slots && slots > (mergesCheaply ? 8 : 4))
       lanes *= 2;
-    for (size_t i = 0; i < reductions.size(); ++i)
-      for (int row = 0; row < rowCount(reductions[i]); ++row)
-        reductions[i].rows[row] = total(reductions[i].folder, boards[i], row, slots, lanes);
+    for (size_t i = 0; i < reductions.size(); ++i) {
+      for (int row = 0; row < rowCount(reductions[i]); ++row) {
+        std::vector<MaskedTuple> parts = read(boards[i], row, mod(team.lane, lanes), lanes);
+        reductions[i].rows[row] =
+            slots == 1 ? parts[0].values : reductions[i].folder.combine(parts, butterfly(lanes));
+      }
+    }
   }
 
-  /// With many rows, each member totals one and tells the others.
-  void collectByRow(const std::vector<Board> &boards, int slots) {
-    std::vector<Board> totals;
+  /// With much to read, the members first share out the work, and leave boards with fewer slots.
+  std::vector<Board> condense(const std::vector<Board> &boards) {
+    constexpr int readsPerMember = 8;
+    std::vector<Board> condensed;
+    int slots = rowCount(reductions[0]) > 2 ? 1 : (boards[0].slots - 1) / readsPerMember + 1;
     for (size_t i = 0; i < reductions.size(); ++i) {
       const Folder &folder = reductions[i].folder;
       int rows = rowCount(reductions[i]);
-      totals.emplace_back(b, team, folder, rows, 1);
-      for (int first = 0; first < rows; first += members) {
-        Expr row = first + member;
-        b.when(b.mask(lt(row, rows)),
-               [&] { totals[i].write(row, 0, total(folder, boards[i], row, slots, 1), 1); });
+      condensed.emplace_back(b, team, folder, rows, slots);
+      for (int first = 0; first < rows * slots; first += members) {
+        Expr row = floorDiv(first + member, slots);
+        Expr slot = mod(first + member, slots);
+        b.when(b.mask(lt(row, rows)), [&] {
+          condensed[i].write(row, slot, folder.combine(read(boards[i], row, slot, slots)), 1);
+        });
       }
     }
     b.sync(Sync::Block);
-    for (size_t i = 0; i < reductions.size(); ++i)
-      for (int row = 0; row < rowCount(reductions[i]); ++row)
-        reductions[i].rows[row] = totals[i].read(row, 0);
+    return condensed;
   }
 
   KernelBuilder &b;

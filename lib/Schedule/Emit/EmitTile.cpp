@@ -40,6 +40,8 @@ public:
       b.sync(Sync::ClusterStarted);
     if (side.reductions.empty())
       return emitRow();
+    if (!tiling.stashed.empty())
+      prefetchRows(tile.loopingDim(tiling.sideAxes), 0);
     awaitCluster();
     std::vector<int> roots = rootsOf(side, false);
     for (const Pass &pass : passes)
@@ -96,7 +98,7 @@ private:
   }
 
   void emitRow() {
-    if (!tiling.stashed.empty())
+    if (tiling.copiesAsync && side.reductions.empty())
       fillStash();
     loadAhead();
     for (const Pass &pass : passes) {
@@ -129,9 +131,8 @@ private:
     std::vector<int> loads;
     for (int number = 0; number < static_cast<int>(nest.ops.size()); ++number) {
       const NestOp &op = nest.ops[number];
-      bool isCheap = tiling.loadsEarly || (op.axes & rowAxes) == 0;
-      if (op.as<nest::Load>() && inputsOf(op).empty() && (op.axes & later) == 0 &&
-          (isCheap || op.axes == nest.allAxes()))
+
+      if (op.as<nest::Load>() && inputsOf(op).empty() && (op.axes & later) == 0)
         loads.push_back(number);
     }
     values.issueLoads(values.pending(loads));
@@ -141,11 +142,36 @@ private:
     int dim = tile.loopingDim(rowAxes);
     b.loop(tile.iterations(dim), [&](const Expr &iteration) {
       tile.moveTo(dim, iteration);
-      values.fillStash(iteration, tile.iterations(dim));
+      values.fillStash(iteration, tile.iterations(dim), true);
     });
     loadAhead();
-    if (tiling.copiesAsync)
+    b.sync(Sync::AsyncCopies);
+    isStashFilled = true;
+  }
+
+  /// Starts copying the rows of an iteration to the stash, where two iterations take turns.
+  void prefetchRows(int dim, const Expr &iteration) {
+    // As a variable, each iteration gives the stash the same layout.
+    tile.moveTo(dim, b.variable(b.index(iteration), tile.iterations(dim) + 1));
+    values.fillStash(mod(iteration, 2), 2, true);
+    values.forget(tiling.dims[dim].axisSet());
+  }
+
+  /// Moves to an iteration's tile, and gets its stashed loads.
+  void enter(int dim, const Expr &iteration) {
+    if (tiling.stashed.empty())
+      return tile.moveTo(dim, iteration);
+    if (!side.reductions.empty()) {
       b.sync(Sync::AsyncCopies);
+      prefetchRows(dim, iteration + 1);
+    }
+    tile.moveTo(dim, iteration);
+    if (!side.reductions.empty())
+      values.readStash(mod(iteration, 2));
+    else if (std::exchange(isStashFilled, true))
+      values.readStash(iteration);
+    else
+      values.fillStash(iteration, tile.iterations(dim), false);
   }
 
   /// Computes before a loop over `axes` what `roots` need that does not vary in it.
@@ -160,18 +186,14 @@ private:
         invariants.push_back(number);
     }
     values.issueLoads(invariants);
-    // What varies along a row stays narrow, and is widened again in each iteration.
+    // Beside side reductions' totals, what varies along a row stays narrow to save registers.
     for (int number : invariants)
-      if ((nest.ops[number].axes & rowAxes) == 0)
+      if (side.reductions.empty() || (nest.ops[number].axes & rowAxes) == 0)
         for (Point point : tile.points(nest.ops[number].axes))
           values.at({number}, point);
   }
 
-  Folder folderOf(int number) const {
-    const NestOp &op = nest.ops[number];
-    const auto *reduce = op.as<nest::Reduce>();
-    return {b, reduce ? reduce->combiner : *op.as<nest::Sweep>()->combiner, op.types};
-  }
+  Folder folderOf(int number) const { return {b, nest, number}; }
 
   std::vector<Point> rowsOf(int number) const {
     const NestOp &op = nest.ops[number];
@@ -257,9 +279,7 @@ private:
       values.forget(varying);
     };
     b.loop(tile.iterations(dim), [&](const Expr &iteration) {
-      tile.moveTo(dim, iteration);
-      if (!tiling.stashed.empty())
-        values.readStash(iteration);
+      enter(dim, iteration);
       visitTile();
     });
     if (tile.hasEdges(dim)) {
@@ -347,6 +367,7 @@ private:
   Pass side;
   std::map<int, Carried> carries;
   bool hasAwaitedCluster = false;
+  bool isStashFilled = false;
 };
 
 } // namespace

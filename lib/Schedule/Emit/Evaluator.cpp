@@ -1,6 +1,7 @@
 // Values are computed on demand and remembered for as long as their registers are visible.
 #include "Evaluator.h"
 
+#include "../Templates/Knob.h"
 #include "Philox.h"
 
 #include <algorithm>
@@ -187,7 +188,11 @@ void Evaluator::issueLoads(std::span<const int> ops) {
     Batch loaded = batch(loads);
     for (const Chunk &chunk : loaded.chunks) {
       b.origin = originOf(loaded, chunk);
-      deliver(loaded, chunk, b.load(addressOf(chunk), chunk.count(), chunk.first.mask));
+      int load = loaded.readers[chunk.lanes[0][0]].first;
+      Reuse reuse = tiling.fetchesLines ? Reuse::Soon : Reuse::Unknown;
+      if (tiling.reversed && knob("LD", 0) && nest.ops[load].axes == nest.allAxes())
+        reuse = Reuse::Never;
+      deliver(loaded, chunk, b.load(addressOf(chunk), chunk.count(), chunk.first.mask, reuse));
     }
   }
 }
@@ -205,39 +210,42 @@ int stashBytes(std::span<const Chunk> chunks, int threads) {
 } // namespace
 
 /// A thread reads back only what it has stashed itself, so the stash needs no barrier.
-std::vector<Address> Evaluator::stashAddresses(const Batch &batch, const Expr &iteration) {
+std::vector<Address> Evaluator::stashAddresses(const Batch &batch, const Expr &slot) {
   std::vector<Address> addresses;
-  Expr start = iteration * stashBytes(batch.chunks, tiling.threads());
+  Expr start = slot * stashBytes(batch.chunks, tiling.threads());
   for (const Chunk &chunk : batch.chunks) {
     DType type = chunk.first.type;
-    addresses.push_back(
-        b.shared(stashRegion, type, *exactDiv(start, byteSize(type)) + b.thread() * chunk.count()));
+    addresses.push_back(b.shared(*stashRegion, type,
+                                 *exactDiv(start, byteSize(type)) + b.thread() * chunk.count()));
     start = start + chunk.bytes() * tiling.threads();
   }
   return addresses;
 }
 
-void Evaluator::fillStash(const Expr &iteration, const Expr &iterations) {
+void Evaluator::fillStash(const Expr &slot, const Expr &slots, bool isAsync) {
   Batch stashed = batch(tiling.stashed);
-  stashRegion = b.allocateShared(iterations * stashBytes(stashed.chunks, tiling.threads()));
-  std::vector<Address> places = stashAddresses(stashed, iteration);
+  if (!stashRegion)
+    stashRegion = b.allocateShared(slots * stashBytes(stashed.chunks, tiling.threads()));
+  std::vector<Address> places = stashAddresses(stashed, slot);
   std::vector<instr::Store> stores;
   for (size_t i = 0; i < places.size(); ++i) {
     const Chunk &chunk = stashed.chunks[i];
     b.origin = originOf(stashed, chunk);
     constexpr int leastAsyncBytes = 4;
-    if (tiling.copiesAsync && chunk.bytes() >= leastAsyncBytes)
+    if (isAsync && chunk.bytes() >= leastAsyncBytes) {
       b.emit(instr::AsyncCopy{places[i], addressOf(chunk), chunk.count(), chunk.first.mask});
-    else
-      stores.push_back({b.load(addressOf(chunk), chunk.count(), chunk.first.mask), places[i]});
+      continue;
+    }
+    stores.push_back({b.load(addressOf(chunk), chunk.count(), chunk.first.mask), places[i]});
+    deliver(stashed, chunk, stores.back().values);
   }
   for (instr::Store &store : stores)
     b.emit(std::move(store));
 }
 
-void Evaluator::readStash(const Expr &iteration) {
+void Evaluator::readStash(const Expr &slot) {
   Batch stashed = batch(tiling.stashed);
-  std::vector<Address> places = stashAddresses(stashed, iteration);
+  std::vector<Address> places = stashAddresses(stashed, slot);
   for (size_t i = 0; i < places.size(); ++i)
     deliver(stashed, stashed.chunks[i], b.load(places[i], stashed.chunks[i].count()));
 }
@@ -295,7 +303,8 @@ void Evaluator::emitSink(const Sink &sink, AxisSet combined) {
     for (const auto &lane : chunk.lanes)
       stored.push_back(at(sink.value, points[lane[0]]));
     if (!sink.combiner) {
-      b.emit(instr::Store{stored, addressOf(chunk), chunk.first.mask});
+      b.emit(instr::Store{stored, addressOf(chunk), chunk.first.mask,
+                          knob("ST", 0) && tiling.reversed ? Reuse::Never : Reuse::Unknown});
       continue;
     }
     b.emit(instr::Atomic{*sink.combiner, stored, addressOf(chunk), chunk.first.mask});

@@ -29,9 +29,9 @@ public:
   std::vector<int> pending(std::span<const int> roots) const;
   /// Issues the loads among `ops`, as many at once as their dependences allow.
   void issueLoads(std::span<const int> ops);
-  /// Copies the tiling's stashed loads for this iteration of `iterations` to shared memory.
-  void fillStash(const Expr &iteration, const Expr &iterations);
-  void readStash(const Expr &iteration);
+  /// The stash is shared memory with `slots` places for a tile of the tiling's stashed loads.
+  void fillStash(const Expr &slot, const Expr &slots, bool isAsync);
+  void readStash(const Expr &slot);
   /// `combined` are the axes that reductions have run over.
   void emitSink(const Sink &sink, AxisSet combined);
 
@@ -49,7 +49,7 @@ private:
   void deliver(const Batch &batch, const Chunk &chunk, const std::vector<Reg> &values);
   int originOf(const Batch &batch, const Chunk &chunk) const;
   Address addressOf(const Chunk &chunk);
-  std::vector<Address> stashAddresses(const Batch &batch, const Expr &iteration);
+  std::vector<Address> stashAddresses(const Batch &batch, const Expr &slot);
   VectorRules rules(bool allowsHoles) const;
   void emitAssertion(const Sink &sink, Reg failed);
 
@@ -60,7 +60,7 @@ private:
   const Tile &tile;
   SweepHandler sweep;
   std::vector<std::map<Point, Tuple>> values;
-  Expr stashRegion;
+  std::optional<Expr> stashRegion;
   Expr currentPart;
 };
 

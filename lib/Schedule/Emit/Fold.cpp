@@ -1,16 +1,62 @@
-// Tuples are costly to merge one element at a time, so a thread folds all that it holds at once.
+// Tuples are costly to merge two at a time, so most are combined through a few plain reductions.
 #include "Fold.h"
+
+#include "TopKNetwork.h"
 
 #include <algorithm>
 #include <cmath>
 
 namespace fusec {
+namespace {
 
 using enum ScalarOp;
 
+auto part(size_t position) {
+  return [position](const Tuple &tuple) { return tuple[position]; };
+}
+
+Combiner combinerOf(const NestOp &op) {
+  const auto *reduce = op.as<nest::Reduce>();
+  return reduce ? reduce->combiner : *op.as<nest::Sweep>()->combiner;
+}
+
+bool isMaskedToMantissa(const Nest &nest, Value value) {
+  const auto *compute = nest[value].as<nest::Compute>();
+  if (!compute || compute->op != And || nest.type(value) != DType::I64)
+    return false;
+  const auto *mask = nest[nest[value].operands[1]].as<nest::Constant>();
+  return mask && mask->value.bits >> 52 == 0;
+}
+
+/// Folds each run of elements that share a mask on its own, so that a vector is masked once.
+std::vector<MaskedTuple> foldRuns(std::span<const MaskedTuple> elements,
+                                  const std::function<Tuple(std::vector<Tuple>)> &fold) {
+  std::vector<MaskedTuple> folded;
+  for (size_t next = 0; next < elements.size();) {
+    Reg mask = elements[next].mask;
+    std::vector<Tuple> run;
+    while (next < elements.size() && elements[next].mask == mask)
+      run.push_back(elements[next++].values);
+    folded.push_back({fold(std::move(run)), mask});
+  }
+  return folded;
+}
+
+} // namespace
+
 Folder::Folder(KernelBuilder &b, Combiner combiner, std::vector<DType> tupleTypes)
-    : types(std::move(tupleTypes)), b(b), combiner(combiner),
-      program(mergeProgram(combiner, types)) {}
+    : types(std::move(tupleTypes)), b(b), combiner(combiner) {
+  if (combiner != Combiner::Softmax && combiner != Combiner::Welford)
+    program = mergeProgram(combiner, types);
+}
+
+Folder::Folder(KernelBuilder &b, const Nest &nest, int number)
+    : Folder(b, combinerOf(nest.ops[number]), nest.ops[number].types) {
+  const NestOp &op = nest.ops[number];
+  if (const auto *reduce = op.as<nest::Reduce>())
+    accuracy = reduce->accuracy;
+  hasSmallKeys = combiner == Combiner::TopK && isMaskedToMantissa(nest, op.operands[0]);
+}
 
 Tuple Folder::identity() const {
   Tuple tuple;
@@ -22,9 +68,11 @@ Tuple Folder::identity() const {
 Tuple Folder::merge(const Tuple &earlier, const Tuple &later) const {
   if (earlier.empty())
     return later;
+  if (combiner == Combiner::TopK)
+    return TopKNetwork(b, hasSmallKeys).merge(earlier, later);
   Tuple inputs = earlier;
   inputs.insert(inputs.end(), later.begin(), later.end());
-  return b.run(program, inputs, combiner == Combiner::Softmax ? Accuracy::Relaxed : Accuracy::Full);
+  return b.run(program, inputs);
 }
 
 Tuple Folder::select(Reg mask, const Tuple &whenTrue, const Tuple &whenFalse) const {
@@ -32,10 +80,6 @@ Tuple Folder::select(Reg mask, const Tuple &whenTrue, const Tuple &whenFalse) co
   for (size_t i = 0; i < whenTrue.size(); ++i)
     chosen.push_back(b.select(mask, whenTrue[i], whenFalse[i]));
   return chosen;
-}
-
-Reg Folder::approximate(ScalarOp op, Reg value) const {
-  return b.apply(op, {value}, types[0] == DType::F32 ? Accuracy::Relaxed : Accuracy::Full);
 }
 
 /// As a tree, which is both shallower and more accurate than a chain.
@@ -46,90 +90,61 @@ Tuple Folder::mergeAll(std::vector<Tuple> tuples) const {
   return tuples[0];
 }
 
-/// Folds each run of elements that share a mask, so that a vector is masked once.
-Tuple Folder::mergeRuns(std::span<const MaskedTuple> elements) const {
-  std::vector<Tuple> folded;
-  for (size_t next = 0; next < elements.size();) {
-    Reg mask = elements[next].mask;
-    std::vector<Tuple> run;
-    while (next < elements.size() && elements[next].mask == mask)
-      run.push_back(elements[next++].values);
-    folded.push_back(select(mask, mergeAll(std::move(run)), identity()));
-  }
-  return mergeAll(std::move(folded));
-}
-
-Reg Folder::reduce(Combiner with, std::span<const MaskedTuple> elements,
-                   const std::function<Reg(Reg)> &transform) const {
-  std::vector<MaskedTuple> transformed;
+Reg Folder::reduce(Combiner with, std::span<const MaskedTuple> elements, const Term &term,
+                   const Across &across) const {
+  std::vector<MaskedTuple> terms;
   for (const MaskedTuple &element : elements)
-    transformed.push_back({{transform(element.values[0])}, element.mask});
-  return Folder(b, with, {b.type(transformed[0].values[0])}).absorb({}, transformed)[0];
-}
-
-/// Sorts each k elements with Batcher's odd-even merge network, and merges those lists.
-Tuple Folder::largestSorted(std::vector<Tuple> elements) const {
-  size_t k = types.size();
-  std::vector<Tuple> lists;
-  for (size_t first = 0; first < elements.size(); first += k) {
-    Tuple list = identity();
-    size_t count = std::min(k, elements.size() - first);
-    for (size_t i = 0; i < count; ++i)
-      list[i] = elements[first + i][0];
-    for (size_t width = 1; width < count; width *= 2) {
-      for (size_t gap = width; gap > 0; gap /= 2) {
-        for (size_t i = 0; i + gap < count; ++i) {
-          bool leadsPair = i >= gap % width && (i - gap % width) / gap % 2 == 0;
-          if (!leadsPair || i / (2 * width) != (i + gap) / (2 * width))
-            continue;
-          Reg swapped = b.apply(Lt, {list[i], list[i + gap]});
-          Reg larger = b.select(swapped, list[i + gap], list[i]);
-          list[i + gap] = b.select(swapped, list[i], list[i + gap]);
-          list[i] = larger;
-        }
-      }
-    }
-    lists.push_back(std::move(list));
-  }
-  return mergeAll(std::move(lists));
+    terms.push_back({{term(element.values)}, element.mask});
+  return Folder(b, with, {b.type(terms[0].values[0])}).combine(terms, across)[0];
 }
 
 /// Finds the extreme value first, and then the least index that holds it.
-Tuple Folder::firstExtreme(std::span<const MaskedTuple> elements) const {
+Tuple Folder::firstExtreme(std::span<const MaskedTuple> elements, const Across &across) const {
   Reg extreme = reduce(combiner == Combiner::ArgMax ? Combiner::Max : Combiner::Min, elements,
-                       std::identity());
-  std::vector<MaskedTuple> candidates;
-  for (const MaskedTuple &element : elements) {
-    Reg value = element.values[0];
-    Reg holds = b.apply(Eq, {value, extreme});
+                       part(0), across);
+  auto candidate = [&](const Tuple &element) {
+    Reg holds = b.apply(Eq, {element[0], extreme});
     if (isFloat(types[0]))
-      holds = b.apply(Or, {holds, b.apply(Ne, {value, value})});
-    candidates.push_back({{b.select(holds, element.values[1], identity()[1])}, element.mask});
-  }
-  return {extreme, reduce(Combiner::Min, candidates, std::identity())};
+      holds = b.apply(Or, {holds, b.apply(Ne, {element[0], element[0]})});
+    return b.select(holds, element[1], identity()[1]);
+  };
+  return {extreme, reduce(Combiner::Min, elements, candidate, across)};
 }
 
-Tuple Folder::absorbSoftmax(const Tuple &total, std::span<const MaskedTuple> elements) const {
-  Reg largest = reduce(Combiner::Max, elements, std::identity());
-  if (!total.empty())
-    largest = b.apply(Max, {total[0], largest});
+/// Takes single values and whole tuples alike.
+Tuple Folder::softmax(std::span<const MaskedTuple> elements, const Across &across) const {
+  Reg largest = reduce(Combiner::Max, elements, part(0), across);
   // While all is -inf the sum stays 0, where -inf - -inf would spoil it for good.
   Reg shift = b.select(b.apply(Eq, {largest, number(-INFINITY)}), number(0), largest);
-  auto weight = [&](Reg value) { return approximate(Exp, b.apply(Sub, {value, shift})); };
-  Reg sum = reduce(Combiner::Sum, elements, weight);
-  return {largest, total.empty() ? sum : b.apply(Fma, {total[1], weight(total[0]), sum})};
+  auto weight = [&](const Tuple &element) {
+    Reg power = b.apply(Exp, {b.apply(Sub, {element[0], shift})}, accuracy);
+    return element.size() > 1 ? b.apply(Mul, {power, element[1]}) : power;
+  };
+  return {largest, reduce(Combiner::Sum, elements, weight, across)};
 }
 
-Tuple Folder::absorbWelford(const Tuple &total, std::span<const MaskedTuple> elements) const {
-  auto shareOfOne = [&](Reg count) {
-    return approximate(Reciprocal, b.apply(Max, {count, number(1)}));
+Reg Folder::shareOfOne(Reg count) const {
+  return b.apply(Reciprocal, {b.apply(Max, {count, number(1)})},
+                 types[0] == DType::F32 ? Accuracy::Fast : Accuracy::Full);
+}
+
+Reg Folder::sumOfSquares(std::span<const MaskedTuple> elements, Reg mean) const {
+  auto sumRun = [&](const std::vector<Tuple> &run) {
+    Reg sum;
+    for (const Tuple &element : run) {
+      Reg deviation = b.apply(Sub, {element[0], mean});
+      sum = sum ? b.apply(Fma, {deviation, deviation, sum}) : b.apply(Mul, {deviation, deviation});
+    }
+    return Tuple{sum};
   };
-  Reg count = reduce(Combiner::Sum, elements, [&](Reg) { return number(1); });
-  Reg mean = b.apply(Mul, {reduce(Combiner::Sum, elements, std::identity()), shareOfOne(count)});
-  Reg squares = reduce(Combiner::Sum, elements, [&](Reg value) {
-    Reg deviation = b.apply(Sub, {value, mean});
-    return b.apply(Mul, {deviation, deviation});
-  });
+  return reduce(Combiner::Sum, foldRuns(elements, sumRun), part(0));
+}
+
+/// Two passes over the elements, and then Chan's update of the total.
+Tuple Folder::absorbWelford(const Tuple &total, std::span<const MaskedTuple> elements) const {
+  Reg count = reduce(Combiner::Sum, elements, [&](const Tuple &) { return number(1); });
+  Reg mean = b.apply(Mul, {reduce(Combiner::Sum, elements, part(0)), shareOfOne(count)});
+  Reg squares = sumOfSquares(elements, mean);
   if (total.empty())
     return {mean, squares, count};
   Reg allCount = b.apply(Add, {total[2], count});
@@ -140,20 +155,51 @@ Tuple Folder::absorbWelford(const Tuple &total, std::span<const MaskedTuple> ele
           allCount};
 }
 
+Tuple Folder::combineWelford(std::span<const MaskedTuple> tuples, const Across &across) const {
+  Reg count = reduce(Combiner::Sum, tuples, part(2), across);
+  auto sum = [&](const Tuple &tuple) { return b.apply(Mul, {tuple[0], tuple[2]}); };
+  Reg mean = b.apply(Mul, {reduce(Combiner::Sum, tuples, sum, across), shareOfOne(count)});
+  auto squares = [&](const Tuple &tuple) {
+    Reg delta = b.apply(Sub, {tuple[0], mean});
+    return b.apply(Fma, {b.apply(Mul, {delta, tuple[2]}), delta, tuple[1]});
+  };
+  return {mean, reduce(Combiner::Sum, tuples, squares, across), count};
+}
+
+Tuple Folder::combine(std::span<const MaskedTuple> tuples, const Across &across) const {
+  if (combiner == Combiner::Softmax)
+    return softmax(tuples, across);
+  if (combiner == Combiner::Welford)
+    return combineWelford(tuples, across);
+  if (combiner == Combiner::ArgMax || combiner == Combiner::ArgMin)
+    return firstExtreme(tuples, across);
+  std::vector<Tuple> runs;
+  for (const MaskedTuple &run :
+       foldRuns(tuples, [&](auto run) { return mergeAll(std::move(run)); }))
+    runs.push_back(select(run.mask, run.values, identity()));
+  Tuple total = mergeAll(std::move(runs));
+  return across ? across(*this, total) : total;
+}
+
 Tuple Folder::absorb(const Tuple &total, std::span<const MaskedTuple> elements) const {
-  if (elements[0].values.size() < types.size()) {
-    if (combiner == Combiner::Softmax)
-      return absorbSoftmax(total, elements);
-    if (combiner == Combiner::Welford)
-      return absorbWelford(total, elements);
-    std::vector<Tuple> masked;
-    for (const MaskedTuple &element : elements)
-      masked.push_back(select(element.mask, element.values, identity()));
-    return merge(total, largestSorted(std::move(masked)));
+  bool areWhole = elements[0].values.size() == types.size();
+  if (combiner == Combiner::Welford && !areWhole)
+    return absorbWelford(total, elements);
+  if (combiner == Combiner::TopK && !areWhole) {
+    std::vector<Tuple> lists;
+    for (size_t first = 0; first < elements.size(); first += types.size()) {
+      Tuple keys;
+      for (size_t i = first; i < std::min(first + types.size(), elements.size()); ++i)
+        keys.push_back(b.select(elements[i].mask, elements[i].values[0], identity()[0]));
+      lists.push_back(TopKNetwork(b, hasSmallKeys).sort(std::move(keys)));
+      lists.back().resize(types.size(), identity()[0]);
+    }
+    return merge(total, mergeAll(std::move(lists)));
   }
-  if ((combiner == Combiner::ArgMax || combiner == Combiner::ArgMin) && elements.size() > 2)
-    return merge(total, firstExtreme(elements));
-  return merge(total, mergeRuns(elements));
+  std::vector<MaskedTuple> all(elements.begin(), elements.end());
+  if (!total.empty())
+    all.push_back({total});
+  return combine(all);
 }
 
 } // namespace fusec

@@ -14,8 +14,8 @@ enum : int64_t { ConstantKey = -1, ParameterKey = -2, SpecialKey = -3 };
 
 } // namespace
 
-KernelBuilder::KernelBuilder(DType indexType, int threads, bool launchesEarly)
-    : indexDType(indexType) {
+KernelBuilder::KernelBuilder(Target target, DType indexType, int threads, bool launchesEarly)
+    : target(target), indexDType(indexType) {
   kernel.threads = threads;
   kernel.launchesEarly = launchesEarly;
 }
@@ -91,20 +91,16 @@ Reg KernelBuilder::both(Reg a, Reg b) {
   return apply(ScalarOp::And, {a, b});
 }
 
-std::vector<Reg> KernelBuilder::run(const ScalarProgram &program, std::vector<Reg> inputs,
-                                    Accuracy accuracy) {
+std::vector<Reg> KernelBuilder::run(const ScalarProgram &program, std::vector<Reg> inputs) {
   auto pick = [&](const std::vector<int> &numbers) {
     std::vector<Reg> picked;
     for (int number : numbers)
       picked.push_back(inputs[number]);
     return picked;
   };
-  for (const ScalarProgram::Step &step : program.steps) {
-    bool approximates = step.type == DType::F32 && step.op >= ScalarOp::Reciprocal;
+  for (const ScalarProgram::Step &step : program.steps)
     inputs.push_back(step.constant ? constant(*step.constant)
-                                   : compute(step.op, step.type, pick(step.operands),
-                                             approximates ? accuracy : Accuracy::Full));
-  }
+                                   : compute(step.op, step.type, pick(step.operands)));
   return pick(program.results);
 }
 

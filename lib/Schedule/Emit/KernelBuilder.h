@@ -24,7 +24,7 @@ std::map<Expr, Expr> stridesByIndices(const Expr &expr);
 /// are left to the host, and arrive as parameters.
 class KernelBuilder {
 public:
-  KernelBuilder(DType indexType, int threads, bool launchesEarly);
+  KernelBuilder(Target target, DType indexType, int threads, bool launchesEarly);
 
   Reg constant(Literal value);
   Reg integer(DType type, int64_t value) { return constant(Literal::ofInt(type, value)); }
@@ -36,7 +36,7 @@ public:
   /// These two take an absent mask for true.
   Reg select(Reg mask, Reg whenTrue, Reg whenFalse);
   Reg both(Reg a, Reg b);
-  std::vector<Reg> run(const ScalarProgram &program, std::vector<Reg> inputs, Accuracy accuracy);
+  std::vector<Reg> run(const ScalarProgram &program, std::vector<Reg> inputs);
   Reg argument(const LaunchArgument &argument, DType type);
   Reg special(instr::Special::Kind kind);
 
@@ -84,6 +84,7 @@ public:
   std::pair<Kernel, LaunchNeeds> finish() &&;
 
   int origin = -1; ///< Of the instructions that follow.
+  const Target target;
 
 private:
   Reg newReg(DType type);

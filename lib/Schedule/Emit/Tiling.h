@@ -38,14 +38,15 @@ struct Tiling {
   AxisSet sideAxes = 0;      ///< Those of the side reductions, if there are any.
   /// Loads that are copied to shared memory once, where each pass of a loop finds them.
   std::vector<int> stashed;
-  bool copiesAsync = false;
-  int maxSharedBytes = 0; ///< Needed where the stash's size is symbolic.
+  bool copiesAsync = false;  ///< Fills the stash before the first pass, not during it.
+  bool fetchesLines = false; ///< A warp loads parts of cache lines, and its neighbours the rest.
+  int maxSharedBytes = 0;    ///< Needed where the stash's size is symbolic.
 
   int vectorBytes = 16;
   bool mayRequireStrides = true;
   bool fitsAnySize = false; ///< Takes 64-bit indices wherever 32 bits might not do.
-  bool loadsEarly = false;  ///< Issues every load at the start, to wait for memory only once.
-  bool reversed = false;    ///< Starts at the end, which the kernel before left in the cache.
+
+  bool reversed = false; ///< Starts at the end, which the kernel before left in the cache.
   int minBlocksPerSm = 1;
 
   int threads() const {

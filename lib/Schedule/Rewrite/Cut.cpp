@@ -163,12 +163,12 @@ std::vector<Nest> splitAcrossBlocks(const Nest &nest, const Spill &spill, const 
   Halves halves(nest, extents);
   std::vector<Nest> nests = std::move(halves).build(division, [&](const NestOp &op, Value whole) {
     NestOp share = halves.first.peek()[whole];
-    Combiner combiner = op.as<nest::Reduce>()->combiner;
-    share.kind = nest::Reduce{combiner, spill.over};
+    std::get<nest::Reduce>(share.kind).over = spill.over;
     std::vector<Value> shares =
         halves.pass(resultsOf(halves.first.add(share), op.types.size()), spill, setOf(spill.kept),
                     buffers, {Expr::index(partFamily, 0, parts), halves.second.axis(partAxis)});
-    nest::Reduce total{combiner, (op.combinedAxes() & ~spill.over) | only(partAxis)};
+    nest::Reduce total = *op.as<nest::Reduce>();
+    total.over = (total.over & ~spill.over) | only(partAxis);
     return resultsOf(halves.second.add({total, shares, op.types}), op.types.size());
   });
 

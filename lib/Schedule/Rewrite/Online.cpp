@@ -83,15 +83,19 @@ private:
 Nest withOnlineReductions(const Nest &nest) {
   Matcher matcher(nest);
   std::map<int, Value> maxima, exponentialSums, squareSums; // Each with its x.
+  std::map<int, Accuracy> accuracies;
   for (int number = 0; number < static_cast<int>(nest.ops.size()); ++number) {
     const NestOp &op = nest.ops[number];
     const auto *reduce = op.as<nest::Reduce>();
     if (!reduce || reduce->combiner != Combiner::Sum || !isFloat(op.types[0]))
       continue;
-    if (auto match = matcher.softmax(op))
+    if (auto match = matcher.softmax(op)) {
       exponentialSums[number] = maxima[match->second.node] = match->first;
-    else if (Value x = matcher.variance(op))
+      accuracies[number] = accuracies[match->second.node] =
+          nest[op.operands[0]].as<nest::Compute>()->accuracy;
+    } else if (Value x = matcher.variance(op)) {
       squareSums[number] = x;
+    }
   }
 
   NestBuilder builder(nest.extents);
@@ -99,10 +103,10 @@ Nest withOnlineReductions(const Nest &nest) {
   copy.copyAll([&](int number, const NestOp &op) -> std::vector<Value> {
     DType type = op.types[0];
     auto online = [&](Combiner combiner, Value x, size_t results) {
-      return resultsOf(
-          builder.add(
-              {nest::Reduce{combiner, op.combinedAxes()}, {copy(x)}, std::vector(results, type)}),
-          results);
+      return resultsOf(builder.add({nest::Reduce{combiner, op.combinedAxes(), accuracies[number]},
+                                    {copy(x)},
+                                    std::vector(results, type)}),
+                       results);
     };
     if (squareSums.contains(number))
       return {online(Combiner::Welford, squareSums[number], 3)[1]};

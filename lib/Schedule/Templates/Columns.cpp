@@ -4,6 +4,7 @@
 #include "../Rewrite/Rewrite.h"
 
 #include <algorithm>
+#include <numeric>
 
 namespace fusec {
 namespace {
@@ -30,11 +31,11 @@ Tiling columnTiling(const NestLayout &layout, const Vectors &vectors, int mostTh
   return tiling;
 }
 
-Streaming columnsOf(const NestLayout &layout, int mostThreads) {
-  return {[=](const NestLayout &part, const Vectors &vectors) {
+Streaming columnsOf(int mostThreads) {
+  return {[](const NestLayout &part) { return part.vectors(part.form.outer, false); },
+          [=](const NestLayout &part, const Vectors &vectors) {
             return columnTiling(part, vectors, mostThreads);
-          },
-          layout.form.outer};
+          }};
 }
 
 Expr tileCount(const NestLayout &layout, AxisSet kept, int threads) {
@@ -63,18 +64,45 @@ void offerShortColumns(const NestLayout &layout, Offers &offers) {
   }
 }
 
+int runLength(const NestLayout &layout) {
+  return static_cast<int>(layout.nest.extents[layout.contiguous].constantTerm());
+}
+
+std::vector<Vectors> runVectors(const NestLayout &layout) {
+  int lanes = std::gcd(layout.lanesAlong(layout.contiguous), runLength(layout));
+  return {{.label = fmt::format("runs of {}-vectors", lanes),
+           .nest = layout.nest,
+           .lanes = lanes,
+           .isAligned = true}};
+}
+
+/// A block takes enough rows side by side for their runs to make up a cache line.
+Tiling runTiling(const NestLayout &layout, const Vectors &vectors) {
+  int runThreads = runLength(layout) / vectors.lanes;
+  int rows = powerOfTwoAtLeast(
+      divideUp(lineBytes, int64_t{runLength(layout)} * byteSize(layout.major[0].type)));
+  int threads = powerOfTwoAtLeast(divideUp(blockThreads, int64_t{runThreads} * rows));
+  while (runThreads * rows * threads % wideThreads != 0)
+    threads *= 2;
+  Tiling tiling = vectors.tiling();
+  tiling.dims = {{{layout.contiguous}, vectors.lanes, runThreads, 1, 1},
+                 {layout.ordered(layout.form.outer), 1, rows},
+                 {layout.ordered(layout.form.inner & ~only(layout.contiguous)), 1, threads,
+                  knob("RUN_REPEATS", 4), 1, true}};
+  layout.addUnrolled(tiling);
+  return tiling;
+}
+
 void offerSplitColumns(const NestLayout &layout, AxisSet over, const Expr &preferred,
                        Offers &offers) {
   constexpr int mostTiles = 1024;
-  constexpr int rowsPerPart = 64;
+  const int rowsPerPart = knob("COL_ROWS", 128);
   AxisSet kept = layout.nest.allAxes() & ~over;
   const int threads = knob("COL_THREADS", wideThreads);
   Expr tiles = tileCount(layout, kept, threads);
-  Expr blocks = smCount() * knob("COL_BLOCKS", 4);
-  Streaming streaming = columnsOf(layout, threads);
-  streaming.vectorAxes = kept;
+  Expr blocks = smCount() * knob("COL_BLOCKS", 16);
   offerSplit(
-      layout, streaming,
+      layout, columnsOf(threads),
       {.over = over,
        .parts =
            max(min(ceilDiv(layout.spread(over), rowsPerPart), floorDiv(blocks, max(tiles, 1))), 1),
@@ -91,7 +119,9 @@ void offerColumns(const NestLayout &layout, Offers &offers) {
   NestLayout online(withOnlineReductions(layout.nest), offers.planner.buffers.tensors());
   Expr height = layout.spread(layout.form.inner);
   constexpr int tall = 512;
-  Streaming narrow = columnsOf(online, narrowThreads);
+  // Partial results are few and in the cache, so more blocks matter more than whole lines.
+  Streaming narrow =
+      columnsOf(offers.maySplit ? narrowThreads : knob("FIN_THREADS", narrowThreads / 2));
   if (offers.maySplit && height.range().min < tall)
     offerShortColumns(layout, offers);
   if (offers.maySplit && !always(le(height, 32))) {
@@ -108,6 +138,10 @@ void offerShortRunsAsColumns(const NestLayout &layout, Offers &offers) {
   NestLayout online(withOnlineReductions(layout.nest), offers.planner.buffers.tensors());
   AxisSet over = layout.form.inner & ~only(layout.contiguous);
   constexpr int tall = 256;
+  bool fitsBlock = runTiling(online, runVectors(online)[0]).threads() <= 1024;
+  if (fitsBlock && passCount(layout) > 1 &&
+      always(offerStashes(online, {runVectors, runTiling}, offers)))
+    return;
   offerSplitColumns(online, over, ge(layout.spread(over), tall), offers);
 }
 

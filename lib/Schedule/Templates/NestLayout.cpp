@@ -46,7 +46,12 @@ AxisSet chooseUnrolled(const NestLayout &layout) {
       return access.finestAxis(~unrolled) == axis && access.strides[axis] < denseStride &&
              extent * byteSize(access.type) % vectorBytes != 0;
     });
-    if (splitsVectors || (has(tested, axis) && extent <= 4)) {
+    // A thread that stored more than one vector in a row would write half sectors.
+    bool splitsSectors = std::ranges::any_of(layout.major, [&](const Access &access) {
+      return access.isStore && access.finestAxis(~unrolled) == axis &&
+             vectorBytes % (extent * byteSize(access.type)) != 0;
+    });
+    if ((splitsVectors && !splitsSectors) || (has(tested, axis) && extent <= 4)) {
       unrolled |= only(axis);
       points *= extent;
     }
@@ -155,6 +160,7 @@ std::vector<int> NestLayout::ordered(AxisSet axes) const {
 int NestLayout::lanesAlong(int axis) const {
   int lanes = vectorBytes + 1;
   int narrowest = vectorBytes;
+  int storeLanes = 4;
   for (const Access &access : major) {
     double stride = axis < 0 ? 0 : access.strides[axis];
     if (stride == 0 || stride > std::max(2, unrolledPoints(access.axes)))
@@ -162,11 +168,13 @@ int NestLayout::lanesAlong(int axis) const {
     int bytes = byteSize(access.type) * static_cast<int>(std::ceil(stride));
     lanes = std::min(lanes, vectorBytes / std::gcd(vectorBytes, bytes));
     narrowest = std::min(narrowest, bytes);
+    if (access.isStore)
+      storeLanes = std::min(storeLanes, vectorBytes / std::gcd(vectorBytes, bytes));
   }
   if (lanes > vectorBytes)
     return 1;
-  // Two accesses to a wide type cost less than a short one to a narrow type.
-  lanes = std::max(lanes, std::min(4, vectorBytes / std::gcd(vectorBytes, narrowest)));
+  // Two loads of a wide type cost less than a short access to a narrow type.
+  lanes = std::max(lanes, std::min(storeLanes, vectorBytes / std::gcd(vectorBytes, narrowest)));
   while (lanes > 1 && lanes * unrolledPoints(unrolled) > 2 * pointBudget())
     lanes /= 2;
   return lanes;

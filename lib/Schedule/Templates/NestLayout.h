@@ -8,6 +8,8 @@
 
 namespace fusec {
 
+constexpr int lineBytes = 128;
+
 /// How a variant reads the contiguous dimension.
 struct Vectors {
   std::string label;

@@ -9,20 +9,20 @@ namespace fusec {
 namespace {
 
 Tiling flatTiling(const NestLayout &layout, const Vectors &vectors) {
-  constexpr int bytesInFlight = 32;
+  constexpr int bytesInFlight = 16;
   constexpr int64_t vectorsThatFillTheGpu = 132 * 2048;
   AxisSet all = layout.nest.allAxes();
   int points = vectors.lanes * layout.unrolledPoints(all);
-  int wanted = vectors.lanes == 1 ? 4
-                                  : divideUp(knob("PW_BYTES", bytesInFlight),
-                                             std::max(layout.loadedBytesPerPoint, 1) * points);
+  int wanted = knob("PW_REPEATS", 0) ? knob("PW_REPEATS", 0)
+               : vectors.lanes == 1
+                   ? 4
+                   : divideUp(bytesInFlight, std::max(layout.loadedBytesPerPoint, 1) * points);
   int repeats = std::clamp(wanted, 1, std::max(layout.pointBudget() / points, 1));
   if (atHints(layout.spread(all)) / vectors.lanes < vectorsThatFillTheGpu && !vectors.isFallback)
     repeats = 1;
 
   Tiling tiling = vectors.tiling();
-  tiling.dims = {
-      {layout.ordered(all), vectors.lanes, knob("PW_THREADS", pointwiseThreads), repeats}};
+  tiling.dims = {{layout.ordered(all), vectors.lanes, pointwiseThreads, repeats}};
   if (!exactDiv(vectors.nest.size(all & ~layout.unrolled), vectors.lanes))
     tiling.dims[0].peelTo = 0;
   layout.addUnrolled(tiling);
@@ -32,7 +32,7 @@ Tiling flatTiling(const NestLayout &layout, const Vectors &vectors) {
 /// Vectors may run across the ends of rows, so only the last few points need care.
 std::vector<Vectors> flatVectors(const NestLayout &layout) {
   std::vector<int> axes = layout.ordered(layout.nest.allAxes());
-  int lanes = layout.lanesAlong(layout.contiguous);
+  int lanes = knob("PW_LANES", layout.lanesAlong(layout.contiguous));
   Vectors across{fmt::format("vectors of {}", lanes), layout.nest, lanes};
   across.isAligned = true;
   if (axes.size() < 2 || lanes == 1 || layout.nest.extents[axes.back()].isConstant())
@@ -64,14 +64,18 @@ Tiling transposingTiling(const NestLayout &layout, Vectors &vectors) {
   int acrossLanes = lanesFor(across);
   vectors.label += fmt::format(" tiles of {} by {}", alongLanes, acrossLanes);
 
-  // A warp covers 8 by 4 such tiles, so that both sides move whole sectors.
+  // A warp's stores must fill sectors along both axes. Loads have the cache to gather them.
+  bool storesAcross = std::ranges::any_of(layout.major, [&](const Access &access) {
+    return access.isStore && access.finestAxis(~layout.unrolled) == across;
+  });
   int alongThreads =
-      std::min(knob("TR_THREADS", 8),
+      std::min(storesAcross || acrossLanes == 1 ? 8 : 16,
                powerOfTwoAtLeast(ceilDiv(layout.nest.extents[along], alongLanes).range().max));
   Tiling tiling = vectors.tiling();
   tiling.dims = {{{along}, alongLanes, alongThreads, alongLanes == 1 ? 4 : 1},
                  {layout.ordered(layout.nest.allAxes() & ~only(along)), acrossLanes,
-                  knob("TR_BLOCK", pointwiseThreads) / alongThreads, acrossLanes == 1 ? 2 : 1}};
+                  pointwiseThreads / alongThreads, acrossLanes == 1 ? 2 : 1}};
+  tiling.fetchesLines = true;
   layout.addUnrolled(tiling);
   return tiling;
 }
@@ -86,7 +90,7 @@ std::vector<Candidate> pointwiseCandidates(const NestLayout &layout, bool revers
   std::vector<Candidate> candidates;
   for (Vectors &vectors : forms) {
     Tiling tiling = transposes ? transposingTiling(layout, vectors) : flatTiling(layout, vectors);
-    tiling.reversed = reversed && knob("REVERSE", 1);
+    tiling.reversed = reversed;
     candidates.push_back({(transposes ? "transposing, " : "pointwise, ") + vectors.label,
                           vectors.nest,
                           tiling,

@@ -80,7 +80,7 @@ int bytesPerPoint(const Nest &nest, std::span<const int> loads) {
 
 void offerStreams(const NestLayout &layout, const Streaming &streaming, Offers &offers, int cluster,
                   const Expr &preferred) {
-  for (const Vectors &vectors : layout.vectors(streaming.vectorAxes, streaming.mayPeel)) {
+  for (const Vectors &vectors : streaming.vectors(layout)) {
     Candidate candidate =
         streamCandidate(layout, streaming, vectors, "streamed", cluster, cluster > 1);
     candidate.preferred = preferred;
@@ -94,45 +94,56 @@ void offerFallback(const NestLayout &layout, const Streaming &streaming, Offers 
 
 Expr offerStashes(const NestLayout &layout, const Streaming &streaming, Offers &offers) {
   constexpr int reservedBytes = 16 * 1024; // For the exchange of partial results.
-  constexpr int leastBytes = 8 * 1024;     // Less is not worth a block.
+  constexpr int leastBytes = 16 * 1024;    // Less is not worth sharing with another block.
   const Target &target = offers.planner.target;
   int mostBytes = target.sharedBytesPerBlock() - reservedBytes;
+  // With three blocks to a multiprocessor, one can load while the others compute.
   int usualBytes = std::min(knob("STASH_KB", 64) * 1024, mostBytes);
-  int largestCluster =
-      target.hasClusters() && layout.form.sweeps.empty() ? knob("MAX_CLUSTER", 16) : 1;
+  int largestCluster = target.hasClusters() && layout.form.sweeps.empty() ? 16 : 1;
   std::vector<int> stashed = loadsToStash(layout);
   if (stashed.empty())
     return 0;
 
   Expr hasRoom = 0;
-  std::vector<Vectors> forms = layout.vectors(streaming.vectorAxes, streaming.mayPeel);
   for (int cluster = 1; cluster <= largestCluster && !always(hasRoom); cluster *= 2) {
-    for (const Vectors &vectors : forms) {
+    bool isLargest = cluster == largestCluster;
+    for (const Vectors &vectors : streaming.vectors(layout)) {
       Candidate candidate = streamCandidate(layout, streaming, vectors, "held in shared memory",
                                             cluster, cluster > 1);
       Tiling &tiling = candidate.tiling;
-      int tileBytes = bytesPerPoint(layout.nest, stashed);
+      int bytesPerStep = bytesPerPoint(layout.nest, stashed);
       Expr rowTiles = 1;
       for (const TileDim &dim : tiling.dims) {
-        tileBytes *= dim.tilePoints();
+        bytesPerStep *= dim.loops ? 1 : dim.tilePoints();
         rowTiles = rowTiles * (dim.loops ? 1 : dim.tileCount(layout.nest));
       }
-      Expr length = layout.nest.size(loopingDim(tiling).axisSet());
+      TileDim &row = loopingDim(tiling);
+      Expr length = layout.nest.size(row.axisSet());
       auto needsAtMost = [&](int bytes) {
-        return le(length, int64_t{bytes / tileBytes} * loopingDim(tiling).tilePoints() * cluster);
+        return le(length,
+                  int64_t{bytes / bytesPerStep / row.tilePoints()} * row.tilePoints() * cluster);
       };
+      // Few rows go on to a larger cluster, as long as its blocks have enough to do.
+      Expr areFew = lt(rowTiles * cluster * 2, smCount());
+      bool expectsFewRows = atHints(rowTiles) < atHints(smCount());
+      if (&row == tiling.dims.data()) {
+        if (isLargest && cluster > 1 && (expectsFewRows || !always(needsAtMost(usualBytes))))
+          row.threads = atHints(areFew) != 0 ? 1024 : 512;
+        else if (always(needsAtMost(usualBytes * 3 / 4)))
+          row.threads = 128;
+        row.threads = knob("STASH_THREADS", row.threads);
+      }
       tiling.stashed = stashed;
-      tiling.copiesAsync = target.hasAsyncCopy();
+      tiling.copiesAsync = target.hasAsyncCopy() &&
+                           vectors.lanes * byteSize(layout.nest.ops[stashed[0]].types[0]) >= 4;
       tiling.maxSharedBytes = target.sharedBytesPerBlock();
       candidate.required.push_back(needsAtMost(mostBytes));
-      bool isLargest = cluster == largestCluster;
-      // Few rows go on to a larger cluster, as long as its blocks have enough to do.
-      Expr fillsTheGpu = ge(rowTiles * cluster * 2, smCount()) || needsAtMost(2 * leastBytes);
-      bool expectsFewRows = atHints(rowTiles) < atHints(smCount());
-      candidate.preferred =
-          isLargest ? 1 : needsAtMost(usualBytes) && (expectsFewRows ? fillsTheGpu : 1);
-      offers.add(candidate);
+      if (!isLargest)
+        candidate.preferred = expectsFewRows
+                                  ? needsAtMost(usualBytes) && (!areFew || needsAtMost(leastBytes))
+                                  : needsAtMost(usualBytes);
       hasRoom = isLargest ? needsAtMost(mostBytes) : candidate.preferred;
+      offers.add(candidate);
     }
   }
   return hasRoom;
@@ -162,10 +173,9 @@ void offerSplit(const NestLayout &layout, const Streaming &streaming, const Spli
     // The tiling must keep to the axes of the whole nest, from which the parts were counted.
     NestLayout first = layout;
     first.nest = nests[0];
-    first.form.inner = split.over;
-    first.form.outer = first.nest.allAxes() & ~split.over;
+    first.form = std::get<Form>(formOf(first.nest, planner.buffers.tensors()));
     Offers shares(planner);
-    std::vector<Vectors> forms = first.vectors(streaming.vectorAxes, streaming.mayPeel);
+    std::vector<Vectors> forms = streaming.vectors(first);
     forms.push_back(first.fallback());
     for (const Vectors &vectors : forms)
       shares.add(streamCandidate(first, streaming, vectors, "partial results", split.parts, false));

@@ -5,13 +5,11 @@
 
 namespace fusec {
 
-/// Makes a looping tiling for some vectors, whose first dimension along the reduced axes loops.
-using StreamTiling = std::function<Tiling(const NestLayout &, const Vectors &)>;
-
+/// How a template walks over rows of any length.
 struct Streaming {
-  StreamTiling tile;
-  AxisSet vectorAxes = 0; ///< Those of the dimension that has the vectors.
-  bool mayPeel = false;
+  std::function<std::vector<Vectors>(const NestLayout &)> vectors;
+  /// One of the tiling's reduced dimensions loops.
+  std::function<Tiling(const NestLayout &, const Vectors &)> tile;
 };
 
 TileDim &loopingDim(Tiling &tiling);

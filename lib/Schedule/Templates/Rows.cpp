@@ -9,7 +9,7 @@ namespace fusec {
 namespace {
 
 constexpr int warpSize = 32;
-constexpr int streamThreads = 256;
+constexpr int threadsForOneLine = 8;
 
 /// How a row's vectors are dealt out.
 struct RowShape {
@@ -18,11 +18,10 @@ struct RowShape {
 };
 
 /// Wastes few lanes, and prefers fewer threads that each have more loads in flight.
-RowShape shapeRow(int64_t vectors, int mostRepeats) {
-  constexpr int threadsForOneLine = 8;
+RowShape shapeRow(int64_t vectors, int mostRepeats, int leastThreads = threadsForOneLine) {
   RowShape best;
   double leastCost = 0;
-  for (int threads = std::min(powerOfTwoAtLeast(vectors), threadsForOneLine); threads <= 1024;
+  for (int threads = std::min(powerOfTwoAtLeast(vectors), leastThreads); threads <= 1024;
        threads += std::min(threads, warpSize)) {
     int repeats = divideUp(std::max<int64_t>(vectors, 1), threads);
     double cost = threads * (repeats + 0.5);
@@ -78,18 +77,20 @@ void offerRegisters(const NestLayout &layout, int64_t longest, Offers &offers) {
   Expr length = layout.spread(layout.form.inner);
   Expr rows = layout.spread(layout.form.outer);
   int points = knob("ROW_POINTS", layout.pointBudget());
+  // Merging long tuples across threads costs more than loading half lines.
+  bool mergesLists =
+      std::ranges::any_of(layout.nest.ops, [](const NestOp &op) { return op.types.size() > 3; });
   for (int64_t limit : lengthClasses(length, 32, longest)) {
     bool mayPeel = layout.form.sweeps.empty() && limit >= shortestPeeledRow;
     for (const Vectors &vectors : layout.vectors(layout.form.inner, mayPeel)) {
       int64_t count = divideUp(limit, vectors.lanes);
       int mostRepeats = repeatsFor(layout, vectors, points);
       auto offer = [&](std::string_view kind, int repeats, const Expr &preferred) {
-        RowShape shape = shapeRow(count, repeats);
-        Tiling tiling = rowTiling(layout, vectors, shape, knob("ROW_BLOCK", 128));
-        if (!vectors.peelTo)
+        RowShape shape =
+            shapeRow(count, repeats, mergesLists ? threadsForOneLine / 2 : threadsForOneLine);
+        Tiling tiling = rowTiling(layout, vectors, shape, 128);
+        if (!vectors.peelTo && shape.repeats * vectors.lanes <= 8)
           tiling.dims[1].repeats = std::clamp(repeats / shape.repeats, 1, knob("ROW_ROWS", 2));
-        tiling.loadsEarly = knob("EARLY", repeats < mostRepeats);
-        tiling.minBlocksPerSm = knob("ROW_MINB", 1);
         offers.add({fmt::format("{} of up to {} in registers, {}", kind, limit, vectors.label),
                     vectors.nest,
                     tiling,
@@ -100,8 +101,7 @@ void offerRegisters(const NestLayout &layout, int64_t longest, Offers &offers) {
       constexpr int threadsPerSm = 512;
       Expr areFew = le(rows * count, smCount() * threadsPerSm);
       if (length.isConstant() && mostRepeats > 1 && atHints(areFew) != 0)
-        offer("few rows",
-              std::max(knob("FEW_REPEATS", 1), divideUp(count, knob("FEW_THREADS", 512))), areFew);
+        offer("few rows", divideUp(count, threadsPerSm), areFew);
       if (!length.isConstant() || mostRepeats == 1 || !always(areFew))
         offer("rows", mostRepeats, 1);
     }
@@ -109,16 +109,25 @@ void offerRegisters(const NestLayout &layout, int64_t longest, Offers &offers) {
 }
 
 Tiling streamRows(const NestLayout &layout, const Vectors &vectors) {
+  constexpr int blockThreads = 256;
   Expr length = layout.spread(layout.form.inner);
-  int repeats = std::min(repeatsFor(layout, vectors, layout.pointBudget()),
-                         vectors.lanes > 1 || vectors.isFallback ? knob("STREAM_REPEATS", 4) : 8);
-  int threads = knob("STREAM_THREADS", streamThreads);
+  bool rereads = passCount(layout) > 1;
+  int mostRepeats = vectors.lanes == 1 && !vectors.isFallback
+                        ? 8
+                        : knob("STREAM_REPEATS", rereads && vectors.lanes > 1 ? 2 : 4);
+  int repeats = std::min(repeatsFor(layout, vectors, layout.pointBudget()), mostRepeats);
+  int threads = knob("STREAM_THREADS", rereads ? blockThreads : 2 * blockThreads);
   if (vectors.isFallback)
     threads = std::clamp(powerOfTwoAtLeast(atHints(length) / repeats),
-                         length.isConstant() ? 1 : warpSize, threads);
-  Tiling tiling = rowTiling(layout, vectors, {threads, repeats}, streamThreads);
+                         length.isConstant() ? 1 : warpSize, blockThreads);
+  Tiling tiling =
+      rowTiling(layout, vectors, {threads, repeats}, vectors.isFallback ? blockThreads : 0);
   tiling.dims[0].loops = true;
   return tiling;
+}
+
+std::vector<Vectors> rowVectors(const NestLayout &layout) {
+  return layout.vectors(layout.form.inner, layout.form.sweeps.empty());
 }
 
 /// Rows too few to fill the GPU with a block or a cluster each.
@@ -126,7 +135,7 @@ void offerSplitRows(const NestLayout &layout, const Streaming &streaming, int bl
                     Offers &offers) {
   constexpr int mostRows = 2048;
   constexpr int pointsPerPart = 8192;
-  const int blocksPerSm = knob("SPLIT_BLOCKS", 8);
+  constexpr int blocksPerSm = 4;
   Expr length = layout.spread(layout.form.inner);
   Expr rows = layout.spread(layout.form.outer);
   Expr blocks = smCount() * blocksPerSm;
@@ -147,7 +156,7 @@ void offerRows(const NestLayout &layout, Offers &offers) {
   Expr length = layout.spread(layout.form.inner);
   Expr rows = layout.spread(layout.form.outer);
   NestLayout online(withOnlineReductions(layout.nest), planner.buffers.tensors());
-  Streaming streaming{streamRows, layout.form.inner, layout.form.sweeps.empty()};
+  Streaming streaming{rowVectors, streamRows};
   bool rereads = passCount(layout) > 1;
 
   int rowThreads = rereads && length.isConstant() ? knob("ROW_THREADS", 512) : 256;
@@ -160,19 +169,18 @@ void offerRows(const NestLayout &layout, Offers &offers) {
     return offerFallback(online, streaming, offers);
 
   if (rereads) {
-    if (!always(offerStashes(knob("STASH_ONLINE", 1) ? online : layout, streaming, offers))) {
+    if (!always(offerStashes(online, streaming, offers))) {
       offerSplitRows(online, streaming, 1, offers);
       offerStreams(online, streaming, offers);
     }
   } else {
     constexpr int64_t scanChunk = 4096;
-    const int cluster =
-        planner.target.hasClusters() && layout.form.sweeps.empty() ? knob("STREAM_CLUSTER", 8) : 1;
+    const int cluster = planner.target.hasClusters() && layout.form.sweeps.empty() ? 8 : 1;
     offerChunkedScans(layout, scanChunk, lt(rows, smCount()) && ge(length, 16 * scanChunk), offers);
     offerSplitRows(layout, streaming, cluster, offers);
-    if (cluster > 1)
-      offerStreams(layout, streaming, offers, cluster,
-                   lt(rows, 8 * smCount()) && ge(length, cluster * 4096));
+    for (int blocks = cluster; blocks > 1; blocks /= 4)
+      offerStreams(layout, streaming, offers, blocks,
+                   le(rows * blocks, 6 * smCount()) && ge(length, blocks * 8192));
     offerStreams(layout, streaming, offers);
   }
   offerFallback(online, streaming, offers);
@@ -180,21 +188,39 @@ void offerRows(const NestLayout &layout, Offers &offers) {
 
 namespace {
 
+/// The loads that each row starts with, if two rows' worth fit beside the other resident blocks'.
+std::vector<int> loadsToPrefetch(const Nest &nest, const Tiling &tiling, const Target &target) {
+  std::vector<int> loads;
+  int bytes = 0;
+  for (int number = 0; number < static_cast<int>(nest.ops.size()); ++number) {
+    const NestOp &op = nest.ops[number];
+    if (!op.as<nest::Load>() || !inputsOf(op).empty() || (op.axes & tiling.sideAxes) == 0)
+      continue;
+    loads.push_back(number);
+    int points = tiling.threads();
+    for (const TileDim &dim : tiling.dims)
+      points *= (dim.axisSet() & op.axes) != 0 ? dim.lanes * dim.repeats : 1;
+    bytes += 2 * points * byteSize(op.types[0]);
+  }
+  return bytes * tiling.minBlocksPerSm <= target.sharedBytesPerBlock() * 3 / 4 ? loads
+                                                                               : std::vector<int>();
+}
+
 /// Blocks stay resident and walk over the rows, with the side reductions' totals in registers.
 Steps planPersistent(const NestLayout &layout, const Vectors &vectors, int64_t limit, int cluster,
                      Planner &planner) {
   constexpr int threadsPerSm = 512;
-  int points = std::min(layout.pointBudget(), knob("SIDE_POINTS", 16));
+  int points = std::min(layout.pointBudget(), 16);
   int mostRepeats = repeatsFor(layout, vectors, points);
   RowShape shape = shapeRow(divideUp(limit, int64_t{vectors.lanes} * cluster), mostRepeats);
-  Tiling tiling = rowTiling(layout, vectors, shape, knob("SIDE_BLOCK", 256));
+  Tiling tiling = rowTiling(layout, vectors, shape, 256);
   tiling.sideAxes = layout.form.outer;
-  tiling.minBlocksPerSm = std::max(knob("SIDE_THREADS", threadsPerSm) / tiling.threads(), 1);
+  tiling.minBlocksPerSm = std::max(threadsPerSm / tiling.threads(), 1);
   tiling.dims[0].blocks = cluster;
   tiling.dims[0].clustered = cluster > 1;
   TileDim &rows = tiling.dims[1];
   rows.loops = true;
-  rows.repeats = knob("SIDE_ROWS", std::clamp(mostRepeats / shape.repeats, 1, 2));
+  rows.repeats = std::clamp(mostRepeats / shape.repeats, 1, 2);
   Expr resident = max(floorDiv(smCount() * tiling.minBlocksPerSm, cluster), 1);
   rows.blocks = max(min(rows.tileCount(layout.nest), resident), 1);
   if (*rows.blocks == 1)
@@ -203,6 +229,8 @@ Steps planPersistent(const NestLayout &layout, const Vectors &vectors, int64_t l
   Spill spill{layout.form.sideReductions, layout.form.outer, keptAxes(layout, layout.form.outer),
               max(resident, 2) * limit * layout.unrolledPoints(layout.form.inner)};
   std::vector<Nest> nests = splitAcrossBlocks(vectors.nest, spill, *rows.blocks, planner.buffers);
+  if (planner.target.hasAsyncCopy() && vectors.lanes > 1)
+    tiling.stashed = loadsToPrefetch(nests[0], tiling, planner.target);
   Variant first = planner.compile({"partial results", nests[0], tiling});
   return planner.followedBy({Choice{{std::move(first)}}}, std::span(nests).subspan(1));
 }
