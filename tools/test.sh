@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Builds fusec and runs its tests, which need no GPU.
-#   --conformance   also compares a seeded slice of PyTorch's OpInfo samples with eager
+#   --conformance   also compares a seeded slice of PyTorch's OpInfo samples with eager, and tests the
+#                   Python package from its wheel
 # Any other argument goes to ctest.
 source "$(dirname "$0")/common.sh"
 
@@ -25,6 +26,18 @@ install_pytorch() {
   touch "$deps/torch/installed"
 }
 
+# From a clean folder, so that the tests see only what the wheel holds.
+test_python_package() {
+  local folder=$PWD/build/python toolkit
+  rm -rf "$folder"
+  FUSEC_BINARIES=build/bin "$deps/torch/bin/python" -m pip wheel --quiet \
+    --disable-pip-version-check --no-deps --wheel-dir "$folder" .
+  pip_install torch --no-deps --target "$folder/site" "$folder"/fusec-*.whl
+  toolkit=$(sed -n 's|^FUSEC_CUDA_INCLUDE_DIR:PATH=\(.*\)/include$|\1|p' build/CMakeCache.txt)
+  env -u FUSEC_BINARIES -C test/python CUDA_HOME="$toolkit" PYTHONPATH="$folder/site" \
+    OMP_NUM_THREADS=1 "$deps/torch/bin/python" -B -m unittest
+}
+
 build
 
 step "Testing"
@@ -38,4 +51,6 @@ if $conformance; then
     --slice 0.02 --seed 0
   step "Testing the benchmark's checks"
   OMP_NUM_THREADS=1 "$deps/torch/bin/python" -B -m unittest discover -s test/bench
+  step "Testing the Python package"
+  test_python_package
 fi

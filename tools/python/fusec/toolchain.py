@@ -1,5 +1,6 @@
 """Finds and runs fusec, the CUDA toolkit and the C compiler."""
 
+import contextlib
 import functools
 import os
 import re
@@ -38,12 +39,22 @@ def find_cuda() -> Path:
     raise CompileError("found no cuda.h; set CUDA_HOME, or install fusec with its extra [cuda]")
 
 
+def tool_environment() -> dict[str, str]:
+    """Tells fusec of a toolkit from wheels, which it could not find by itself."""
+    wheels = find_cuda_wheels()
+    with contextlib.suppress(CompileError):
+        if wheels and (root := find_cuda()) in wheels:
+            return os.environ | {"CUDA_HOME": str(root)}
+    return dict(os.environ)
+
+
 def run_tool(*command: str | Path, stdin: str = "") -> str:
     """Gives its standard output."""
     try:
         done = subprocess.run(
             command,
             input=stdin,
+            env=tool_environment(),
             capture_output=True,
             encoding="utf-8",
             errors="replace",

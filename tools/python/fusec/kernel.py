@@ -1,0 +1,141 @@
+"""A compiled graph as a function of PyTorch's tensors."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from .binding import Binding, bind, check_apart, check_kind, scalar_type
+from .emulator import EmulatedLaunch
+from .errors import CompileError
+from .exporter import Exported
+from .gpu import GpuLaunch
+from .manifest import Json
+from .program import Program, read_graph
+from .toolchain import find_program, run_tool
+
+Launch = Callable[[Sequence[Any]], list[torch.Tensor]]
+
+MOST_LAUNCHES = 4096
+
+
+class Kernel:
+    """Device code is built, or read from the cache, at the first call on each GPU."""
+
+    def __init__(
+        self,
+        program: Program,
+        weights: Mapping[str, Any] | None = None,
+        device: torch.device | str | None = None,
+    ) -> None:
+        self.program, self.manifest = program, program.manifest
+        self.device = None if device is None else torch.device(device)
+        """Where it runs if no input says."""
+        inputs = self.manifest["inputs"]
+        self._names = [entry["name"] for entry in inputs]
+        self._weights = {name: x for name, x in (weights or {}).items() if name in self._names}
+        self._positional = [name for name in self._names if name not in self._weights]
+        self._symbols = {symbol["name"] for symbol in self.manifest["symbols"]}
+        self._updated = [i for i, entry in enumerate(inputs) if entry.get("updated")]
+        self._tensors = [i for i, entry in enumerate(inputs) if "shape" in entry]
+        self._scalars = [(i, entry) for i, entry in enumerate(inputs) if "shape" not in entry]
+        self._launches: dict[tuple[Any, ...], tuple[Binding, Launch]] = {}
+
+    def __call__(self, /, *inputs: Any, **named: Any) -> Any:
+        """Inputs go in the graph's order or by name, and so may a symbol that no shape gives.
+
+        Returns the graph's one output, or else a tuple of them.
+        """
+        if named or self._weights:
+            inputs, named = self._arrange(inputs, named)
+        outputs = self.run(inputs, named)
+        return outputs[0] if len(outputs) == 1 else tuple(outputs)
+
+    def _arrange(
+        self, inputs: Sequence[Any], named: dict[str, Any]
+    ) -> tuple[tuple[Any, ...], dict[str, int]]:
+        if len(inputs) > len(self._positional):
+            raise TypeError(f"the graph takes {self._positional}, not {len(inputs)} inputs")
+        values = dict(zip(self._positional, inputs, strict=False))
+        if wrong := [k for k in named if k in values or k not in {*self._names, *self._symbols}]:
+            raise TypeError(f"{wrong} are given twice, or are not the graph's inputs or symbols")
+        values = self._weights | values | named
+        if missing := [name for name in self._names if name not in values]:
+            raise TypeError(f"the inputs {missing} are missing")
+        return tuple(values.pop(name) for name in self._names), values
+
+    def _signature(self, values: Sequence[Any], sizes: Mapping[str, int]) -> tuple[Any, ...]:
+        if len(values) != len(self._names):
+            raise TypeError(f"the graph takes {self._names}, not {len(values)} inputs")
+        parts: list[Any] = [*sizes.items()]
+        try:
+            for position in self._tensors:
+                x = values[position]
+                parts += (x.shape, x.stride(), x.dtype, x.device, x.is_conj(), x.is_neg())
+        except (AttributeError, RuntimeError):
+            check_kind(self.manifest["inputs"][position], values[position])
+            raise
+        for position, entry in self._scalars:
+            value = values[position]
+            parts.append((type(value), value if scalar_type(entry) is int else None))
+        return tuple(parts)
+
+    def run(self, values: Sequence[Any], sizes: Mapping[str, int]) -> list[torch.Tensor]:
+        """Takes every input, in order."""
+        signature = self._signature(values, sizes)
+        if (known := self._launches.get(signature)) is None:
+            binding = bind(self.manifest, values, sizes, self.device)
+            kind = GpuLaunch if binding.device.type == "cuda" else EmulatedLaunch
+            if len(self._launches) >= MOST_LAUNCHES:
+                self._launches.clear()
+            known = self._launches[signature] = (binding, kind(self.program, binding))
+        binding, launch = known
+        if binding.copies or self._updated:
+            return self._run_with_care(binding, launch, values)
+        return launch(values)
+
+    def _run_with_care(
+        self, binding: Binding, launch: Launch, values: Sequence[Any]
+    ) -> list[torch.Tensor]:
+        if self._updated:
+            check_apart(self._names, values, self._updated)
+        actual = list(values)
+        for position, layout in binding.copies.items():
+            x = values[position].detach()
+            copy = x.new_empty_strided(layout.shape, layout.strides, device=binding.device)
+            actual[position] = copy.copy_(x)
+        outputs = launch(actual)
+        for position in self._updated:
+            if position in binding.copies:
+                values[position].detach().copy_(actual[position])
+            torch.autograd.graph.increment_version(values[position])
+        return outputs
+
+
+def compile(
+    graph: str | os.PathLike[str] | Json | Exported,
+    flags: Sequence[str] = (),
+    *,
+    weights: Mapping[str, Any] | None = None,
+    device: torch.device | str | None = None,
+) -> Kernel:
+    """Compiles a graph's file, its JSON as a dictionary, or what `export` gave.
+
+    `flags` are the command's. `weights` are inputs that calls leave out; an export brings its own.
+    """
+    if isinstance(flags, str):
+        raise TypeError(f"flags must be a list, such as {flags.split()}")
+    if isinstance(graph, Exported):
+        return Kernel(Program(graph.graph, flags), graph.weights | dict(weights or {}), device)
+    if isinstance(graph, dict):
+        return Kernel(Program(graph, flags), weights, device)
+    try:
+        return Kernel(Program(read_graph(Path(graph)), flags), weights, device)
+    except CompileError:
+        try:  # Fails alike, but points into the user's own file.
+            run_tool(find_program("fusec"), *flags, "--emit", "manifest", "--", Path(graph))
+        except CompileError as located:
+            raise located from None
+        raise

@@ -1,0 +1,80 @@
+"""A graph that fusec has accepted, and its builds in the cache."""
+
+import json
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from . import cache
+from .errors import CompileError
+from .manifest import Json
+from .toolchain import find_cuda, find_program, link_stub, run_tool
+
+LISTS = ("inputs", "nodes", "outputs")
+
+
+def to_text(graph: Json) -> str:
+    """JSON with each input, node and output on a line of its own."""
+    parts = [f"{json.dumps(k)}: {json.dumps(v)}" for k, v in graph.items() if k not in LISTS]
+    for key in filter(graph.__contains__, LISTS):
+        parts.append(f'"{key}": [\n  ' + ",\n  ".join(map(json.dumps, graph[key])) + "\n]")
+    return "{" + ",\n".join(parts) + "}\n"
+
+
+def find_culprit(graph: Json, error: CompileError) -> tuple[Json, str] | None:
+    """The input, node or output that fusec refused, and why."""
+    if not (found := re.search(r"^<stdin>:(\d+):\d+: error: (.*)", str(error), re.MULTILINE)):
+        return None
+    line = to_text(graph).splitlines()[int(found[1]) - 1]
+    return (json.loads(line.removesuffix(",")), found[2]) if line.startswith("  {") else None
+
+
+def file_arguments(graph: Json) -> Iterator[tuple[Any, int | str]]:
+    """Where the graph names a tensor file: a list or a dictionary, and a key of it."""
+    for node in graph.get("nodes", []):
+        if re.fullmatch(r"(aten\.)?constant(\.file)?", str(node.get("op"))):
+            if "file" in (node.get("kwargs") or {}):
+                yield node["kwargs"], "file"
+            elif node.get("args") and isinstance(node["args"][0], str):
+                yield node["args"], 0
+
+
+def read_graph(path: Path) -> Json:
+    """The graph as JSON that compiles from any folder, whichever form its file has."""
+    graph: Json = json.loads(run_tool(find_program("fusec"), "--emit", "json", "--", path))
+    for holder, key in file_arguments(graph):
+        holder[key] = str(path.absolute().parent / holder[key])
+    return {"name": path.stem} | graph
+
+
+class Program:
+    def __init__(self, graph: Json, flags: Sequence[str] = ()) -> None:
+        self.fusec, self.text, self.flags = find_program("fusec"), to_text(graph), list(flags)
+        self.files = [Path(holder[key]) for holder, key in file_arguments(graph)]
+        folder = cache.fetch(self._sources(), self._describe)
+        self.source = folder / "graph.json"
+        self.manifest: Json = json.loads((folder / "graph.manifest.json").read_bytes())
+
+    def _sources(self) -> list[str]:
+        files = [cache.file_digest(file) for file in self.files if file.is_file()]
+        return [cache.program_digest(self.fusec), self.text, *files, *self.flags]
+
+    def _compile(self, *flags: str | Path) -> None:
+        run_tool(self.fusec, "-", *self.flags, *flags, stdin=self.text)
+
+    def _describe(self, folder: Path) -> None:
+        self._compile("--emit", "manifest", "-o", folder / "graph.manifest.json")
+        (folder / "graph.json").write_text(self.text)
+
+    def library(self, arch: str) -> Path:
+        """The stub as a shared library: for `arch`, unless the flags name architectures."""
+        flags = [] if any(flag.startswith("--arch") for flag in self.flags) else ["--arch", arch]
+
+        def build(folder: Path) -> None:
+            self._compile("--emit", "c,manifest", "-o", folder / "stub.c", *flags)
+            link_stub(folder / "stub.c", folder / "stub.so")
+            (folder / "stub.c").unlink()  # It holds the device code again, as text.
+
+        toolkit = cache.program_digest(find_cuda() / "include/cuda.h")
+        return cache.fetch([*self._sources(), *flags, toolkit], build) / "stub.so"

@@ -1,0 +1,119 @@
+"""Decides which calls of an FX graph the backend leaves to eager PyTorch."""
+
+import math
+import re
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import sympy
+import torch
+from torch._decomp import _core_aten_decompositions_post_autograd, get_decompositions
+from torch.fx import Node
+
+from .errors import UnsupportedError
+from .partition import hint, is_view, items_of, operands, tensors_of
+from .translate import Translator, expression, is_item, is_known, value_of
+
+PRODUCTS = re.compile(r"aten\.(_scaled_|_int_)?(add|badd)?(b?mm|mv|v?dot)\.")
+LIBRARY_CALLS = re.compile(r"aten\..*(convolution|attention)")
+# A product with so few terms in each sum, or in all, gains more from fusion than from a library.
+SHORT_SUM = 8
+SMALL_PRODUCT = 1 << 16
+
+
+def slice_backward(
+    gradient: torch.Tensor, sizes: Sequence[int], dim: int, start: int, end: int, step: int
+) -> torch.Tensor:
+    """As a pad, which fuses with its readers; PyTorch's rule is a scatter, which cannot."""
+    if step != 1:
+        return gradient.new_zeros(sizes).slice_scatter(gradient, dim, start, end, step)
+    spare = sizes[dim] - gradient.shape[dim]
+    before = torch.sym_max(start + sizes[dim], 0) if start < 0 else torch.sym_min(start, spare)
+    inner_axes = len(sizes) - 1 - dim % len(sizes)
+    return torch.constant_pad_nd(gradient, [0, 0] * inner_axes + [before, spare - before])
+
+
+def select_backward(
+    gradient: torch.Tensor, sizes: Sequence[int], dim: int, index: int
+) -> torch.Tensor:
+    return slice_backward(gradient.unsqueeze(dim), sizes, dim, index, index + 1, 1)
+
+
+def decompositions() -> dict[Any, Callable[..., Any]]:
+    """For the ops that fusec lacks and that no library does."""
+    table = _core_aten_decompositions_post_autograd()
+    table |= get_decompositions([torch.ops.aten._native_batch_norm_legit_functional])
+    table[torch.ops.aten.slice_backward.default] = slice_backward
+    table[torch.ops.aten.select_backward.default] = select_backward
+    return {
+        op: rule
+        for op, rule in table.items()
+        if not (is_known(op) or PRODUCTS.match(str(op)) or LIBRARY_CALLS.match(str(op)))
+    }
+
+
+def suits_a_library(call: Node) -> bool:
+    if not PRODUCTS.match(str(call.target)):
+        return bool(LIBRARY_CALLS.match(str(call.target)))
+    left = value_of(call.args[1 if "add" in str(call.target) else 0])
+    terms = hint(left.shape[-1])
+    return terms > SHORT_SUM and terms * math.prod(map(hint, value_of(call).shape)) > SMALL_PRODUCT
+
+
+def is_dense(tensor: torch.Tensor) -> bool:
+    """Whether it fills its storage, as a new buffer would."""
+    expected = 1
+    for stride, extent in sorted(
+        zip(map(hint, tensor.stride()), map(hint, tensor.shape), strict=True)
+    ):
+        if extent > 1 and stride != expected:
+            return False
+        expected *= extent
+    return bool(expression(tensor.storage_offset()) == 0)
+
+
+def check_call(call: Node, device: torch.device, symbols: Mapping[sympy.Symbol, str]) -> None:
+    """Raises UnsupportedError with the reason to leave it to eager."""
+    if not is_known(call.target):
+        raise UnsupportedError("fusec has no such op")
+    results = [item for item in items_of(call) if is_item(item) and item.users] or [call]
+    if not all(isinstance(value_of(result), torch.Tensor) for result in results):
+        raise UnsupportedError("a result is no tensor")
+    if "as_strided" in str(call.target):
+        raise UnsupportedError("it reads the storage behind its operand")
+    placed = [
+        x for operand in operands(call) for x in tensors_of(operand) if x.dim() or not x.is_cpu
+    ]
+    if any(x.device != device for x in placed + tensors_of(call)):
+        raise UnsupportedError(f"it is not all on {device}")
+    if any(type(x).__name__ != "FakeTensor" or x.is_conj() or x.is_neg() for x in tensors_of(call)):
+        raise UnsupportedError("its result is no plain tensor")
+    translator = Translator(symbols)
+    for operand in operands(call):
+        translator.add_input(operand, operand.name)
+    translator.add_call(call, call.name)
+    for result in results:
+        translator.add_input(result, result.name)  # As a later group would.
+    if not is_view(call) and not all(is_dense(value_of(result)) for result in results):
+        raise UnsupportedError("its result has gaps or an offset")
+
+
+def find_eager_calls(
+    graph: torch.fx.Graph, device: torch.device, symbols: Mapping[sympy.Symbol, str], products: bool
+) -> dict[Node, str]:
+    """With the reason for each."""
+    reasons, after_write = {}, False
+    for call in graph.nodes:
+        if call.op != "call_function" or is_item(call):
+            continue
+        schema = getattr(call.target, "_schema", None)
+        after_write |= schema is not None and schema.is_mutable
+        try:
+            if after_write:
+                raise UnsupportedError("groups are never moved across a write in place")
+            if not products and suits_a_library(call):
+                raise UnsupportedError("a library does it well")
+            check_call(call, device, symbols)
+        except UnsupportedError as error:
+            reasons[call] = str(error)
+    return reasons
