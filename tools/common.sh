@@ -73,8 +73,8 @@ install_cuda() {
 }
 
 configure() {
-  install_packages g++ cmake ninja-build ccache python3 llvm-22-dev llvm-22-tools zlib1g-dev \
-    libzstd-dev libfmt-dev nlohmann-json3-dev libcli11-dev catch2
+  install_packages g++ cmake make ninja-build ccache python3 llvm-22-dev llvm-22-tools \
+    zlib1g-dev libzstd-dev libfmt-dev nlohmann-json3-dev libcli11-dev catch2
   install_cuda
   [ -f build/Makefile ] || [ -f build/build.ninja ] || cmake -S . -B build -G Ninja
 }

@@ -97,7 +97,10 @@ constexpr Helper helpers[] = {
   return (b < 0 ? a > INT64_MAX + b : a < INT64_MIN + b) ? overflow(call, b > 0) : a - b;
 }
 )"},
-    {"times", R"(static int64_t times(struct call *call, int64_t a, int64_t b) {
+    {"times", R"(#ifdef __GNUC__
+__attribute__((noinline)) /* Hundreds of copies would double the time to compile this file. */
+#endif
+static int64_t times(struct call *call, int64_t a, int64_t b) {
   const uint64_t x = a < 0 ? 0 - (uint64_t)a : (uint64_t)a;
   const uint64_t y = b < 0 ? 0 - (uint64_t)b : (uint64_t)b;
   const int is_negative = (a < 0) != (b < 0);

@@ -49,14 +49,15 @@ class Schema(CommandTest):
     def test_keys_are_the_readers(self) -> None:
         empty: dict[str, Any] = {"inputs": [], "nodes": [], "outputs": []}
         stray = {"zzzzzz": 1}
-        for rule, part in [
+        cases: list[tuple[Any, dict[str, Any]]] = [
             (SCHEMA, stray),
             (SCHEMA["$defs"]["symbol"], {"symbols": {"M": stray}}),
             (SCHEMA["$defs"]["input"], {"inputs": [stray]}),
             (SCHEMA["$defs"]["node"], {"nodes": [stray]}),
             (SCHEMA["$defs"]["argument"], {"nodes": [{"op": "f", "args": [stray]}]}),
             (SCHEMA["$defs"]["output"], {"outputs": [stray]}),
-        ]:
+        ]
+        for rule, part in cases:
             self.assertIn("unknown zzzzzz", faults(empty | part, SCHEMA))
             message = self.fusec("-", input=json.dumps(empty | part), status=1).stderr
             self.assertIn(f"its keys are {', '.join(rule['properties'])}\n", message)
