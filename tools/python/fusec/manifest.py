@@ -2,6 +2,7 @@
 
 import ast
 import operator
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -21,17 +22,22 @@ OPERATORS: dict[type, Callable[..., int]] = {
     ast.GtE: operator.ge,
     ast.Eq: operator.eq,
 }
+NAME = re.compile(r"`((?:[^`]|``)*)`|(?![0-9])[\w.\x80-\U0010ffff]+")
 
 
 def evaluate(size: int | str, sizes: Sizes) -> int:
     """Raises ValueError for text that is not a size over `sizes`."""
 
+    def digits(word: re.Match[str]) -> str:
+        """Python would misread a name with dots or backquotes."""
+        name = word[0] if word[1] is None else word[1].replace("``", "`")
+        is_called = word.string.startswith("(", word.end())
+        return f"({sizes[name]})" if name in sizes and not is_called else word[0]
+
     def value(node: ast.expr) -> int:
         match node:
             case ast.Constant(int(number)):
                 return number
-            case ast.Name(name) if name in sizes:
-                return sizes[name]
             case ast.UnaryOp(sign, operand) if type(sign) in OPERATORS:
                 return OPERATORS[type(sign)](value(operand))
             case ast.BinOp(a, op, b) | ast.Compare(a, [op], [b]) if type(op) in OPERATORS:
@@ -45,7 +51,7 @@ def evaluate(size: int | str, sizes: Sizes) -> int:
     if size in sizes:
         return sizes[size]
     try:
-        return value(ast.parse(size.strip(), mode="eval").body)
+        return value(ast.parse(NAME.sub(digits, size).strip(), mode="eval").body)
     except SyntaxError:
         raise ValueError(f"{size!r} is not a size") from None
 
