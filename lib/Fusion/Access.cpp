@@ -24,13 +24,13 @@ double elementCount(const NestTensor &tensor) {
 }
 
 /// Measured and not derived, so that quotients, remainders and clamps need no cases of their own.
-double meanStride(const Nest &nest, const Expr &offset, size_t axis) {
+double meanStride(const Nest &nest, const Expr &offset, size_t axis, int64_t largestHint) {
   constexpr int64_t sampleLength = 8;
   int64_t steps = std::clamp<int64_t>(nest.extents[axis].range().max - 1, 1, sampleLength);
   auto offsetAt = [&](int64_t position) {
     return static_cast<double>(evaluate(offset, [&](const Atom &atom) -> int64_t {
       if (atom.kind == AtomKind::Symbol) // A hint of 1 would hide which axis is the outer one.
-        return std::max<int64_t>(typicalValue(atom.symbol), 2);
+        return std::clamp<int64_t>(typicalValue(atom.symbol), 2, largestHint);
       return atom.family == axisFamily && atom.number == static_cast<int>(axis) ? position : 0;
     }));
   };
@@ -38,6 +38,14 @@ double meanStride(const Nest &nest, const Expr &offset, size_t axis) {
   for (int64_t step = 0; step < steps; ++step)
     travelled += std::abs(offsetAt(step + 1) - offsetAt(step));
   return std::max(travelled / static_cast<double>(steps), 1.0 / sampleLength);
+}
+
+double meanStride(const Nest &nest, const Expr &offset, size_t axis) {
+  try {
+    return meanStride(nest, offset, axis, Interval::infinity);
+  } catch (const Error &) { // Many hints may multiply to more than any tensor holds.
+    return meanStride(nest, offset, axis, 2);
+  }
 }
 
 Access measure(const Nest &nest, const NestTensor &tensor, const Expr &offset, bool isStore) {

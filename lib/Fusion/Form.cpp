@@ -44,8 +44,8 @@ std::optional<std::string> checkSinks(const Nest &nest, const Form &form) {
       omitted &= ~form.inner;
     if (usesAny(sink, afterSide))
       omitted &= ~form.outer;
-    if (sink.isStore() && !isInhabited(nest, omitted, sink.axes))
-      return "a result must be written even when a larger one is empty";
+    if (!isInhabited(nest, omitted, sink.axes))
+      return "a result or check is needed even when a larger result is empty";
   }
   return std::nullopt;
 }

@@ -52,9 +52,12 @@ Value NestBuilder::widened(Value narrow) {
     return op.operands[0];
   if (!computes(op, ScalarOp::Select))
     return {};
+  if (auto found = widenedSelects.find(narrow); found != widenedSelects.end())
+    return found->second;
   Value whenTrue = compute(ScalarOp::Convert, DType::F32, {op.operands[1]});
   Value whenFalse = compute(ScalarOp::Convert, DType::F32, {op.operands[2]});
-  return compute(ScalarOp::Select, DType::F32, {op.operands[0], whenTrue, whenFalse});
+  return widenedSelects[narrow] =
+             compute(ScalarOp::Select, DType::F32, {op.operands[0], whenTrue, whenFalse});
 }
 
 Value NestBuilder::simplified(const NestOp &op) {

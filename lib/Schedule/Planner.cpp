@@ -30,6 +30,18 @@ std::string kernelPrefix(const Interface &interface) {
   return prefix;
 }
 
+/// Half as many threads along the loop, which have half as many partial results to exchange.
+std::optional<Candidate> withFewerThreads(Candidate candidate) {
+  constexpr int warpSize = 32;
+  Tiling &tiling = candidate.tiling;
+  auto loop = std::ranges::find_if(tiling.dims, &TileDim::loops);
+  if (loop == tiling.dims.end() || !tiling.stashed.empty() || loop->threads % 2 != 0 ||
+      tiling.threads() % (2 * warpSize) != 0)
+    return std::nullopt;
+  loop->threads /= 2;
+  return candidate;
+}
+
 void addConditions(Variant &variant, std::span<const Expr> conditions) {
   for (const Expr &condition : conditions)
     if (!always(condition) && std::ranges::count(variant.required, condition) == 0)
@@ -92,8 +104,9 @@ Draft Planner::draft(const Candidate &candidate, DType indexType) {
   kernel.maxSharedBytes =
       static_cast<int>(needs.sharedBytes.constant().value_or(tiling.maxSharedBytes));
   std::ranges::copy(candidate.required, std::back_inserter(needs.required));
-  if (tiling.maxSharedBytes > 0)
-    needs.required.push_back(le(needs.sharedBytes, tiling.maxSharedBytes));
+  needs.required.push_back(le(needs.sharedBytes, tiling.maxSharedBytes > 0
+                                                     ? tiling.maxSharedBytes
+                                                     : target.sharedBytesPerBlock()));
   return {std::move(kernel), std::move(needs), tiling.blocks(candidate.nest), indexType};
 }
 
@@ -131,7 +144,11 @@ Variant Planner::launch(std::string label, Draft draft) {
 }
 
 Variant Planner::compile(const Candidate &candidate) {
-  Variant variant = launch(candidate.label, draft(candidate));
+  Draft made = draft(candidate);
+  if (made.kernel.maxSharedBytes > target.sharedBytesPerBlock())
+    if (std::optional<Candidate> smaller = withFewerThreads(candidate))
+      return compile(*smaller);
+  Variant variant = launch(candidate.label, std::move(made));
   variant.preferred = candidate.preferred;
   return variant;
 }

@@ -20,6 +20,7 @@ RunOptions optionsOf(Settings settings, const Interface &interface) {
   options.multiprocessors = static_cast<int>(settings.emplace("sms", 4).first->second);
   options.flags.targets = {{static_cast<int>(settings.emplace("sm", 90).first->second)}};
   options.flags.options.emulatePrecisionCasts = settings["emulate"] != 0;
+  options.flags.options.deterministic = settings["deterministic"] != 0;
   if (settings["flag"] != 0)
     options.flags.options.indexErrors = IndexErrors::Flag;
   for (const Symbol &symbol : interface.symbols)

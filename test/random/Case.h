@@ -1,7 +1,7 @@
 // A test case is a graph in the text form, whose first line says how to run it:
 //   # sm=80 sms=2 misalign=1 seed=7 M=5
 // Capitals are sizes. `specials=1` puts NaN and infinities among the inputs, `emulate=1` rounds
-// after each op and `flag=1` turns bad indices into a status.
+// after each op, `deterministic=1` orders scatters and `flag=1` turns bad indices into a status.
 #pragma once
 
 #include "fusec/Graph/Interface.h"

@@ -28,22 +28,24 @@ public:
         axis(graph.chance(35) ? x.rank() - 1 : static_cast<int>(graph.between(0, x.rank() - 1))),
         extent(x.shape.empty() ? 1 : x.shape[axis]), length(graph.valueOf(extent)) {}
 
-  void makeOne() {
-    using Move = void (Moves::*)();
+  using Move = void (Moves::*)();
+
+  /// Each as often as its weight. A graph leaves some moves out and favours others, as faults
+  /// tend to need several moves of one kind.
+  static std::vector<Move> repertoire(Sketch &sketch) {
     constexpr std::pair<int, Move> weighted[] = {
         {7, &Moves::permute},   {7, &Moves::reshape}, {6, &Moves::slice},  {5, &Moves::rearrange},
-        {4, &Moves::join},      {3, &Moves::pad},     {6, &Moves::unary},  {3, &Moves::cast},
+        {4, &Moves::join},      {3, &Moves::pad},     {5, &Moves::unary},  {3, &Moves::cast},
         {13, &Moves::binary},   {14, &Moves::reduce}, {7, &Moves::center}, {5, &Moves::normalize},
-        {5, &Moves::scan},      {4, &Moves::order},   {4, &Moves::gather}, {5, &Moves::scatter},
-        {7, &Moves::overwrite}, {2, &Moves::create}};
-    int64_t ticket = -1;
+        {5, &Moves::scan},      {3, &Moves::order},   {4, &Moves::gather}, {7, &Moves::scatter},
+        {7, &Moves::overwrite}, {4, &Moves::patch},   {2, &Moves::create}, {8, &Moves::compose}};
+    std::vector<Move> moves(8, &Moves::binary);
     for (auto [weight, move] : weighted)
-      ticket += weight;
-    ticket = graph.between(0, ticket);
-    for (auto [weight, move] : weighted)
-      if ((ticket -= weight) < 0)
-        return x.shape.empty() ? binary() : (this->*move)();
+      moves.insert(moves.end(), weight * sketch.oneOf<size_t>({0, 0, 0, 1, 1, 1, 6}), move);
+    return moves;
   }
+
+  void make(Move move) { x.shape.empty() ? binary() : (this->*move)(); }
 
 private:
   Shape withExtent(const Expr &size) const {
@@ -62,7 +64,7 @@ private:
     Shape smaller(shape.begin() + (graph.chance(30) ? graph.between(0, std::ssize(shape)) : 0),
                   shape.end());
     for (Expr &size : smaller)
-      size = graph.chance(15) ? 1 : size;
+      size = graph.chance(15) ? 1 : graph.respelled(size);
     return graph.input(hasSameType ? x.type : graph.anyType(), smaller);
   }
 
@@ -320,7 +322,7 @@ private:
       index = indices(kind == 2 ? Shape{count} : withExtent(count));
     }
     std::string arguments = format("({}, {}, {}, {})", x.name, axis, index, updates);
-    if (graph.chance(40))
+    if (graph.chance(60))
       graph.update(op + "_" + arguments, x, result);
     else
       graph.define(op + arguments, result);
@@ -337,6 +339,54 @@ private:
                                : format("amax({}, [{}], true)", x.name, axis);
     graph.update(format("{}({}, {})", graph.oneOf({"add_", "add_", "copy_"}), x.name, value), x,
                  {held.isExact && other.isExact, held.bound + other.bound});
+  }
+
+  /// Ops and idioms that join several primitives. {0} is the item and {1} the axis.
+  void compose() {
+    const char *moving = graph.oneOf({
+        "diagonal({0}, 1, {1}, 0)",
+        "reflection_pad1d({0}, [2, 1])",
+        "replication_pad1d({0}, [1, 3])",
+        "cat([-slice({0}, {1}, {2} // 2), slice({0}, {1}, 0, {2} // 2)], {1})",
+        "flatten(stack([{0}[..., 1::2], {0}[..., ::2]], -1), -2)",
+        "reshape(transpose({0}, 0, {1}), {3})",
+        "flip(flatten({0}), [0])",
+        "{0} * {0}[..., :1]",
+        "maximum({0}, transpose({0}, 0, {1}))",
+        "max_pool2d({0}, [3, 2], [2, 1], [1, 1])",
+        "diff({0}, 1, {1})",
+        "amax(unfold({0}, {1}, 3, 2), [-1])",
+        "{0} - amax({0}, [{1}], true) + amin({0})",
+    });
+    const char *combining = graph.oneOf({
+        "flip(cumsum(flip({0}, [{1}]), {1}), [{1}])",
+        "reshape(cumsum(flatten(transpose({0}, 0, {1})), 0), {3})",
+        "sum({0} - amax({0}, [-1], true), [0])",
+        "sum({0} * amax({0}, [{1}], true), [{1}], true) - {0}",
+        "cumsum({0} - amin({0}, [{1}], true), {1})",
+        "sum(reshape(transpose({0}, 0, {1}), [-1, 4]), [1])",
+        "gather({0}, {1}, argsort({0}, {1}))",
+    });
+    const bool isMoved = !held.isExact || graph.chance(55);
+    const double count = isMoved ? 1 : static_cast<double>(graph.valueOf(product(x.shape)));
+    // The clone keeps later writes from reaching the item through a view.
+    graph.define(format(fmt::runtime(format("clone({})", isMoved ? moving : combining)), x.name,
+                        axis, format("({})", toString(extent)), toString(x.shape)),
+                 {held.isExact, (held.bound + 2) * (held.bound + 2) * count});
+  }
+
+  /// A write to a part of the item.
+  void patch() {
+    std::string part = format("slice({}, {}, {}, none, {})", x.name, axis, graph.between(0, 2),
+                              graph.between(1, 2));
+    if (graph.chance(30))
+      graph.update(format("copy_(slice({0}, {1}, 1), clone(slice({0}, {1}, 0, -1)))", x.name, axis),
+                   x, held);
+    else if (graph.chance(50))
+      graph.update(format("add_({0}, amin({0}, [{1}], true))", part, axis), x,
+                   {held.isExact, 2 * held.bound});
+    else if (held.isExact)
+      graph.update(format("masked_fill_({0}, {0} > 0, 1)", part), x, {true, held.bound + 1});
   }
 
   void create() {
@@ -366,8 +416,11 @@ Lines generate(uint64_t seed) {
   Sketch sketch(seed);
   Shape shape = sketch.anyShape();
   sketch.input(sketch.anyType(), shape);
-  for (int64_t moves = sketch.between(2, 8); moves > 0; --moves)
-    Moves(sketch, sketch.anyItem()).makeOne();
+  const std::vector<Moves::Move> moves = Moves::repertoire(sketch);
+  for (int64_t left = sketch.between(2, 12); left > 0; --left) {
+    Moves::Move move = moves[sketch.between(0, std::ssize(moves) - 1)];
+    Moves(sketch, sketch.anyItem()).make(move);
+  }
   return std::move(sketch).finish();
 }
 

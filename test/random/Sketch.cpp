@@ -9,6 +9,8 @@ namespace fusec::fuzz {
 
 using enum DType;
 
+constexpr size_t mostSymbols = 5;
+
 size_t findName(const std::string &text, const std::string &name) {
   auto isWordAt = [&](size_t at) {
     return at < text.size() && (std::isalnum(text[at]) != 0 || text[at] == '_');
@@ -20,7 +22,7 @@ size_t findName(const std::string &text, const std::string &name) {
 }
 
 Sketch::Sketch(uint64_t seed) : random(seed) {
-  mostElements = oneOf({300, 300, 2000, 2000, 2000, 2000, 6000, 6000, 20000, 70000});
+  mostElements = oneOf({100, 300, 300, 300, 1000, 1000, 2000, 2000, 2000, 6000, 20000, 70000});
   symbolicPercent = oneOf({0, 0, 30, 70});
   usualType = oneOf({F32, F32, F32, F32, BF16, F16, F64, I32, I64});
   settings["sm"] = oneOf({75, 80, 90, 90, 90});
@@ -29,6 +31,7 @@ Sketch::Sketch(uint64_t seed) : random(seed) {
   settings["specials"] = chance(10) ? 1 : 0;
   settings["emulate"] = chance(10) ? 1 : 0;
   settings["flag"] = chance(20) ? 1 : 0;
+  settings["deterministic"] = chance(10) ? 1 : 0;
   settings["seed"] = between(0, 99);
 }
 
@@ -75,12 +78,17 @@ Expr Sketch::extent(int64_t most) {
   value = value <= most ? value : between(1, most);
   if (!chance(symbolicPercent))
     return chance(1) ? 0 : value;
-  constexpr size_t mostSymbols = 4;
   if (!symbols.empty() && (symbols.size() == mostSymbols || chance(15))) {
     Expr known = symbols[between(0, std::ssize(symbols) - 1)];
     return valueOf(known) <= most ? known : value;
   }
-  return symbol(chance(12) ? between(0, 1) : value);
+  return symbol(chance(18) ? between(0, 1) : value);
+}
+
+Expr Sketch::respelled(const Expr &size) {
+  if (size == 1 || symbols.size() == mostSymbols || !chance(symbolicPercent / 5))
+    return size;
+  return chance(70) || valueOf(size) == 1 ? symbol(valueOf(size)) : valueOf(size);
 }
 
 Shape Sketch::anyShape() {
@@ -110,7 +118,13 @@ Shape Sketch::anyStrides(const Shape &shape, bool mayOverlap) {
 
 Item Sketch::anyItem() {
   int64_t last = std::ssize(items) - 1;
-  return items[chance(55) ? last : between(0, last)];
+  const Item &first = items[chance(55) ? last : between(0, last)];
+  const Item &second = items[between(0, last)];
+  // Reductions would soon leave nothing but scalars to work on.
+  return chance(40) && second.rank() >= first.rank() &&
+                 valueOf(product(second.shape)) > valueOf(product(first.shape))
+             ? second
+             : first;
 }
 
 std::optional<Item> Sketch::findItem(const Item &other,

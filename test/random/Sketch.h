@@ -38,6 +38,8 @@ public:
   DType anyType();
   /// A literal or a symbol, whose value is at most `most`.
   Expr extent(int64_t most);
+  /// Now and then another spelling of the size, which the launch must check to be equal.
+  Expr respelled(const Expr &size);
   Shape anyShape();
   /// An earlier item, most often a recent one.
   Item anyItem();

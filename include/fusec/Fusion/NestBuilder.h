@@ -37,6 +37,7 @@ private:
 
   Nest nest;
   std::unordered_multimap<size_t, int> numbersByHash;
+  std::map<Value, Value> widenedSelects;
 };
 
 /// Copies ops and sinks of one nest into a builder, with each axis replaced by an expression.

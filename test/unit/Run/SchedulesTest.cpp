@@ -1,0 +1,174 @@
+// Each template and form of vectors is reached and is right, and the workspace is well planned.
+#include "Catch.h"
+#include "fusec/Driver/Compile.h"
+#include "fusec/Run/Run.h"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+
+using namespace fusec;
+
+namespace {
+
+using Texts = std::vector<std::string>;
+
+/// `y = formula` of the input `x`, after any other statements.
+SourceFile graphOf(const std::string &input, const std::string &formula) {
+  return {"test.fuse",
+          fmt::format("input x: {}\n{}{}\noutput y\n", input,
+                      formula.find(" = ") == std::string::npos ? "y = " : "", formula)};
+}
+
+struct Case {
+  std::string input, formula;
+  SymbolValues sizes;
+  Texts labels; ///< Parts of those that must run; `*` stands for any text.
+  int sm = 90;
+};
+
+bool matches(std::string_view label, std::string_view pattern) {
+  size_t star = pattern.find('*');
+  size_t at = label.find(pattern.substr(0, star));
+  return at != std::string_view::npos &&
+         (star == std::string_view::npos ||
+          matches(label.substr(at + star), pattern.substr(star + 1)));
+}
+
+void checkCases(const std::vector<Case> &cases) {
+  for (const Case &test : cases) {
+    INFO(test.input << ": " << test.formula << " on sm_" << test.sm);
+    RunOptions options{.allVariants = true, .mostForcedThreads = 40000};
+    options.flags.targets = {{test.sm}};
+    options.inputs.sizes = test.sizes;
+    RunReport report;
+    CHECK_NOTHROW(report = runGraph(graphOf(test.input, test.formula), options));
+    INFO(fmt::format("{}", fmt::join(report.variants, "\n")));
+    for (const std::string &pattern : test.labels) {
+      INFO("wanted: " << pattern);
+      CHECK(std::ranges::any_of(report.variants,
+                                [&](const std::string &label) { return matches(label, pattern); }));
+    }
+  }
+}
+
+Plan planOf(const std::string &input, const std::string &formula) {
+  return compile(graphOf(input, formula), {}, Stage::Plan).targets[0].plan;
+}
+
+int64_t workspaceOf(const Plan &plan, int64_t rows, int64_t length) {
+  return evaluate(plan.workspaceBytes, {{"M", rows}, {"N", length}, {smCountName, 132}});
+}
+
+const std::string rowsAndColumns = "y = x * sum(x, [1], true)\nz = sum(x, [0])\noutput z";
+
+} // namespace
+
+TEST_CASE("Pointwise templates", "[schedules]") {
+  checkCases({
+      {"bf16[N]", "x + 1", {{"N", 2053}}, {"pointwise, vectors of 8", "pointwise, any alignment"}},
+      {"f32[M, N]", "x + x[0]", {{"M", 5}, {"N", 12}}, {"pointwise, vectors of 4"}},
+      {"f32[M, N]", "x + x[0]", {{"M", 5}, {"N", 13}}, {"vectors of 4 across rows"}},
+      {"f32[M, 3]", "x / sum(x * x + 1, [1], true)", {{"M", 1023}}, {"pointwise, vectors of 4"}},
+      {"f32[M, N]", "t(x) + 1", {{"M", 36}, {"N", 132}}, {"transposing, aligned tiles of 4 by 4"}},
+      {"u8[M, N]", "t(x) + 1", {{"M", 35}, {"N", 131}}, {"transposing, any alignment"}},
+      {"f32[M]",
+       "input w: i16[N]\nz = w * 2\ny = x + 1\noutput z",
+       {{"M", 1030}, {"N", 3000}},
+       {"2 nests packed*vectors", "2 nests packed*any alignment"}},
+  });
+}
+
+TEST_CASE("Row templates", "[schedules]") {
+  checkCases({
+      {"f32[3, 1024]", "softmax(x, 1)", {}, {"few rows*in registers, vectors of 4"}},
+      {"bf16[M, N]",
+       "softmax(x, 1)",
+       {{"M", 3}, {"N", 264}},
+       {"rows of up to*in registers, vectors of 8", "in registers, peeled vectors of 8",
+        "held in shared memory, vectors of 8", "held in shared memory by clusters of 2",
+        "held in shared memory by clusters*peeled", "split across blocks", "streamed, vectors of 8",
+        "streamed, peeled vectors", "streamed, any alignment"}},
+      {"f32[M, 37]", "layer_norm(x, [37])", {{"M", 70}}, {"in registers, scalar"}},
+      {"f32[2, 20001]", "layer_norm(x, [20001])", {}, {"held in shared memory*peeled"}, 80},
+      {"f16[2, 20000]", "softmax(x, 1)", {}, {"held in shared memory, vectors of 8"}, 75},
+      {"f32[2, N]",
+       "argmax(x, 1)",
+       {{"N", 20003}},
+       {"streamed by clusters", "split across blocks", "partial results, peeled vectors",
+        "partial results, any alignment"}},
+      {"f32[2, N]", "y, _ = topk(x, 4)", {{"N", 20000}}, {"partial results, vectors of 4"}},
+      {"f32[M, N]", "x - var(x, [1], keepdim=true)", {{"M", 2}, {"N", 17000}}, {"split across"}},
+  });
+}
+
+TEST_CASE("Column templates", "[schedules]") {
+  checkCases({
+      {"f32[M, N]",
+       "sum(x, [0])",
+       {{"M", 300}, {"N", 40}},
+       {"a thread for each column, vectors of 4", "a thread for each column, scalar",
+        "split across blocks", "streamed, vectors of 4", "streamed, any alignment"}},
+      {"f16[M, 72]", "softmax(x, 0)", {{"M", 200}}, {"partial results, vectors of 8"}},
+      {"f32[2, 600, 4, 16]",
+       "x - mean(x, [1, 3], true)",
+       {},
+       {"split across blocks", "partial results, vectors of 4"}},
+      {"f32[M, N]",
+       "y = t(x) + 1\nz = amax(x)\noutput z",
+       {{"M", 136}, {"N", 72}},
+       {"transposing, aligned"}},
+  });
+}
+
+TEST_CASE("Scan templates", "[schedules]") {
+  checkCases({
+      {"i64[2, N]",
+       "cumsum(x, 1)",
+       {{"N", 9000}},
+       {"scanned in chunks, vectors of 2", "scanned in chunks, scalar", "streamed, vectors of 2"}},
+      {"f32[5, 100]", "_, y = cummax(x, 1)", {}, {"in registers"}},
+      {"i64[M, 12]",
+       "cumsum(x, 0)",
+       {{"M", 1100}},
+       {"scanned in chunks, whole", "a thread for each column", "streamed, any alignment"}},
+  });
+}
+
+TEST_CASE("Rows with reductions on the side", "[schedules]") {
+  checkCases({
+      {"f32[M, 256]", rowsAndColumns, {{"M", 75}}, {"persistent*vectors", "rows, then columns"}},
+      {"f32[M, 101]", rowsAndColumns, {{"M", 40}}, {"persistent rows*scalar"}},
+      {"f32[M, 16384]", rowsAndColumns, {{"M", 3}}, {"persistent rows of up to 16384"}},
+  });
+}
+
+TEST_CASE("Temporaries that are never alive together share the workspace", "[schedules]") {
+  std::string chain = "v0 = x + 1\n";
+  for (int i = 0; i < 8; ++i)
+    chain += fmt::format("v{} = cumsum(v{}, {})\n", i + 1, i, i % 2);
+  const Plan plan = planOf("i64[64, 64]", chain + "y = v8 + 1");
+  CHECK(plan.steps.size() == 8);
+  CHECK(workspaceOf(plan, 0, 0) == 2 * 64 * 64 * 8);
+  CHECK(workspaceOf(planOf("f32[M, 768]", "softmax(x, 1)"), 1 << 20, 0) == 0);
+}
+
+TEST_CASE("The workspace never shrinks as a symbol grows", "[schedules]") {
+  const std::vector<int64_t> sizes{0,    1,    2,    3,    31,   32,    33,      255,    512,
+                                   1023, 2048, 2049, 8192, 8193, 70000, 1 << 20, 1 << 24};
+  for (const std::string &formula :
+       Texts{"sum(x, [0])", "cumsum(x, 1)", rowsAndColumns, "y, _ = sort(x)",
+             "sum(cumsum(x[:, N // 2:], 0)[M % 7:], [1])"}) {
+    INFO(formula);
+    const Plan plan = planOf("f32[M, N]", formula);
+    CHECK(workspaceOf(plan, sizes.back(), sizes.back()) > 0);
+    int falls = 0;
+    for (int64_t other : sizes) {
+      for (size_t i = 1; i < sizes.size(); ++i) {
+        falls += workspaceOf(plan, sizes[i], other) < workspaceOf(plan, sizes[i - 1], other);
+        falls += workspaceOf(plan, other, sizes[i]) < workspaceOf(plan, other, sizes[i - 1]);
+      }
+    }
+    CHECK(falls == 0);
+  }
+}
