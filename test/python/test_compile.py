@@ -32,6 +32,12 @@ class CompileTest(TestCase):
         with self.assertRaisesRegex(fusec.RefusedError, "no value for K"):
             kernel(x, 3, 1.0)
 
+    def test_a_symbol_may_have_dots(self) -> None:
+        x = {"name": "x", "dtype": "f32", "shape": ["batch.size + 1"]}
+        node = {"out": "y", "op": "mul", "args": ["x", "batch.size"]}
+        kernel = fusec.compile({"inputs": [x], "nodes": [node], "outputs": ["y"]})
+        self.assertEqual(kernel(torch.ones(3)).tolist(), [2, 2, 2])
+
     def test_bad_calls_are_named(self) -> None:
         kernel = self.compile("input a: f32[N]\ninput b: f32[K]\nc = a + b\noutput c")
         a = torch.ones(3)

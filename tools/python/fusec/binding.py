@@ -1,6 +1,5 @@
 """Checks a call's inputs against a manifest, and finds its symbols."""
 
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -9,7 +8,7 @@ import torch
 
 from .aten import TORCH_DTYPES
 from .errors import RefusedError
-from .manifest import Json, Layout, evaluate
+from .manifest import Json, Layout, evaluate, possible_names
 
 Equations = list[tuple[int | str, int]]
 """Each has a size, and the value that it must have."""
@@ -59,7 +58,7 @@ def solve(equations: Equations, symbols: set[str], sizes: dict[str, int]) -> Non
     while count < len(sizes):
         count = len(sizes)
         for size, actual in equations:
-            unknown = symbols.intersection([str(size), *re.findall(r"\w+", str(size))]) - set(sizes)
+            unknown = (symbols & possible_names(size)) - set(sizes)
             if len(unknown) == 1:
                 name = unknown.pop()
                 start, next_up = (evaluate(size, sizes | {name: n}) for n in (0, 1))

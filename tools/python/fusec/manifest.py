@@ -25,12 +25,21 @@ OPERATORS: dict[type, Callable[..., int]] = {
 NAME = re.compile(r"`((?:[^`]|``)*)`|(?![0-9])[\w.\x80-\U0010ffff]+")
 
 
+def unquoted(word: re.Match[str]) -> str:
+    return word[0] if word[1] is None else word[1].replace("``", "`")
+
+
+def possible_names(size: int | str) -> set[str]:
+    """Every name that the size uses is among them."""
+    return {str(size), *map(unquoted, NAME.finditer(str(size)))}
+
+
 def evaluate(size: int | str, sizes: Sizes) -> int:
     """Raises ValueError for text that is not a size over `sizes`."""
 
     def digits(word: re.Match[str]) -> str:
         """Python would misread a name with dots or backquotes."""
-        name = word[0] if word[1] is None else word[1].replace("``", "`")
+        name = unquoted(word)
         is_called = word.string.startswith("(", word.end())
         return f"({sizes[name]})" if name in sizes and not is_called else word[0]
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from .pointwise import Operand, Pointwise, op
+from .recording import recorded
 from .values import DataType, Scalar, Tensor, Vector, number_type
 
 Shape = Vector | Sequence[Scalar | int]
@@ -118,24 +119,37 @@ class Operators(Pointwise):
     def permute(self, arg: Tensor, dims: Sequence[int]) -> Tensor:
         return self._call(arg.ndim, "permute", arg, dims)
 
-    @op(shape="new_shape")
     def reshape(
-        self, arg: Tensor, original_shape: Shape | None = None, new_shape: Shape | None = None
+        self,
+        arg: Tensor,
+        original_shape: Shape | None = None,
+        new_shape: Shape | None = None,
+        *,
+        shape: Shape | None = None,
     ) -> Tensor:
         """`reshape(x, shape)`, or in the old way with x's own shape before it."""
-        shape = original_shape if new_shape is None else new_shape
+        shape = next((s for s in (shape, new_shape, original_shape) if s is not None), None)
         if shape is None:
             raise TypeError("reshape needs a new_shape")
-        return self._call(len(shape), "reshape", arg, shape)
+        return self._reshape(arg, shape)
 
     view = reshape
 
-    @op(dim="dims")
-    def squeeze(self, arg: Tensor, original_shape: Dims = None, dims: Dims = None) -> Tensor:
+    @recorded("fd.ops.reshape")
+    def _reshape(self, arg: Tensor, new_shape: Shape) -> Tensor:
+        return self._call(len(new_shape), "reshape", arg, new_shape)
+
+    def squeeze(
+        self, arg: Tensor, original_shape: Dims = None, dims: Dims = None, *, axes: Dims = None
+    ) -> Tensor:
         """`squeeze(x, dims)`, or in the old way with x's own shape before them."""
-        axes = axes_of(arg, original_shape if dims is None else dims)
+        dims = next((d for d in (axes, dims, original_shape) if d is not None), None)
+        return self._squeeze(arg, axes_of(arg, dims))
+
+    @recorded("fd.ops.squeeze")
+    def _squeeze(self, arg: Tensor, dims: list[int]) -> Tensor:
         # A reshape, since the launch can then check that a symbolic extent is 1.
-        kept = [self.size(arg, dim) for dim in range(arg.ndim) if dim not in axes]
+        kept = [self.size(arg, dim) for dim in range(arg.ndim) if dim not in dims]
         return self.reshape(arg, kept)
 
     @op()
