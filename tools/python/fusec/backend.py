@@ -110,6 +110,7 @@ class Part:
             if culprit and node in self.group.nodes:
                 return {call_of(node): culprit[1]}
             log.warning("%d ops are left to eager: %s", len(self.op_names()), built)
+            log.debug("their graph:\n%s", to_text(self.graph))
             return dict.fromkeys(map(call_of, self.group.members), "its group did not compile")
         # fusec follows PyTorch on CUDA, where a few ops give other results than on the CPU.
         hints = {name: hint(source.size) for name, source in self.sources.items()}
