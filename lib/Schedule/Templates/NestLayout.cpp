@@ -70,6 +70,24 @@ int findCrosswise(const NestLayout &layout) {
   return -1;
 }
 
+/// The swept axes count up from 1 for the fastest; the others are 0. Each one's step is the size of
+/// those within it. Values would not tell, as at some sizes steps are equal or 0.
+std::vector<int> sweepRanks(const Nest &nest, const Form &form) {
+  std::vector<int> ranks(nest.extents.size());
+  if (form.sweeps.empty())
+    return ranks;
+  Shape steps = linearStrides(nest.ops[form.sweeps[0]].as<nest::Sweep>()->position, ranks.size());
+  Expr within = 1;
+  for (int rank = 1; rank <= std::popcount(form.inner); ++rank) {
+    size_t axis = std::ranges::find(steps, within) - steps.begin();
+    ensure(axis < steps.size(), "a sweep's axes nest within each other");
+    ranks[axis] = rank;
+    steps[axis] = 0;
+    within = within * nest.extents[axis];
+  }
+  return ranks;
+}
+
 /// The product of the innermost extents that are constant and follow on from each other in memory.
 int64_t constantRun(const NestLayout &layout, std::span<const int> axes) {
   int64_t run = 1;
@@ -144,11 +162,10 @@ std::vector<int> NestLayout::ordered(AxisSet axes) const {
   for (int axis = 0; axis < static_cast<int>(nest.extents.size()); ++axis)
     if (has(axes & ~unrolled, axis))
       order.push_back(axis);
-  const auto *sweep = form.sweeps.empty() ? nullptr : nest.ops[form.sweeps[0]].as<nest::Sweep>();
-  Shape steps = linearStrides(sweep ? sweep->position : 0, nest.extents.size());
+  std::vector<int> ranks = sweepRanks(nest, form);
   auto stride = [&](int axis) -> double {
-    if (steps[axis] != 0)
-      return static_cast<double>(evaluate(steps[axis], [](const Atom &) { return 2; }));
+    if (ranks[axis] != 0)
+      return ranks[axis];
     if (axis == contiguous || axis == crosswise)
       return axis == contiguous ? -1 : 0;
     return major.empty() || major[0].strides[axis] == 0 ? INFINITY : major[0].strides[axis];
