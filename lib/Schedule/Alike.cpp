@@ -142,7 +142,9 @@ std::vector<GeneralNest> generalize(std::span<const Nest> nests) {
     // With a few, the code is small anyway, and is better for knowing its numbers.
     constexpr int few = 4;
     general.push_back(hideNumbers(nest, kind.count > few ? kind.differences : std::set<size_t>()));
-    if (kind.count > 1)
+    // A hidden length may be 0, and then no thread would write a result that lacks the axis.
+    auto lacksAxis = [](const Sink &sink) { return sink.axes == 0; };
+    if (kind.count > 1 && std::ranges::none_of(nest.sinks, lacksAxis))
       hideLength(general.back());
   }
   return general;
