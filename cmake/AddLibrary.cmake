@@ -36,6 +36,14 @@ function(_fusec_find_cuda)
     message(WARNING "The CUDA driver library was not found, so programs that call fusec's stubs "
       "will not link. Install the driver or the CUDA toolkit, or set FUSEC_CUDA_DRIVER.")
   endif()
+
+  # Whether a stub calls cuBLASLt is not known until it is compiled, so the linker decides.
+  find_library(FUSEC_CUBLASLT NAMES cublasLt libcublasLt.so.13 libcublasLt.so.12 HINTS ${roots}
+    PATH_SUFFIXES lib64 lib nvidia/cu13/lib)
+  if(FUSEC_CUBLASLT)
+    target_link_libraries(fusec::cuda INTERFACE
+      -Wl,--push-state,--as-needed "${FUSEC_CUBLASLT}" -Wl,--pop-state)
+  endif()
 endfunction()
 
 # fusec_add_library(name [STATIC | SHARED | OBJECT] GRAPHS file... [ARCHS sm_90...] [OPTIONS flag...])

@@ -102,6 +102,14 @@ void addTargetFlags(CLI::App &app, CompileFlags &flags) {
   app.add_flag_callback(
       "--no-pdl", [&] { flags.options.dependentLaunch = false; },
       "Never start a kernel while the one before it drains");
+  app.add_flag_callback(
+      "--no-libraries", [&] { flags.options.usesLibraries = false; },
+      "Generate every matrix product, and never call cuBLASLt");
+  app.add_option("--few-rows", flags.options.fewRows,
+                 "Generate the matrix products of up to N rows or columns; the default is 8")
+      ->option_text("N")
+      ->multi_option_policy(CLI::MultiOptionPolicy::TakeLast)
+      ->check(CLI::Range(1, std::numeric_limits<int>::max()));
   addSingle(app, "--cuda-path", "DIR", "Where ptxas and libdevice are",
             [&](const std::string &path) { flags.cudaPath = path; });
   addRepeated(app, "--Xptxas", "ARG[,...]", "Pass arguments to ptxas", [&](const Values &values) {

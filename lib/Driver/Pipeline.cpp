@@ -28,7 +28,7 @@ void decomposeOps(Unit &unit) {
 
 void simplifyGraph(Unit &unit) { simplify(unit.graph); }
 void placeRoundings(Unit &unit) { choosePrecision(unit.graph, unit.flags.options); }
-void lowerGraph(Unit &unit) { unit.nests = lowerToNests(unit.graph); }
+void lowerGraph(Unit &unit) { unit.nests = lowerToNests(unit.graph, unit.flags.options); }
 void fuseNests(Unit &unit) { fuse(unit.nests); }
 
 void scheduleNests(Unit &unit) {

@@ -6,6 +6,7 @@
 #include "Merge.h"
 
 #include "fusec/Fusion/Form.h"
+#include "fusec/Fusion/Product.h"
 
 #include <algorithm>
 
@@ -112,6 +113,8 @@ private:
     const Nest &b = program.nests[second];
     if (a.ops.size() + b.ops.size() > maxFusedOps)
       return "one kernel would be too large";
+    if (libraryShape(b))
+      return "cuBLASLt reads its operands from memory";
     auto merged = merge(a, b, program.tensors, [&](int tensor) {
       return program.tensors[tensor].role != NestTensor::Role::Temporary ||
              readers[tensor].size() > readers[tensor].count(second);
@@ -119,7 +122,18 @@ private:
     if (const auto *nest = std::get_if<Nest>(&merged);
         nest && tensorsRead(*nest, program.tensors).size() + nest->sinks.size() > maxFusedTensors)
       return "one kernel would touch too many tensors";
+    if (const auto *nest = std::get_if<Nest>(&merged);
+        nest && libraryShape(*nest) != libraryShape(a))
+      return "cuBLASLt can only add a bias and round";
     return merged;
+  }
+
+  /// The rows and columns of a nest that can be a library call, in either order.
+  std::optional<std::set<Expr>> libraryShape(const Nest &nest) const {
+    std::optional<NestProduct> product = asProduct(nest, program.tensors);
+    if (!product)
+      return std::nullopt;
+    return std::set{nest.size(toSet(product->rows)), nest.size(toSet(product->columns))};
   }
 
   bool mergeBest(int nest, bool withSiblings) {
@@ -130,6 +144,8 @@ private:
       auto merged = tryMerge(other, nest);
       if (auto *result = std::get_if<Nest>(&merged)) {
         double gain = times[other] + times[nest] - costOf(*result, program.tensors).microseconds();
+        if (libraryShape(*result)) // The call takes no longer for what it absorbs.
+          gain = std::numeric_limits<double>::max();
         if (gain > bestGain) {
           best = std::move(*result);
           partner = other;

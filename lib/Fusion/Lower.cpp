@@ -2,6 +2,7 @@
 #include "fusec/Fusion/Passes.h"
 
 #include "EqualSizes.h"
+#include "GraphProduct.h"
 #include "Inliner.h"
 #include "Realize.h"
 
@@ -24,8 +25,9 @@ bool isEmpty(const Shape &shape) { return std::ranges::count(shape, Expr(0)) > 0
 
 class Lowering {
 public:
-  explicit Lowering(const Graph &original)
-      : graph(withEqualSizesUnified(original)), realized(chooseRealized(graph)) {
+  Lowering(const Graph &original, const Options &options)
+      : graph(withEqualSizesUnified(original)), options(options),
+        realized(chooseRealized(graph, options)) {
     program.interface = original.interface;
     program.origins = original.origins;
   }
@@ -168,7 +170,10 @@ private:
     NestOp op{{}, {}, node.types};
     if (reduce) {
       auto rowEnd = at.begin() + std::ssize(node.shape);
-      op.kind = nest::Reduce{reduce->combiner, only(extents.size()) - only(node.shape.size())};
+      std::optional<GraphProduct> product = findProduct(graph, node, options);
+      op.kind = nest::Reduce{.combiner = reduce->combiner,
+                             .over = only(extents.size()) - only(node.shape.size()),
+                             .libraryType = product ? product->libraryType : std::nullopt};
       at = reducedCoordinates(*reduce, {at.begin(), rowEnd}, {rowEnd, at.end()});
     } else {
       const auto *scan = node.as<prim::Scan>();
@@ -248,6 +253,7 @@ private:
   }
 
   Graph graph;
+  const Options &options;
   std::vector<bool> realized;
   NestProgram program;
   std::map<Value, int> stored;
@@ -258,6 +264,8 @@ private:
 
 } // namespace
 
-NestProgram lowerToNests(const Graph &graph) { return Lowering(graph).run(); }
+NestProgram lowerToNests(const Graph &graph, const Options &options) {
+  return Lowering(graph, options).run();
+}
 
 } // namespace fusec

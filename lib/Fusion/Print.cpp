@@ -44,7 +44,8 @@ struct OpSpeller {
     return fmt::format("random stream {} at {},", op.stream, toString(op.position));
   }
   std::string operator()(const nest::Reduce &op) const {
-    return fmt::format("reduce {} over {}", toString(op.combiner), axisList(op.over));
+    return fmt::format("reduce {} over {}", toString(op.combiner), axisList(op.over)) +
+           (op.libraryType ? fmt::format(" library={}", toString(*op.libraryType)) : "");
   }
   std::string operator()(const nest::Sweep &op) const {
     return fmt::format("{} along {},",

@@ -1,6 +1,8 @@
 // Cheap values are recomputed by each user. A costly one is stored, until fusion joins its users.
 #include "Realize.h"
 
+#include "GraphProduct.h"
+
 #include <algorithm>
 #include <set>
 
@@ -22,9 +24,10 @@ double elementCount(const Shape &shape) {
 
 class Chooser {
 public:
-  explicit Chooser(const Graph &graph)
-      : graph(graph), realized(graph.nodes.size()), cones(graph.nodes.size()),
-        copies(graph.nodes.size()), userCounts(graph.nodes.size()), reuse(graph.nodes.size(), 1) {}
+  Chooser(const Graph &graph, const Options &options)
+      : graph(graph), options(options), lastUsers(graph.nodes.size()), realized(graph.nodes.size()),
+        cones(graph.nodes.size()), copies(graph.nodes.size()), userCounts(graph.nodes.size()),
+        reuse(graph.nodes.size(), 1) {}
 
   std::vector<bool> run() && {
     countUses();
@@ -45,14 +48,46 @@ private:
       for (Value operand : node.operands)
         operands.insert(operand.node);
       for (int operand : operands)
-        ++userCounts[operand];
-      if (const auto *view = node.as<prim::Reindex>()) {
+        if (userCounts[operand]++ == 0)
+          lastUsers[operand] = &node;
+      if (std::optional<GraphProduct> product = findProduct(graph, node, options))
+        noteProduct(*product, static_cast<int>(number));
+      if (const auto *view = node.as<prim::Reindex>(); view && !factorViews.contains(int(number))) {
         int source = node.operands[0].node;
         double growth = elementCount(node.shape) / elementCount(graph.nodes[source].shape);
         if (!view->isPartial && isReadAlongLastAxis(*view, node.shape))
           reuse[source] = std::max(reuse[source], growth * reuse[number]);
       }
     }
+  }
+
+  /// A factor that meets few rows, such as packed weights, is computed where it is used.
+  void noteProduct(const GraphProduct &product, int number) {
+    for (const GraphProduct::Factor &factor : product.factors) {
+      factorViews.insert(factor.view.node);
+      if (factor.isReused)
+        aroundProducts.insert(factor.source.node);
+    }
+    if (!product.libraryType)
+      return;
+    // The library can add a stored bias and round, so these get a nest that can join the product's.
+    if (const Node *sum = soleUser(number, ScalarOp::Add)) {
+      Value bias = viewBehind(graph, sum->operands[sum->operands[0].node == number ? 1 : 0]);
+      if (bias && graph.shape(graph[bias].operands[0]).size() < sum->shape.size()) {
+        aroundProducts.insert(graph[bias].operands[0].node);
+        number = static_cast<int>(sum - graph.nodes.data());
+      }
+    }
+    for (ScalarOp op : {ScalarOp::Narrow, ScalarOp::Convert})
+      if (const Node *cast = soleUser(number, op); cast && cast->types[0] == product.libraryType)
+        number = static_cast<int>(cast - graph.nodes.data());
+    aroundProducts.insert(number);
+  }
+
+  const Node *soleUser(int number, ScalarOp op) const {
+    const Node *user = userCounts[number] == 1 ? lastUsers[number] : nullptr;
+    const auto *pointwise = user ? user->as<prim::Pointwise>() : nullptr;
+    return pointwise && pointwise->op == op ? user : nullptr;
   }
 
   /// A value that is constant along the last axis costs little: a thread's lanes share it.
@@ -141,17 +176,21 @@ private:
       realize(largest->node);
       measureCone(number);
     }
-    if (mustRealize(node) || isWorthStoring(number))
+    if (mustRealize(node) || aroundProducts.contains(number) || isWorthStoring(number))
       realize(number);
   }
 
   const Graph &graph;
+  const Options &options;
+  std::vector<const Node *> lastUsers;
   std::vector<bool> realized;
   std::vector<std::vector<int>> cones;
   std::vector<double> copies; ///< An estimate of the ops that inlining the node makes.
   std::vector<int> userCounts;
   std::vector<double> reuse; ///< How often views read each element.
   std::set<int> sharedWhenWidened;
+  std::set<int> factorViews;    ///< The broadcasts that matrix products multiply.
+  std::set<int> aroundProducts; ///< Their operands and results that are to be stored.
 };
 
 } // namespace
@@ -169,6 +208,8 @@ std::optional<int64_t> unrolledLength(const Graph &graph, const Node &node) {
   return count && *count <= longest ? count : std::nullopt;
 }
 
-std::vector<bool> chooseRealized(const Graph &graph) { return Chooser(graph).run(); }
+std::vector<bool> chooseRealized(const Graph &graph, const Options &options) {
+  return Chooser(graph, options).run();
+}
 
 } // namespace fusec

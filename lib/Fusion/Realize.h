@@ -2,6 +2,7 @@
 #pragma once
 
 #include "fusec/Graph/Graph.h"
+#include "fusec/Support/Options.h"
 
 namespace fusec {
 
@@ -9,6 +10,6 @@ namespace fusec {
 std::optional<int64_t> unrolledLength(const Graph &graph, const Node &node);
 
 /// By node. Nests compute the others wherever they need them.
-std::vector<bool> chooseRealized(const Graph &graph);
+std::vector<bool> chooseRealized(const Graph &graph, const Options &options);
 
 } // namespace fusec

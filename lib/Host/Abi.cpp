@@ -154,6 +154,7 @@ void Abi::addStatuses() {
   firstRequirement = statuses.size();
   for (size_t i = 0; i < interface.requirements.size(); ++i)
     add(fmt::format("ERROR_REQUIREMENT_{}", i + 1), interface.requirements[i].message);
+  add("ERROR_LIBRARY", "a call of cuBLASLt failed");
   add("ERROR_DRIVER", "a driver call failed: the status is this plus its CUresult");
   statuses.back().value = 1'000'000'000;
 }

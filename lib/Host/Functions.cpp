@@ -1,6 +1,8 @@
 // The checks of a launch, and its plan, as C.
 #include "Functions.h"
 
+#include "Library.h"
+
 #include <fmt/format.h>
 
 namespace fusec::host {
@@ -47,6 +49,8 @@ public:
     for (const Step &step : steps) {
       if (const auto *launch = std::get_if<Launch>(&step))
         write(*launch, steps.size() > 1);
+      else if (std::holds_alternative<MatrixProduct>(step))
+        out.line("multiply(call, &product{0}, &algorithm{0});", products);
       else if (const auto *choice = std::get_if<Choice>(&step))
         write(*choice);
       else
@@ -95,7 +99,44 @@ private:
     collectKernels(variant.steps, kernels);
     for (int kernel : kernels)
       tests.push_back(fmt::format("call->module->functions[{}]", kernel));
+    if (const MatrixProduct *call = variant.product())
+      tests.push_back(declare(*call));
     return tests;
+  }
+
+  /// Gives the test that the library has an algorithm for the product.
+  std::string declare(const MatrixProduct &call) {
+    const char *single = call.allowsTf32 ? "32F_FAST_TF32" : "32F";
+    const std::vector<std::string> sizes{out.value(call.batch), out.value(call.rows),
+                                         out.value(call.columns), out.value(call.depth)};
+    const std::vector<std::string> fields{fmt::format("CUBLAS_COMPUTE_{}, {}",
+                                                      call.type == DType::F64 ? "64F" : single,
+                                                      fmt::join(sizes, ", ")),
+                                          initializer(call.left, call.type),
+                                          initializer(call.right, call.type),
+                                          initializer(call.result, call.resultType),
+                                          call.bias ? address(*call.bias, call.resultType) : "0",
+                                          address(call.scratch),
+                                          out.value(plan.buffers[call.scratch.index].bytes)};
+    out.open(fmt::format("const struct product product{} =", ++products));
+    for (const std::string &field : fields)
+      out.line("{},", field);
+    out.close(";");
+    out.line("struct algorithm algorithm{};", products);
+    return fmt::format("find_algorithm(call, &product{0}, &algorithm{0})", products);
+  }
+
+  std::string initializer(const Matrix &matrix, DType type) {
+    const std::string start = address(matrix, type), leading = out.value(matrix.leading);
+    return fmt::format("{{{}, {}, {}, {}, {}, {:d}}}", start, libraryTypeName(type), byteSize(type),
+                       leading, out.value(matrix.batchStride), matrix.isTransposed);
+  }
+
+  std::string address(const Matrix &matrix, DType type) {
+    const std::string base = address(matrix.buffer);
+    return matrix.start == 0
+               ? base
+               : fmt::format("{} + (uintptr_t){}", base, out.value(matrix.start * byteSize(type)));
   }
 
   static void collectKernels(const Steps &steps, std::set<int> &kernels) {
@@ -179,6 +220,7 @@ private:
   const Plan &plan;
   const Abi &abi;
   CFunction &out;
+  int products = 0; ///< Those declared so far; the last is that of the open variant.
 };
 
 } // namespace

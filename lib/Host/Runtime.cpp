@@ -42,6 +42,7 @@ struct $name_module {
   CUcontext context;
   CUmodule code;
   CUdeviceptr constants;
+  struct cublasLtContext *library;
   int64_t multiprocessors;
   CUfunction functions[MOST_KERNELS]; /* Null for those that the device cannot run. */
 };
@@ -236,7 +237,7 @@ static int load_everything($name_module *module) {
   if (!module->target) return $NAME_ERROR_DEVICE;
   if (module->target->kernel_count) status = load_kernels(module, sm, shared_limit);
   if (!status && module->target->constant_bytes) status = load_constants(module);
-  return status;
+  return status ? status : open_library(module);
 }
 
 #undef FUSEC_TRY
@@ -256,6 +257,7 @@ int $name_load($name_module **module) {
 void $name_unload($name_module *module) {
   if (module && module->context && cuCtxPushCurrent(module->context) == CUDA_SUCCESS) {
     CUcontext context;
+    close_library(module);
     if (module->constants) cuMemFree(module->constants);
     if (module->code) cuModuleUnload(module->code);
     cuCtxPopCurrent(&context);

@@ -9,7 +9,8 @@ namespace fusec::host {
 std::string_view runtimeTypes();
 /// Those in `used`, and those that they call.
 std::string runtimeHelpers(const Helpers &used);
-/// The public functions but `error_string`. Needs `check_arguments` and the array `targets`.
+/// The public functions but `error_string`. Needs `libraryCode`, `check_arguments` and the array
+/// `targets`.
 std::string_view runtimeEntryPoints();
 
 } // namespace fusec::host

@@ -1,5 +1,6 @@
 // Puts the C stub together: the header, the runtime, each architecture's plan and its device code.
 #include "Functions.h"
+#include "Library.h"
 #include "Runtime.h"
 #include "fusec/Host/Host.h"
 
@@ -81,6 +82,7 @@ std::string emitStub(std::span<const DeviceCode> targets) {
   text += fmt::format("enum {{ MOST_KERNELS = {} }};\n", mostKernels);
   text += abi.expand(runtimeTypes());
   text += abi.expand(runtimeHelpers(helpers));
+  text += abi.expand(libraryCode(targets.front().plan->callsLibrary()));
   text += functions;
   text += "/* The device code and the constants, as little-endian words. */\n" + data;
   text += targetTable(targets);

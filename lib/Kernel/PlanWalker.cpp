@@ -31,8 +31,10 @@ public:
     ResolvedLaunch resolved{&launch, blocks, static_cast<int>(sharedBytes)};
     for (const LaunchArgument &argument : launch.arguments)
       resolved.arguments.push_back(bits(argument));
-    result.launches.push_back(std::move(resolved));
+    result.launches.emplace_back(std::move(resolved));
   }
+
+  void operator()(const MatrixProduct &call) { result.launches.emplace_back(resolveProduct(call)); }
 
   void operator()(const Choice &choice) {
     const Variant &variant = choose(choice);
@@ -67,10 +69,38 @@ public:
 private:
   bool holds(const Expr &condition) const { return evaluate(condition, symbols) != 0; }
 
+  ResolvedProduct resolveProduct(const MatrixProduct &call) const {
+    const auto value = [&](const Expr &size) { return evaluate(size, symbols); };
+    const auto place = [&](const Matrix &matrix, DType type, const Expr &height,
+                           const Expr &width) {
+      const uint64_t address =
+          inputs.addresses[matrix.buffer.index] + value(matrix.start) * byteSize(type);
+      return ResolvedMatrix{matrix.buffer,
+                            address,
+                            type,
+                            value(height),
+                            value(width),
+                            value(matrix.leading),
+                            value(matrix.batchStride),
+                            matrix.isTransposed};
+    };
+    return {&call,
+            value(call.batch),
+            place(call.left, call.type, call.rows, call.depth),
+            place(call.right, call.type, call.depth, call.columns),
+            place(call.result, call.resultType, call.rows, call.columns),
+            call.bias ? std::optional(place(*call.bias, call.resultType, 1, call.columns))
+                      : std::nullopt,
+            inputs.addresses[call.scratch.index],
+            static_cast<uint64_t>(value(plan.buffers[call.scratch.index].bytes))};
+  }
+
   bool canRun(const Steps &steps) const {
     return std::ranges::all_of(steps, [&](const Step &step) -> bool {
       if (const auto *launch = std::get_if<Launch>(&step))
         return inputs.runnableKernels[launch->kernel];
+      if (const auto *call = std::get_if<MatrixProduct>(&step))
+        return inputs.canMultiply(resolveProduct(*call));
       const auto *repeat = std::get_if<Repeat>(&step);
       return !repeat || canRun(repeat->steps);
     });

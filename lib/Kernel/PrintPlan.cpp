@@ -33,6 +33,19 @@ public:
                      launch.sharedBytes == 0 ? "" : " shared=" + toString(launch.sharedBytes)));
   }
 
+  void operator()(const MatrixProduct &call) {
+    open(fmt::format("multiply {} to {}{}", toString(call.type), toString(call.resultType),
+                     call.allowsTf32 ? " tf32" : ""));
+    line(fmt::format("batch={} rows={} columns={} depth={}", toString(call.batch),
+                     toString(call.rows), toString(call.columns), toString(call.depth)));
+    line("left " + spell(call.left));
+    line("right " + spell(call.right));
+    line("result " + spell(call.result));
+    if (call.bias)
+      line(fmt::format("bias {} start={}", spell(call.bias->buffer), toString(call.bias->start)));
+    close();
+  }
+
   void operator()(const Choice &choice) {
     open("choice");
     for (const Variant &variant : choice.variants) {
@@ -70,6 +83,11 @@ private:
   }
 
   std::string spell(BufferRef buffer) const { return plan.buffers[buffer.index].name; }
+  std::string spell(const Matrix &matrix) const {
+    return fmt::format("{} start={} leading={} batch_stride={}{}", spell(matrix.buffer),
+                       toString(matrix.start), toString(matrix.leading),
+                       toString(matrix.batchStride), matrix.isTransposed ? " transposed" : "");
+  }
   static std::string spell(const Expr &expr) { return toString(expr); }
   std::string spell(const HostValue &value) const {
     if (value.kind != HostValue::Kind::Scalar)

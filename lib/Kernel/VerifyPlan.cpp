@@ -66,6 +66,23 @@ public:
     ensure(argument == launch.arguments.end(), "each argument has a parameter");
   }
 
+  void operator()(const MatrixProduct &call) {
+    ensure(&call == guardedProduct, "a library call is the only one of its own variant");
+    ensure(isFloat(call.type) && byteSize(call.type) > 1 &&
+               (call.resultType == call.type ||
+                (isNarrowFloat(call.type) && call.resultType == DType::F32 && !call.bias)),
+           "the library has the types of a product");
+    ensure(!call.result.isTransposed, "a product's result has contiguous rows");
+    for (const Expr &size : {call.batch, call.rows, call.columns, call.depth})
+      check(size);
+    for (const Matrix *matrix : call.matrices()) {
+      check(matrix->buffer);
+      for (const Expr &size : {matrix->start, matrix->leading, matrix->batchStride})
+        check(size);
+    }
+    check(call.scratch);
+  }
+
   void operator()(const Choice &choice) {
     ensure(!choice.variants.empty(), "a choice has a variant");
     for (const Variant &variant : choice.variants) {
@@ -78,11 +95,13 @@ public:
       for (const Expr &condition : variant.required)
         check(condition);
       check(variant.preferred);
+      const MatrixProduct *outer = std::exchange(guardedProduct, variant.product());
       check(variant.steps);
+      guardedProduct = outer;
     }
     const Variant &last = choice.variants.back();
     ensure(last.alignments.empty() && std::ranges::all_of(last.required, always) &&
-               always(last.preferred),
+               always(last.preferred) && !last.product(),
            "the last variant of a choice has no conditions");
   }
 
@@ -162,6 +181,7 @@ private:
   }
 
   const Plan &plan;
+  const MatrixProduct *guardedProduct = nullptr; ///< That of the innermost variant.
   std::set<std::string, std::less<>> symbols;
 };
 

@@ -47,6 +47,7 @@ PlanInputs Runner::planInputs(const Invocation &invocation) const {
   inputs.hostValue = [&](const HostValue &value) {
     return hostValueBits(plan.interface, invocation, value);
   };
+  inputs.canMultiply = [this](const ResolvedProduct &product) { return canMultiply(product); };
   return inputs;
 }
 
@@ -67,8 +68,9 @@ std::vector<ForcedVariants> Runner::coverVariants(const Invocation &invocation,
   std::vector<ForcedVariants> runs = fusec::coverVariants(plan, inputs);
   std::erase_if(runs, [&](const ForcedVariants &forced) {
     int64_t threads = 0;
-    for (const ResolvedLaunch &launch : resolve(plan, inputs, forced).launches)
-      threads += launch.blocks * plan.kernels[launch.launch->kernel].threads;
+    for (const auto &step : resolve(plan, inputs, forced).launches)
+      if (const auto *launch = std::get_if<ResolvedLaunch>(&step))
+        threads += launch->blocks * plan.kernels[launch->launch->kernel].threads;
     return !forced.empty() && threads > mostThreads;
   });
   return runs;

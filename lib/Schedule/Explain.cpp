@@ -46,6 +46,8 @@ private:
     for (const Step &step : steps) {
       if (const auto *launch = std::get_if<Launch>(&step)) {
         describe(*launch, indent);
+      } else if (const auto *call = std::get_if<MatrixProduct>(&step)) {
+        describe(*call, indent);
       } else if (const auto *choice = std::get_if<Choice>(&step)) {
         describe(*choice, indent, runs);
       } else {
@@ -73,6 +75,13 @@ private:
     text += fmt::format("{:{}}{}: {} blocks of {} threads{}\n", "", indent, kernel.name,
                         atHints(launch.blocks), kernel.threads,
                         assembled == resources.end() ? "" : ", " + assembled->second);
+  }
+
+  void describe(const MatrixProduct &call, int indent) {
+    text += fmt::format("{:{}}cublasLtMatmul: {} of {} x {} by {} x {}, {} to {}{}\n", "", indent,
+                        atHints(call.batch), atHints(call.rows), atHints(call.depth),
+                        atHints(call.depth), atHints(call.columns), toString(call.type),
+                        toString(call.resultType), call.bias ? ", with a bias" : "");
   }
 
   const NestProgram &program;

@@ -2,6 +2,8 @@
 #include "Planner.h"
 
 #include "Emit/EmitTile.h"
+#include "Templates/FewRows.h"
+#include "Templates/Library.h"
 #include "Templates/Reductions.h"
 
 #include "fusec/Fusion/Axes.h"
@@ -42,6 +44,13 @@ std::optional<Candidate> withFewerThreads(Candidate candidate) {
   return candidate;
 }
 
+Nest withoutLibrary(Nest nest) {
+  for (NestOp &op : nest.ops)
+    if (auto *reduce = std::get_if<nest::Reduce>(&op.kind))
+      reduce->libraryType.reset();
+  return nest;
+}
+
 void addConditions(Variant &variant, std::span<const Expr> conditions) {
   for (const Expr &condition : conditions)
     if (!always(condition) && std::ranges::count(variant.required, condition) == 0)
@@ -51,10 +60,32 @@ void addConditions(Variant &variant, std::span<const Expr> conditions) {
 } // namespace
 
 Planner::Planner(const NestProgram &program, Plan &plan, const Options &options)
-    : buffers(program.tensors, plan), target(plan.target), result(plan),
+    : buffers(program.tensors, plan), target(plan.target), options(options), result(plan),
       launchesEarly(options.dependentLaunch && target.hasDependentLaunch()) {}
 
 Steps Planner::plan(const Nest &nest, Purpose purpose) {
+  std::optional<NestProduct> product = asProduct(nest, buffers.tensors());
+  bool isCall = product && !never(isLarge(nest, *product, options));
+  std::optional<int> rowAxis = purpose.maySplit && !purpose.isFallback
+                                   ? symbolicRowAxis(nest, buffers.tensors(), options.fewRows)
+                                   : std::nullopt;
+  Nest own = withoutLibrary(nest);
+  if (!isCall && !rowAxis)
+    return generate(own, purpose);
+
+  Offers offers(*this);
+  if (isCall)
+    offers.add(callLibrary(nest, *product, *this));
+  int64_t wanted = isCall ? options.fewRows : Interval::infinity;
+  int64_t covered = rowAxis ? offerFewRows(own, *rowAxis, wanted, offers) : 0;
+  bool isFallback = (isCall && (covered >= wanted || !mayBeSmall(nest, *product, options))) ||
+                    (rowAxis && always(le(nest.extents[*rowAxis], covered)));
+  offers.add("generated", {}, 1,
+             [&] { return generate(own, {.maySplit = !isFallback, .isFallback = isFallback}); });
+  return std::move(offers).finish();
+}
+
+Steps Planner::generate(const Nest &nest, Purpose purpose) {
   NestLayout layout(splitAtConcatenations(normalizeAxes(nest)), buffers.tensors());
   const Form &form = layout.form;
   Offers offers(*this, purpose);
@@ -186,7 +217,8 @@ void Offers::add(std::string label, std::vector<Expr> required, const Expr &pref
 void Offers::add(Variant variant) {
   if (!isReachable(variant.required, variant.preferred))
     return;
-  isClosed = variant.alignments.empty() && variant.required.empty() && always(variant.preferred);
+  isClosed = variant.alignments.empty() && variant.required.empty() && always(variant.preferred) &&
+             !variant.product();
   variants.push_back(std::move(variant));
 }
 

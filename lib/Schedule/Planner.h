@@ -51,8 +51,12 @@ public:
 
   Buffers buffers;
   const Target &target;
+  const Options &options;
 
 private:
+  /// With kernels of our own alone.
+  Steps generate(const Nest &nest, Purpose purpose);
+
   Plan &result;
   bool launchesEarly;
   std::map<std::string, int> kernelsByText;

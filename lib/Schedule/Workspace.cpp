@@ -24,6 +24,8 @@ private:
     for (const Step &step : steps) {
       if (const auto *launch = std::get_if<Launch>(&step)) {
         use(*launch);
+      } else if (const auto *call = std::get_if<MatrixProduct>(&step)) {
+        use(*call);
       } else if (const auto *choice = std::get_if<Choice>(&step)) {
         for (const Variant &variant : choice->variants)
           visit(variant.steps);
@@ -36,13 +38,22 @@ private:
   }
 
   void use(const Launch &launch) {
-    for (const LaunchArgument &argument : launch.arguments) {
-      if (const auto *buffer = std::get_if<BufferRef>(&argument)) {
-        Lifetime &lifetime = lifetimes[buffer->index];
-        lifetime = {lifetime.first < 0 ? now : lifetime.first, now};
-      }
-    }
+    for (const LaunchArgument &argument : launch.arguments)
+      if (const auto *buffer = std::get_if<BufferRef>(&argument))
+        use(*buffer);
     ++now;
+  }
+
+  void use(const MatrixProduct &call) {
+    for (const Matrix *matrix : call.matrices())
+      use(matrix->buffer);
+    use(call.scratch);
+    ++now;
+  }
+
+  void use(BufferRef buffer) {
+    Lifetime &lifetime = lifetimes[buffer.index];
+    lifetime = {lifetime.first < 0 ? now : lifetime.first, now};
   }
 
   int now = 0;

@@ -62,6 +62,8 @@ struct Reduce {
   Combiner combiner = Combiner::Sum;
   AxisSet over = 0;
   Accuracy accuracy = Accuracy::Full; ///< Of the exponentials in a Softmax.
+  /// Set for a matrix product that is a library call at some sizes: the type of its factors.
+  std::optional<DType> libraryType;
   bool operator==(const Reduce &) const = default;
 };
 

@@ -2,11 +2,12 @@
 #pragma once
 
 #include "fusec/Fusion/Nest.h"
+#include "fusec/Support/Options.h"
 
 namespace fusec {
 
 /// One nest for each result, reduction and costly shared value, with all else inlined into it.
-NestProgram lowerToNests(const Graph &graph);
+NestProgram lowerToNests(const Graph &graph, const Options &options);
 
 /// Merges nests wherever a schedule accepts the result and it is estimated to be faster, then
 /// orders them so that each tensor is read before it is overwritten, copying where no order can.

@@ -41,6 +41,30 @@ struct Launch {
   std::vector<LaunchArgument> arguments; ///< One for each scalar and each element of an array.
 };
 
+/// A batch of matrices whose rows are contiguous, or whose columns are if it is transposed.
+/// All is counted in elements.
+struct Matrix {
+  BufferRef buffer;
+  Expr start;
+  Expr leading; ///< From one contiguous line to the next.
+  Expr batchStride;
+  bool isTransposed = false;
+};
+
+/// `result = left * right + bias` as a call of cuBLASLt. A variant has at most one, directly,
+/// and requires its sizes to be positive.
+struct MatrixProduct {
+  DType type = DType::F32; ///< Of the factors.
+  DType resultType = DType::F32;
+  bool allowsTf32 = false;
+  Expr batch, rows, columns, depth;
+  Matrix left, right, result;
+  std::optional<Matrix> bias; ///< One row, of the result's type.
+  BufferRef scratch;
+
+  std::vector<const Matrix *> matrices() const;
+};
+
 struct Step;
 using Steps = std::vector<Step>;
 
@@ -50,13 +74,16 @@ struct Alignment {
 };
 
 /// One way of doing a piece of work. It is legal if its alignments and `required` conditions hold
-/// and the device can run the kernels that it launches outside nested choices.
+/// and, outside nested choices, the device can run its kernels and the library its products.
 struct Variant {
   std::string label;
   std::vector<Alignment> alignments;
   std::vector<Expr> required;
   Expr preferred = 1; ///< Where it is expected to be fast.
   Steps steps;
+
+  /// The one among `steps`, if there is one.
+  const MatrixProduct *product() const;
 };
 
 /// Runs the first variant that is legal and preferred. The last is always both.
@@ -71,7 +98,7 @@ struct Repeat {
   Steps steps;
 };
 
-struct Step : std::variant<Launch, Choice, Repeat> {
+struct Step : std::variant<Launch, MatrixProduct, Choice, Repeat> {
   using variant::variant;
 };
 
@@ -83,6 +110,8 @@ struct Plan {
   Steps steps;
   Expr workspaceBytes; ///< Never falls as a symbol grows.
   std::string constants;
+
+  bool callsLibrary() const;
 };
 
 /// The buffers and steps, followed by each kernel.

@@ -9,6 +9,25 @@ namespace fusec {
 /// holds.
 void checkSymbols(const Interface &interface, const SymbolValues &symbols);
 
+struct ResolvedMatrix {
+  BufferRef buffer;
+  uint64_t address = 0;
+  DType type = DType::F32;
+  int64_t height = 0, width = 0, leading = 0, batchStride = 0;
+  bool isTransposed = false;
+
+  int64_t lineLength() const { return isTransposed ? height : width; }
+  int64_t lineCount() const { return isTransposed ? width : height; }
+};
+
+struct ResolvedProduct {
+  const MatrixProduct *call = nullptr;
+  int64_t batch = 0;
+  ResolvedMatrix left, right, result;
+  std::optional<ResolvedMatrix> bias;
+  uint64_t scratch = 0, scratchBytes = 0;
+};
+
 /// Everything that a plan's decisions and arguments depend on.
 struct PlanInputs {
   SymbolValues symbols;              ///< With the integer host scalars and `smCountName`.
@@ -16,6 +35,8 @@ struct PlanInputs {
   std::vector<bool> runnableKernels; ///< One for each kernel of the plan.
   /// The bits of the argument: an f64's, or an integer's.
   std::function<uint64_t(const HostValue &)> hostValue;
+  /// Whether the library has an algorithm for the product.
+  std::function<bool(const ResolvedProduct &)> canMultiply;
 };
 
 /// Variants to take wherever they are legal, preferred or not. They point into the plan.
@@ -29,7 +50,7 @@ struct ResolvedLaunch {
 };
 
 struct ResolvedPlan {
-  std::vector<ResolvedLaunch> launches;
+  std::vector<std::variant<ResolvedLaunch, ResolvedProduct>> launches;
   std::vector<const Variant *> variants; ///< Those taken, each once, in the order of first use.
 };
 

@@ -67,6 +67,7 @@ protected:
 
   virtual int multiprocessors() const = 0;
   virtual bool canRun(int kernel) const = 0;
+  virtual bool canMultiply(const ResolvedProduct &product) const = 0;
   /// Memory that is aligned to 256 bytes and filled with `poisonByte`.
   virtual uint64_t allocate(size_t size) = 0;
   virtual void releaseMemory() = 0;

@@ -15,6 +15,8 @@ struct Options {
   bool deterministic = false;
   bool dependentLaunch = true; ///< Whether a kernel may start while the one before it drains.
   IndexErrors indexErrors = IndexErrors::Trap;
+  bool usesLibraries = true;
+  int fewRows = 8; ///< A matrix product with no more rows or columns than this is generated.
 };
 
 } // namespace fusec

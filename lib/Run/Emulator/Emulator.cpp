@@ -1,5 +1,6 @@
 // Runs a plan's launches on the CPU, one cluster at a time.
 #include "Cluster.h"
+#include "Multiply.h"
 #include "fusec/Run/Runner.h"
 
 #include <algorithm>
@@ -27,6 +28,7 @@ private:
 
   int multiprocessors() const override { return options.multiprocessors; }
   bool canRun(int) const override { return true; }
+  bool canMultiply(const ResolvedProduct &) const override { return true; }
 
   uint64_t allocate(size_t size) override {
     void *memory = operator new(size, allocationAlignment, std::nothrow);
@@ -56,11 +58,18 @@ private:
   void execute(const Staged &staged) override {
     emulator::GlobalMemory memory;
     std::vector<uint64_t> addresses;
+    std::vector<std::span<std::byte>> buffers;
     for (size_t i = 0; i < plan.buffers.size(); ++i) {
       const std::span bytes(toPointer(staged.buffers[i].address), staged.buffers[i].size);
+      buffers.push_back(bytes);
       addresses.push_back(memory.map(plan.buffers[i].name, bytes, isWritable(plan.buffers[i])));
     }
-    for (const ResolvedLaunch &resolved : staged.resolved.launches) {
+    for (const auto &step : staged.resolved.launches) {
+      if (const auto *product = std::get_if<ResolvedProduct>(&step)) {
+        emulator::multiply(*product, buffers);
+        continue;
+      }
+      const auto &resolved = std::get<ResolvedLaunch>(step);
       const Launch &launch = *resolved.launch;
       std::vector<uint64_t> arguments = resolved.arguments;
       for (size_t i = 0; i < arguments.size(); ++i)

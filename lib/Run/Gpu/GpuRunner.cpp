@@ -1,4 +1,5 @@
 // Runs and times a plan on the first GPU.
+#include "CublasLt.h"
 #include "CudaDriver.h"
 #include "fusec/Run/Runner.h"
 
@@ -52,6 +53,8 @@ public:
       module.create(driver.loadModule, image.c_str());
     for (const Kernel &kernel : plan.kernels)
       functions.push_back(load(kernel));
+    if (plan.callsLibrary())
+      library.emplace();
   }
 
   double time(const Invocation &invocation, const ForcedVariants &forced) override {
@@ -107,6 +110,10 @@ private:
 
   bool canRun(int kernel) const override { return functions[kernel] != nullptr; }
 
+  bool canMultiply(const ResolvedProduct &product) const override {
+    return library->hasAlgorithm(product);
+  }
+
   uint64_t allocate(size_t size) override {
     Owned<uint64_t> &memory = allocations.emplace_back(driver.free);
     memory.create(driver.allocate, size);
@@ -132,7 +139,12 @@ private:
 
   void enqueue(const Staged &staged) const {
     const LaunchAttribute early{LaunchAttribute::Id::ProgrammaticStreamSerialization, {1}};
-    for (const ResolvedLaunch &resolved : staged.resolved.launches) {
+    for (const auto &step : staged.resolved.launches) {
+      if (const auto *product = std::get_if<ResolvedProduct>(&step)) {
+        library->enqueue(*product, stream.get());
+        continue;
+      }
+      const auto &resolved = std::get<ResolvedLaunch>(step);
       const Kernel &kernel = plan.kernels[resolved.launch->kernel];
       if (!canRun(resolved.launch->kernel))
         fail({}, "this GPU cannot run the kernel {}", kernel.name);
@@ -181,6 +193,7 @@ private:
   Owned<cuda::Stream> stream{driver.destroyStream};
   Owned<cuda::Module> module{driver.unloadModule};
   std::vector<cuda::Function> functions;
+  std::optional<cuda::CublasLt> library;
   std::deque<Owned<uint64_t>> allocations;
 };
 

@@ -58,6 +58,14 @@ BufferRef Buffers::optional(Buffer::Kind kind) {
   return optionals[kind];
 }
 
+BufferRef Buffers::libraryScratch() {
+  // With less, cuBLASLt leaves out some of its fast algorithms.
+  const int64_t mebibytes = plan.target.sm >= 90 ? 32 : 4;
+  if (!scratch)
+    scratch = add({Buffer::Kind::Workspace, 0, 0, mebibytes << 20, "library.scratch"});
+  return *scratch;
+}
+
 Expr Buffers::span(int tensor) const {
   return spannedElements(all[tensor].shape, all[tensor].strides);
 }

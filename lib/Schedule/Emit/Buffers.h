@@ -16,6 +16,8 @@ public:
   int ownerOf(int tensor) const { return owners[tensor]; }
   /// The caller's optional pointer of that kind.
   BufferRef optional(Buffer::Kind kind);
+  /// The part of the workspace that all library calls use.
+  BufferRef libraryScratch();
   /// Elements from the tensor's first to its last.
   Expr span(int tensor) const;
   int addTemporary(std::string name, DType type, const Expr &capacity);
@@ -30,6 +32,7 @@ private:
   Plan &plan;
   std::map<int, BufferRef> byOwner;
   std::map<Buffer::Kind, BufferRef> optionals;
+  std::optional<BufferRef> scratch;
 };
 
 } // namespace fusec

@@ -30,7 +30,19 @@ AxisSet axesInConditions(const Nest &nest) {
   return axes;
 }
 
-/// A short axis is unrolled where that settles a choice, or lets vectors run across it.
+/// Whether the rows along `axis` each reduce the same elements of the largest load, as the few rows
+/// of a matrix product do.
+bool sharesLargestLoad(const NestLayout &layout, int axis) {
+  const Form &form = layout.form;
+  if (layout.major.empty() || form.rowReductions.empty() || !form.sideReductions.empty() ||
+      !form.sweeps.empty() || !has(form.outer, axis))
+    return false;
+  const Access &largest = layout.major[0];
+  return !largest.isStore && includes(largest.axes, form.inner) && !has(largest.axes, axis);
+}
+
+/// A short axis is unrolled where that settles a choice, saves loads, or lets vectors run across
+/// it.
 AxisSet chooseUnrolled(const NestLayout &layout) {
   constexpr int64_t mostPoints = 12;
   const Nest &nest = layout.nest;
@@ -51,7 +63,8 @@ AxisSet chooseUnrolled(const NestLayout &layout) {
       return access.isStore && access.finestAxis(~unrolled) == axis &&
              vectorBytes % (extent * byteSize(access.type)) != 0;
     });
-    if ((splitsVectors && !splitsSectors) || (has(tested, axis) && extent <= 4)) {
+    if ((splitsVectors && !splitsSectors) || sharesLargestLoad(layout, axis) ||
+        (has(tested, axis) && extent <= 4)) {
       unrolled |= only(axis);
       points *= extent;
     }

@@ -222,7 +222,8 @@ public:
       return value.input == 1 ? std::bit_cast<uint64_t>(args.alpha[value.part]) : args.flag;
     };
     std::vector<std::string> lines;
-    for (ResolvedLaunch &resolved : resolve(plan, inputs).launches) {
+    for (auto &step : resolve(plan, inputs).launches) {
+      auto &resolved = std::get<ResolvedLaunch>(step);
       const Kernel &kernel = plan.kernels[resolved.launch->kernel];
       auto argument = resolved.arguments.begin();
       for (const KernelParam &param : kernel.params)

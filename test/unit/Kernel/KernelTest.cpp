@@ -50,8 +50,8 @@ Plan nestedChoices() {
 
 std::vector<int64_t> blockCounts(const ResolvedPlan &resolved) {
   std::vector<int64_t> counts;
-  for (const ResolvedLaunch &launch : resolved.launches)
-    counts.push_back(launch.blocks);
+  for (const auto &launch : resolved.launches)
+    counts.push_back(std::get<ResolvedLaunch>(launch).blocks);
   return counts;
 }
 

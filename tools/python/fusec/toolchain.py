@@ -68,9 +68,18 @@ def run_tool(*command: str | Path, stdin: str = "") -> str:
     return done.stdout
 
 
+def cublaslt_options(cuda: Path) -> list[str | Path]:
+    for library in sorted(cuda.glob("lib*/**/libcublasLt.so*")):
+        if library.parent.name != "stubs":
+            return [library, "-Xlinker", "-rpath", "-Xlinker", library.parent]
+    raise CompileError(f"found no cuBLASLt in {cuda}; install it, or compile with --no-libraries")
+
+
 def link_stub(source: Path, library: Path, extra: Sequence[str | Path] = ()) -> None:
     """The driver's symbols stay undefined until the library is loaded after libcuda."""
     include = find_cuda() / "include"
+    if b"\n#include <cublasLt.h>\n" in source.read_bytes():
+        extra = [*extra, *cublaslt_options(include.parent)]
     run_tool("cc", "-shared", "-fPIC", "-O1", "-I", include, source, *extra, "-o", library)
 
 

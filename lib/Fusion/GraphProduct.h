@@ -1,0 +1,25 @@
+// Finds the matrix products of a primitive graph: sums of two broadcast views multiplied.
+#pragma once
+
+#include "fusec/Graph/Graph.h"
+#include "fusec/Support/Options.h"
+
+namespace fusec {
+
+struct GraphProduct {
+  struct Factor {
+    Value view, source;
+    /// Whether each element meets more than a few of the other factor, at all sizes but 0.
+    bool isReused = false;
+  };
+  std::vector<Factor> factors;
+  std::optional<DType> libraryType; ///< The factors', if the product is a call at some size.
+};
+
+std::optional<GraphProduct> findProduct(const Graph &graph, const Node &node,
+                                        const Options &options);
+
+/// The view that `value` is, widened or not.
+Value viewBehind(const Graph &graph, Value value);
+
+} // namespace fusec

@@ -1,0 +1,37 @@
+// Questions about a launch plan's library calls.
+#include "fusec/Kernel/Plan.h"
+
+#include <algorithm>
+
+namespace fusec {
+namespace {
+
+bool hasProduct(const Steps &steps) {
+  return std::ranges::any_of(steps, [](const Step &step) {
+    if (const auto *choice = std::get_if<Choice>(&step))
+      return std::ranges::any_of(choice->variants, hasProduct, &Variant::steps);
+    if (const auto *repeat = std::get_if<Repeat>(&step))
+      return hasProduct(repeat->steps);
+    return std::holds_alternative<MatrixProduct>(step);
+  });
+}
+
+} // namespace
+
+std::vector<const Matrix *> MatrixProduct::matrices() const {
+  std::vector all{&left, &right, &result};
+  if (bias)
+    all.push_back(&*bias);
+  return all;
+}
+
+const MatrixProduct *Variant::product() const {
+  for (const Step &step : steps)
+    if (const auto *call = std::get_if<MatrixProduct>(&step))
+      return call;
+  return nullptr;
+}
+
+bool Plan::callsLibrary() const { return hasProduct(steps); }
+
+} // namespace fusec

@@ -1,0 +1,82 @@
+// Matrix products and what is made of them: literal results, and each way of running them.
+#include "Checked.h"
+#include "Formulas.h"
+
+namespace fusec {
+namespace {
+
+TEST_CASE("Products give PyTorch's results") {
+  const std::string a = "f32[2, 2] 1 2 3 4", line = "f32[1, 1, 4] 1 2 3 4";
+  const std::string taps = "f32[1, 1, 2] 1 10", zeros = "f32[1, 1, 2, 1] 0";
+  const std::string gradients = " = convolution_backward(a[..., :2], a, b, none, [2], [0], [1], "
+                                "false, [0], 1, [true, true, true])";
+  checkRows({
+      {{a}, "a @ a", "f32[2, 2] 7 10 15 22"},
+      {{"f32[2, 0] 0"}, "a @ t(a)", "f32[2, 2] 0"},
+      {{"c64[2] 1 2 3 4"}, "vdot(a, a * 1j)", "c64[] 0 30"},
+      {{a, "f32[2] nan"}, "addmm(b, a, a, beta=0, alpha=2)", "f32[2, 2] 14 20 30 44"},
+      {{a}, R"(einsum("ii,...j->j...", [a, a]))", "f32[2, 2] 5 15 10 20"},
+      {{"f8e4m3[2, 2] 1 2 3 4", "f32[] 2"},
+       "_scaled_mm(a, a, b, b, out_dtype=bf16)",
+       "bf16[2, 2] 28 40 60 88"},
+      {{line, taps}, "conv1d(a, b, padding=same)", "f32[1, 1, 4] 21 32 43 4"},
+      {{line, taps}, "conv1d(a, b, none, 2, 1, 2)", "f32[1, 1, 2] 20 42"},
+      {{line, taps}, "conv_transpose1d(a, b, none, 3, 2, 1)", "f32[1, 1, 8] 0 2 20 0 3 30 0 4"},
+      {{line, taps}, "y, _, _" + gradients, "f32[1, 1, 4] 1 10 2 20"},
+      {{line, taps}, "_, y, _" + gradients, "f32[1, 1, 2] 7 10"},
+      {{zeros, "f32[1, 1, 2, 1] 2 4"},
+       "scaled_dot_product_attention(a, a, b, is_causal=true)",
+       "f32[1, 1, 2, 1] 2 3"},
+      {{zeros, "f32[1, 1, 2, 1] 2 4", "bool[2, 2] 0 0 0 1"},
+       "scaled_dot_product_attention(a, a, b, c)",
+       "f32[1, 1, 2, 1] 0 4"},
+      {{a}, "rnn_relu_cell(a, -a, a, t(a))", "f32[2, 2] 0 1 0 3"},
+      {{"f32[1, 3] inf 0 0", "f32[1, 1] 6"}, "y, _ = _thnn_fused_gru_cell(a, a, b)", "f32[1, 1] 3"},
+      {{"f32[1, 4] inf 0 inf -inf", "f32[1, 1] 6"},
+       "_, y, _ = _thnn_fused_lstm_cell(a, a, b)",
+       "f32[1, 1] 4"},
+  });
+}
+
+TEST_CASE("A large product is a library call, with copies only of what is no matrix") {
+  struct Case {
+    const char *a, *b, *formula;
+    int launches;
+  };
+  for (auto [a, b, formula, launches] : std::vector<Case>{
+           {"bf16[2, 9, 16]", "bf16[12, 16]", "linear(a, b, b[0, 2:14])", 1},
+           {"f32[2, 16, 9]", "f32[2, 16, 10]", "transpose(a, 1, 2) @ b", 1},
+           {"f64[9, 16]", "f64[3, 16, 10]", "a @ b", 3},
+           {"f16[9, 16]", "f16[16, 10]", "t(mm(a, b, f32))", 1},
+           {"f16[9, 16]", "f16[16, 10]", "gelu(a @ b)", 2},
+           {"f32[9, 32]", "f32[16, 10]", "a[:, ::2] @ b", 2},
+           {"f32[9, 16]", "f32[16, 10]", "addmm(a[:, :1], a, b)", 2},
+           {"bf16[2, 4, 5, 5]", "bf16[10, 4, 3, 3]", "conv2d(a, b, padding=1)", 3},
+           {"f32[1, 2, 9, 16]", "f32[1, 1, 12, 16]",
+            "scaled_dot_product_attention(a, b, b, is_causal=true, enable_gqa=true)", 3}}) {
+    INFO(formula);
+    RunReport report =
+        runChecked(fmt::format("input a: {}\ninput b: {}\ny = {}\noutput y", a, b, formula));
+    CHECK(report.launches == launches);
+    CHECK(report.summary.find("cuBLASLt") != std::string::npos);
+  }
+}
+
+TEST_CASE("The count of rows picks the kernel, and only the library needs weights unpacked") {
+  const std::string graph = R"(
+    input x: f32[M, 32]
+    input packed: u8[12, 16]
+    input scale: f32[12, 1]
+    weight = (reshape(stack([packed & 15, packed >> 4], 2), [12, 32]) - 8.0) * scale
+    y = linear(x, weight)
+    output y)";
+  for (auto [rows, launches] : {std::pair(0, 0), {1, 1}, {3, 1}, {8, 1}, {9, 2}})
+    CHECK(runChecked(graph, {{"M", rows}}).launches == launches);
+}
+
+TEST_CASE("A product over nothing is its bias") {
+  runChecked("input x: f32[9, K]\ninput b: f32[9]\ny = linear(x, x, b)\noutput y", {{"K", 0}});
+}
+
+} // namespace
+} // namespace fusec
