@@ -1,6 +1,7 @@
 // Matches arguments against signatures.
 #include "fusec/Ops/Bind.h"
 
+#include "Refusals.h"
 #include "ValAccess.h"
 #include "fusec/Support/Suggest.h"
 
@@ -53,6 +54,8 @@ std::vector<Candidate> findOverloads(const std::string &op, SourceLoc loc) {
   for (std::string_view space : spaces)
     if (candidates.empty())
       addCandidates(Signature{std::string(space), name}.opName(), candidates);
+  if (std::optional<std::string_view> reason = whyRefused(name); reason && candidates.empty())
+    fail(loc, "'{}' {}", op, *reason);
   if (candidates.empty())
     fail(loc, "unknown op '{}'{}", op,
          didYouMean(Signature{std::string(spaces[0]), name}.opName(), opNames()));

@@ -1,6 +1,10 @@
 // The op table as text: `--list-ops` and the op reference.
 #include "fusec/Ops/OpTable.h"
 
+#include "Refusals.h"
+
+#include <fmt/ranges.h>
+
 #include <algorithm>
 
 namespace fusec {
@@ -75,6 +79,17 @@ spell them.
     text += fmt::format("| `{}` | {} | {} | {} |\n", name, signatures, isInPlace ? "yes" : "",
                         toString(policy));
   }
+  text += R"(
+## Refused ops
+
+These ops of PyTorch are errors that give the reason. So are the orders 2, -2 and `nuc` of
+`linalg_matrix_norm`.
+
+| Ops | Each |
+|---|---|
+)";
+  for (const auto &[reason, names] : refusals())
+    text += fmt::format("| `{}` | {} |\n", fmt::join(names, "`, `"), reason);
   return text;
 }
 

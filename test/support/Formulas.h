@@ -53,6 +53,20 @@ inline RunReport runFormula(RunOptions options, const Texts &inputs, const std::
   return runGraph({"test.fuse", declarations + text + "\noutput y\n"}, options);
 }
 
+/// The formula must fail, in the compiler or in the interpreter, with `reason` in its message.
+inline void checkRefusal(const Texts &inputs, const std::string &formula, std::string_view reason) {
+  INFO(formula);
+  RunOptions options;
+  options.device = Device::Reference;
+  try {
+    runFormula(options, inputs, formula);
+    FAIL_CHECK("it was accepted");
+  } catch (const Error &error) {
+    INFO(error.what());
+    CHECK(std::string_view(error.what()).find(reason) != std::string_view::npos);
+  }
+}
+
 struct Row {
   Texts inputs;
   std::string formula;

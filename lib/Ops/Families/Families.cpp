@@ -35,6 +35,13 @@ const OpTable &opTable() {
     addQuantOps(ops);
     addForeachOps(ops);
     addLossOps(ops);
+    addCriterionOps(ops);
+    addDistanceOps(ops);
+    addBagOps(ops);
+    addGridSampleOps(ops);
+    addSpecialOps(ops);
+    addGammaOps(ops);
+    addBesselOps(ops);
     addAssertOps(ops);
     addPrimitiveOps(ops);
     return ops;

@@ -34,6 +34,13 @@ void addRecurrentOps(OpTable &ops);
 void addQuantOps(OpTable &ops);
 void addForeachOps(OpTable &ops);
 void addLossOps(OpTable &ops);
+void addCriterionOps(OpTable &ops);
+void addDistanceOps(OpTable &ops);
+void addBagOps(OpTable &ops);
+void addGridSampleOps(OpTable &ops);
+void addSpecialOps(OpTable &ops);
+void addGammaOps(OpTable &ops);
+void addBesselOps(OpTable &ops);
 void addAssertOps(OpTable &ops);
 void addPrimitiveOps(OpTable &ops);
 

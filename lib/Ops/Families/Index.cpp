@@ -48,9 +48,24 @@ Val oneHot(Trace &trace, Val classes, Expr count) {
   return cast(eq(unsqueeze(classes, classes.rank()), iota(trace, {count}, 0)), DType::I64);
 }
 
+/// Each place where the mask holds takes the next element of `source`.
+Val maskedScatter(Val x, Val mask, Val source) {
+  expect(mask, mask.type() == DType::Bool, "a bool tensor");
+  expect(source, source.type() == x.type(), "the dtype of self");
+  Shape shape = broadcastShape({x, mask});
+  mask = expand(mask, shape);
+  Val counts =
+      scan(Combiner::Sum, cast(reshape(mask, {mask.numel()}), narrowestType(mask.numel())), 0);
+  source = reshape(source, {source.numel()});
+  Val taken =
+      Selection::ofSlices(source, 0, reshape(counts, shape) - 1, Bounds::Strict, mask).read(source);
+  return where(mask, taken, x);
+}
+
 } // namespace
 
 void addIndexOps(OpTable &ops) {
+  ops.add("masked_scatter(Tensor self, Tensor mask, Tensor source)", maskedScatter).inPlace();
   ops.add("gather(Tensor self, int dim, Tensor index, *, bool sparse_grad=False)", gather);
   ops.add("index_select(Tensor self, int dim, Tensor index)", indexSelect);
   ops.add("take_along_dim(Tensor self, Tensor indices, int? dim=None)", takeAlongDim);

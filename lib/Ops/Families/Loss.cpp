@@ -1,18 +1,11 @@
 // The negative log likelihood and the cross entropy.
+#include "Loss.h"
 #include "Families.h"
 #include "Selection.h"
 #include "fusec/Ops/Maths.h"
 
 namespace fusec {
 namespace {
-
-enum class Reduction : uint8_t { None, Mean, Sum };
-
-Reduction reductionOf(Trace &trace, int64_t code) {
-  if (code < 0 || code > 2)
-    trace.fail("reduction", fmt::format("expected 0 (none), 1 (mean) or 2 (sum), not {}", code));
-  return Reduction(code);
-}
 
 int classAxis(const Val &scores) {
   expect(scores, expectFloat(scores).rank() > 0, "an axis of classes");
@@ -148,6 +141,17 @@ void addLossOps(OpTable &ops) {
           "SymInt ignore_index) -> (Tensor output, Tensor total_weight)",
           [](Val x, Val target, std::optional<Val> weight, int64_t code, Expr ignored) {
             expectRank(x, 1, 2);
+            return nllLoss(x, target, weight, code, ignored);
+          });
+  ops.add("nll_loss2d" + parameters + ")", Promote::None, Autocast::Fp32,
+          [](Val x, Val target, std::optional<Val> weight, int64_t code, Expr ignored) {
+            expectRank(x, 4, 4);
+            return nllLoss(x, target, weight, code, ignored)[0];
+          });
+  ops.add("nll_loss2d_forward(Tensor self, Tensor target, Tensor? weight, int reduction, "
+          "SymInt ignore_index) -> (Tensor output, Tensor total_weight)",
+          [](Val x, Val target, std::optional<Val> weight, int64_t code, Expr ignored) {
+            expectRank(x, 4, 4);
             return nllLoss(x, target, weight, code, ignored);
           });
   ops.add("nll_loss_backward(Tensor grad_output, Tensor self, Tensor target, Tensor? weight, "

@@ -91,6 +91,18 @@ Val pad(const Val &x, const Shape &amounts, const std::string &mode,
   return i.read(x, source);
 }
 
+/// The op that pads `count` spatial axes in one mode.
+void addPadding(OpTable &ops, const char *name, const char *mode, int count) {
+  ops.add(fmt::format("{}_pad{}d(Tensor self, SymInt[{}] padding)", name, count, 2 * count),
+          [=](Trace &trace, Val x, Shape amounts) {
+            expectRank(x, count + 1, count + 2);
+            expect(x, gt(x.size(-count - 1), 0), "at least one channel");
+            if (std::ssize(amounts) != 2 * count)
+              trace.fail("padding", fmt::format("expected {} amounts", 2 * count));
+            return pad(x, amounts, mode, {});
+          });
+}
+
 Val repeat(const Val &x, const Shape &counts) {
   expectRank(x, 0, int(counts.size()));
   expectSizes(x.trace(), counts, "repeats");
@@ -184,6 +196,11 @@ void addPadCatOps(OpTable &ops) {
           [](Val x, Shape amounts, std::string mode, std::optional<Val> value) {
             return pad(x, amounts, mode, value);
           });
+
+  for (int count : {1, 2, 3}) {
+    addPadding(ops, "reflection", "reflect", count);
+    addPadding(ops, "replication", "replicate", count);
+  }
 
   ops.add("repeat(Tensor self, SymInt[] repeats)",
           [](Val x, Shape counts) { return repeat(x, counts); });

@@ -161,20 +161,24 @@ Expr positionInChannel(const Val &x, const Coordinates &coordinates, size_t coun
                    {x.shape().begin() + first, x.shape().end()});
 }
 
-/// The maxima and their positions. The first of equal maxima wins, but the last of several NaNs.
+/// The first of equal maxima wins, but the last of several NaNs.
+Vals maximaWithPositions(const Val &x, const Val &elements, Val positions,
+                         const std::vector<int> &axes) {
+  Val maxima = narrowTo(reduce(Combiner::Max, elements, axes), x.type());
+  positions = where(isNan(elements), ~positions, positions);
+  Val best = reduce(Combiner::ArgMax, {elements, positions}, axes)[1];
+  return {finished(maxima, x), finished(cast(maximum(best, ~best), DType::I64), x)};
+}
+
 Vals maxPool(const Val &x, const Windows &windows) {
   Neighbourhood around = windowContents(x, windows);
   Val wide = widen(x);
   Val elements = around.read(wide, Val(Literal::lowest(wide.type())));
-  Val maxima = narrowTo(reduce(Combiner::Max, elements, around.axes), x.type());
-
   Expr position = positionInChannel(x, around.source, windows.size());
   DType type = narrowestType(position);
   Val exists = around.grid.holds(around.belongs && contains(x.shape(), around.source));
   Val positions = where(exists, around.grid.value(position, type), Val(Literal::highest(type)));
-  positions = where(isNan(elements), ~positions, positions);
-  Val best = reduce(Combiner::ArgMax, {elements, positions}, around.axes)[1];
-  return {finished(maxima, x), finished(cast(maximum(best, ~best), DType::I64), x)};
+  return maximaWithPositions(x, elements, positions, around.axes);
 }
 
 Val expectGradient(const Val &gradient, const Val &x, const Windows &windows) {
@@ -235,6 +239,78 @@ Windows averagingWindows(const Val &x, int count, const Shape &kernel, const Sha
   return windows;
 }
 
+/// Windows of one size, which start at irregular places that `samples` choose for each channel.
+Vals fractionalMaxPool(const Val &x, Shape kernel, Shape sizes, const Val &samples, int count) {
+  Trace &trace = x.trace();
+  expectImage(expectFloat(x), count);
+  kernel = perAxis(trace, kernel, count, "kernel_size", 1);
+  sizes = perAxis(trace, sizes, count, "output_size", 0);
+  Shape channels(x.shape().begin(), x.shape().end() - count);
+  bool hasBatch = channels.size() == 2;
+  expectRank(samples, 3, 3);
+  expect(samples, samples.type() == x.type(), "the dtype of self");
+  expect(samples,
+         ge(samples.size(0), hasBatch ? channels[0] : 1) && eq(samples.size(1), channels.back()) &&
+             eq(samples.size(2), count),
+         fmt::format("{} numbers for each channel of each image", count));
+
+  Neighbourhood around(trace, joined(channels, sizes), kernel);
+  Grid &grid = around.grid;
+  Val position = 0;
+  for (int k = 0; k < count; ++k) {
+    const Expr &input = x.size(k - count);
+    expect(x, le(sizes[k] + kernel[k] - (count == 2 ? 1 : 0), input),
+           "spatial axes with room for the windows");
+    Val u = widen(
+        grid.read(samples, {hasBatch ? grid[0] : 0, grid[int(hasBatch)], count == 2 ? 1 - k : k}));
+    Val last = trace.scalar(input - kernel[k]);
+    Val stride = cast(last, u.type());
+    stride = stride / trace.scalar(sizes[k] - 1);
+    Val start = cast((grid.value(around.own(k), u.type()) + u) * stride, DType::I64);
+    start = start - cast(u * stride, DType::I64);
+    start = where(grid.holds(eq(around.own(k), sizes[k] - 1)), last, start);
+    Val at = start + grid.value(around.step(k));
+    around.sourceAt(k) = grid.lookUp(at, input);
+    position = position * trace.scalar(input) + at;
+  }
+  return maximaWithPositions(x, grid.read(widen(x), around.source), position, around.axes);
+}
+
+/// Sums overlapping patches into an image, which is the gradient of cutting it into them.
+Val foldPatches(Trace &trace, Val patches, Shape sizes, Shape kernel, Shape dilation, Shape padding,
+                Shape stride) {
+  expectRank(patches, 2, 3);
+  expect(patches, !isInteger(patches.type()), "a float, complex or bool dtype");
+  sizes = perAxis(trace, sizes, 2, "output_size", 0);
+  kernel = perAxis(trace, kernel, 2, "kernel_size", 1);
+  dilation = perAxis(trace, dilation, 2, "dilation", 1);
+  padding = perAxis(trace, padding, 2, "padding", 0);
+  stride = perAxis(trace, stride, 2, "stride", 1);
+  Shape image(patches.shape().begin(), patches.shape().end() - 1);
+  expect(patches, gt(image.back(), 0) && eq(mod(image.back(), product(kernel)), 0),
+         "a row for each place of the kernel in each channel");
+  image.back() = floorDiv(image.back(), product(kernel));
+
+  Neighbourhood around(trace, joined(image, sizes), kernel);
+  Coordinates source(around.source.begin(), around.source.end() - 2), patch;
+  Shape counts;
+  for (size_t k : {0, 1}) {
+    counts.push_back(
+        floorDiv(sizes[k] + 2 * padding[k] - (kernel[k] - 1) * dilation[k] - 1, stride[k]) + 1);
+    trace.require(gt(counts[k], 0), "output_size", "expected room for at least one patch");
+    Expr corner = around.own(k) + padding[k] - around.step(k) * dilation[k];
+    around.belongs = around.belongs && eq(mod(corner, stride[k]), 0);
+    source.back() = source.back() * kernel[k] + around.step(k);
+    patch.push_back(floorDiv(corner, stride[k]));
+  }
+  expect(patches, eq(patches.size(-1), product(counts)),
+         fmt::format("{} patches", toString(product(counts))));
+  around.source = joined(source, patch);
+  Val grid =
+      reshape(widen(patches), joined({patches.shape().begin(), patches.shape().end() - 1}, counts));
+  return narrowTo(sum(around.read(grid, false), around.axes), patches.type());
+}
+
 void addMaxPools(OpTable &ops, int n) {
   auto signature = [n](const char *suffix, const char *results) {
     return fmt::format("max_pool{0}d{1}(Tensor self, int[{0}] kernel_size, int[{0}] stride=[], "
@@ -260,6 +336,13 @@ void addMaxPools(OpTable &ops, int n) {
   ops.add(fmt::format(
               "adaptive_max_pool{0}d(Tensor self, int[{0}] output_size) -> (Tensor, Tensor)", n),
           [n](Val x, Shape sizes) { return maxPool(x, adaptiveWindows(x, n, sizes)); });
+  ops.add(fmt::format(
+              "fractional_max_pool{0}d(Tensor self, int[{0}] kernel_size, int[{0}] output_size, "
+              "Tensor random_samples) -> (Tensor, Tensor)",
+              n),
+          [n](Val x, Shape kernel, Shape sizes, Val samples) {
+            return fractionalMaxPool(x, kernel, sizes, samples, n);
+          });
 }
 
 void addAveragePools(OpTable &ops, int n) {
@@ -296,6 +379,17 @@ void addAveragePools(OpTable &ops, int n) {
 } // namespace
 
 void addPoolOps(OpTable &ops) {
+  ops.add("avg_pool1d(Tensor self, int[1] kernel_size, int[1] stride=[], int[1] padding=0, "
+          "bool ceil_mode=False, bool count_include_pad=True)",
+          [](Val x, Shape kernel, Shape stride, Shape padding, bool roundsUp, bool countsPadding) {
+            return averagePool(x, averagingWindows(x, 1, kernel, stride, padding, roundsUp),
+                               countsPadding);
+          });
+  ops.add("adaptive_avg_pool1d(Tensor self, int[1] output_size)",
+          [](Val x, Shape sizes) { return averagePool(x, adaptiveWindows(x, 1, sizes)); });
+  ops.add("col2im(Tensor self, SymInt[2] output_size, int[2] kernel_size, int[2] dilation, "
+          "int[2] padding, int[2] stride)",
+          foldPatches);
   for (int spatialAxes : {2, 3}) {
     addMaxPools(ops, spatialAxes);
     addAveragePools(ops, spatialAxes);

@@ -289,9 +289,27 @@ void addDropout(OpTable &ops) {
           [](Val grad, Val mask, Val scale) { return grad * mask * scale; });
 }
 
+/// The order of random keys, of so many bits that they hardly ever tie.
+Val permutation(Trace &trace, Expr n, OptionalType dtype) {
+  expectSizes(trace, {n}, "n");
+  DType type = dtype.value_or(DType::I64);
+  Val order = argSort(longWords(trace, {n}));
+  // A float holds every whole number up to the first power of two that its successor rounds to.
+  int64_t most = isInexact(type) ? 1 : Literal::highest(type).toInt();
+  while (isInexact(type) &&
+         Literal::ofInt(realType(type), most + 1).bits != Literal::ofInt(realType(type), most).bits)
+    most *= 2;
+  trace.require(le(n - 1, most), "n",
+                fmt::format("{} does not hold every number below n", toString(type)));
+  return cast(order, type);
+}
+
 } // namespace
 
 void addRandomOps(OpTable &ops) {
+  ops.add({"randperm(SymInt n, *, ScalarType? dtype=None)",
+           "randperm.generator(SymInt n, *, Generator? generator, ScalarType? dtype=None)"},
+          permutation);
   addUniform(ops);
   addNormal(ops);
   addIntegerFactories(ops);

@@ -3,6 +3,7 @@
 // alike.
 #include "../Strides.h"
 #include "Families.h"
+#include "Interpolation.h"
 #include "Selection.h"
 #include "fusec/Ops/Maths.h"
 
@@ -226,16 +227,6 @@ Sample sampleAt(Trace &trace, Grid &grid, int number, const Axis &axis, bool ali
                                                 cast(trace.scalar(denominator), type)};
 }
 
-Vals linearWeights(const Val &t) { return {1 - t, t}; }
-
-/// Keys' cubic convolution kernel.
-Vals cubicWeights(const Val &t) {
-  constexpr double a = -0.75;
-  auto inner = [](const Val &d) { return ((a + 2) * d - (a + 3)) * d * d + 1; };
-  auto outer = [](const Val &d) { return ((a * d - 5 * a) * d + 8 * a) * d - 4 * a; };
-  return {outer(t + 1), inner(t), inner(1 - t), outer(2 - t)};
-}
-
 struct Tap {
   Expr source;
   Val weight;
@@ -275,6 +266,57 @@ Val interpolate(const Val &x, const Axes &axes, bool alignsCorners, Vals (*weigh
     }
   }
   return copyOr(isCopied, x, narrowTo(blend(wide, grid, {grid[0], grid[1]}, taps), x.type()));
+}
+
+// Antialiasing
+
+/// A filter that is `width` elements wide, as a function of the distance from its centre.
+struct Filter {
+  int width;
+  Val (*weigh)(const Val &distance);
+};
+
+Val triangle(const Val &d) { return 1 - d; }
+Val smoothCubic(const Val &d) {
+  Val inner = innerCubic(d, -0.5), outer = outerCubic(d, -0.5);
+  return where(lt(d, 1), inner, outer);
+}
+
+/// Resizes one axis. To shrink it, the filter widens until it sees every input.
+Val filtered(const Val &x, int number, const Axis &axis, bool alignsCorners, Filter filter) {
+  Trace &trace = x.trace();
+  std::optional<Ratio> ratio = axis.ratio();
+  if (alignsCorners)
+    ratio = {min(axis.output - 1, 1) * (axis.input - 1), max(axis.output - 1, 1)};
+  Val scale = ratio ? trace.scalar(ratio->inputs) : 1 / *axis.factor;
+  scale = ratio ? scale / trace.scalar(ratio->outputs) : scale;
+  Expr taps = ratio ? ceilDiv(filter.width * ratio->inputs, ratio->outputs)
+                    : int64_t(std::min(std::ceil(filter.width / *axis.factor), 0x1p62));
+  Shape shape = x.shape();
+  shape[number] = axis.output;
+  shape.push_back(min(max(taps, filter.width), axis.input));
+
+  Grid grid(trace, shape);
+  Val stretch = maximum(scale, 1);
+  Val centre = (cast(positionsOn(trace, grid, number), DType::F64) + 0.5) * scale - 0.5;
+  Val source = maximum(floor(centre - stretch * (filter.width / 2)) + 1, 0);
+  source = source + positionsOn(trace, grid, x.rank());
+  Val distance = cast(abs(source - centre) / stretch, x.type());
+  Val counts = lt(distance, filter.width / 2);
+  counts = counts & lt(source, trace.scalar(axis.input));
+  Val weights = where(counts, filter.weigh(distance), 0);
+  Val total = sum(weights, {x.rank()});
+
+  Coordinates at(grid.coordinates().begin(), grid.coordinates().end() - 1);
+  at[number] = grid.lookUp(cast(source, DType::I64), axis.input);
+  Val blended = sum(where(counts, grid.read(x, at) * weights, 0), {x.rank()}) / total;
+  return where(eq(total, 0), 0, blended);
+}
+
+Val antialias(const Val &x, const Axes &axes, bool alignsCorners, Filter filter) {
+  Val rows = filtered(widen(expectFloat(x)), 3, axes[1], alignsCorners, filter);
+  Val resized = narrowTo(filtered(rows, 2, axes[0], alignsCorners, filter), x.type());
+  return copyOr(axes[0].isCopied() && axes[1].isCopied(), x, resized);
 }
 
 // Signatures
@@ -318,13 +360,13 @@ private:
 std::string sizedSignature(const std::string &name, int count, const char *flag) {
   constexpr std::array scales{"float? scales=None", "float? scales_h=None, float? scales_w=None",
                               "float? scales_d=None, float? scales_h=None, float? scales_w=None"};
-  return fmt::format("{0}{1}d(Tensor self, SymInt[{1}] output_size, {2}{3})", name, count, flag,
+  return fmt::format("{}(Tensor self, SymInt[{}] output_size, {}{})", name, count, flag,
                      scales.at(count - 1));
 }
 
-std::string vectorSignature(const std::string &name, int count, const char *flag) {
-  return fmt::format("{}{}d.vec(Tensor input, SymInt[]? output_size, {}float[]? scale_factors)",
-                     name, count, flag);
+std::string vectorSignature(const std::string &name, const char *flag) {
+  return fmt::format("{}.vec(Tensor input, SymInt[]? output_size, {}float[]? scale_factors)", name,
+                     flag);
 }
 
 using Factor = std::optional<double>;
@@ -336,7 +378,7 @@ void addNearest(OpTable &ops, const std::string &name, int count, bool isCentred
           [=](Val x, Shape sizes, Factor a, Factor b, Factor c) {
             return resampler.toSizes(x, sizes, isCentred, {a, b, c});
           });
-  ops.add(vectorSignature(name, count, ""), Promote::None, Autocast::Fp32,
+  ops.add(vectorSignature(name, ""), Promote::None, Autocast::Fp32,
           [=](Val x, std::optional<Shape> sizes, FactorList factors) {
             return resampler.toSizesOrByFactors(x, std::move(sizes), isCentred, factors);
           });
@@ -349,7 +391,7 @@ void addInterpolation(OpTable &ops, const std::string &name, int count, Resample
           [=](Val x, Shape sizes, bool alignsCorners, Factor a, Factor b, Factor c) {
             return resampler.toSizes(x, sizes, alignsCorners, {a, b, c});
           });
-  ops.add(vectorSignature(name, count, flag), Promote::None, Autocast::Fp32,
+  ops.add(vectorSignature(name, flag), Promote::None, Autocast::Fp32,
           [=](Val x, std::optional<Shape> sizes, bool alignsCorners, FactorList factors) {
             return resampler.toSizesOrByFactors(x, std::move(sizes), alignsCorners, factors);
           });
@@ -359,18 +401,27 @@ void addInterpolation(OpTable &ops, const std::string &name, int count, Resample
 
 void addResampleOps(OpTable &ops) {
   for (int count : {1, 2, 3}) {
-    addNearest(ops, "upsample_nearest", count, false);
-    addNearest(ops, "_upsample_nearest_exact", count, true);
+    addNearest(ops, fmt::format("upsample_nearest{}d", count), count, false);
+    addNearest(ops, fmt::format("_upsample_nearest_exact{}d", count), count, true);
   }
   auto linear = [](const Val &x, const Axes &axes, bool alignsCorners) {
     return interpolate(x, axes, alignsCorners, linearWeights);
   };
-  addInterpolation(ops, "upsample_linear", 1, linear);
-  addInterpolation(ops, "upsample_bilinear", 2, linear);
-  addInterpolation(ops, "upsample_trilinear", 3, linear);
-  addInterpolation(ops, "upsample_bicubic", 2, [](const Val &x, const Axes &axes, bool aligns) {
+  addInterpolation(ops, "upsample_linear1d", 1, linear);
+  addInterpolation(ops, "upsample_bilinear2d", 2, linear);
+  addInterpolation(ops, "upsample_trilinear3d", 3, linear);
+  addInterpolation(ops, "upsample_bicubic2d", 2, [](const Val &x, const Axes &axes, bool aligns) {
     return interpolate(x, axes, aligns, cubicWeights);
   });
+
+  addInterpolation(ops, "_upsample_bilinear2d_aa", 2,
+                   [](const Val &x, const Axes &axes, bool aligns) {
+                     return antialias(x, axes, aligns, {2, triangle});
+                   });
+  addInterpolation(ops, "_upsample_bicubic2d_aa", 2,
+                   [](const Val &x, const Axes &axes, bool aligns) {
+                     return antialias(x, axes, aligns, {4, smoothCubic});
+                   });
 
   ops.add("upsample_nearest2d_backward(Tensor grad_output, SymInt[2] output_size, "
           "SymInt[4] input_size, float? scales_h=None, float? scales_w=None)",

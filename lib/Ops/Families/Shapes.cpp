@@ -1,6 +1,7 @@
 // Views that keep every element: reshapes, permutations and broadcasts; and a tensor's own sizes.
 #include "../Strides.h"
 #include "Families.h"
+#include "fusec/Ops/Memory.h"
 
 #include <algorithm>
 
@@ -174,6 +175,21 @@ void addSizes(OpTable &ops) {
     expect(x, x.rank() > 0, "at least one axis");
     return x.trace().scalar(eagerStrides(x)[axisOf(x, dim)]);
   });
+  ops.add("sym_storage_offset(Tensor self) -> SymInt",
+          [](Val x) { return x.trace().scalar(layoutOf(x).offset); });
+  ops.add("sym_is_contiguous(Tensor self, MemoryFormat memory_format=contiguous_format) -> SymBool",
+          [](Trace &trace, Val x, MemoryFormat format) {
+            if (format == MemoryFormat::Preserve)
+              format = MemoryFormat::Contiguous;
+            bool isPlain = format == MemoryFormat::Contiguous;
+            if (!isPlain && x.rank() != (format == MemoryFormat::ChannelsLast ? 4 : 5))
+              return Val(false);
+            Shape own = eagerStrides(x), dense = formatStrides(trace, x.shape(), format);
+            Expr holds = 1;
+            for (int axis : allAxes(x))
+              holds = min(holds, max(eq(own[axis], dense[axis]), eq(x.size(axis), 1)));
+            return trace.truth(isPlain ? max(holds, eq(x.numel(), 0)) : holds);
+          });
   ops.add("sym_stride(Tensor self) -> SymInt[]",
           [](Val x) { return scalars(x.trace(), eagerStrides(x)); });
 }

@@ -174,6 +174,24 @@ Val median(Trace &trace, Val self) {
   return where(trace.truth(gt(x.numel(), 0)), middle, cast(notANumber, x.type()));
 }
 
+/// The least of the most frequent values, and the last place that holds it.
+Vals mode(Val self, int64_t dim, bool keepDim) {
+  int axis = axisOf(self, dim);
+  Val x = atLeastVector(self);
+  expect(x, gt(x.size(axis), 0), "elements along the axis");
+  Val order = sortOrder(x, axis, false);
+  Val sorted = takeAlong(x, axis, order);
+  Grid i(x.trace(), x.shape());
+  Coordinates before = i.coordinates();
+  before[axis] = max(i[axis] - 1, 0);
+  Val positions = positionsAlong(x, axis);
+  Val runStarts =
+      scan(Combiner::Max, where(ne(sorted, i.read(sorted, before)), positions, 0), axis);
+  Val longest = reduce(Combiner::ArgMax, {positions - runStarts, positions}, {axis}, true)[1];
+  return reshapedFor(self, axis, keepDim,
+                     valuesAndPositions(x, axis, takeAlong(order, axis, longest)));
+}
+
 } // namespace
 
 void addSortOps(OpTable &ops) {
@@ -189,6 +207,7 @@ void addSortOps(OpTable &ops) {
   ops.add("topk(Tensor self, SymInt k, int dim=-1, bool largest=True, bool sorted=True)" + both,
           topK);
   ops.add("kthvalue(Tensor self, SymInt k, int dim=-1, bool keepdim=False)" + both, kthValue);
+  ops.add("mode(Tensor self, int dim=-1, bool keepdim=False)" + both, mode);
   ops.add("median(Tensor self)", median);
   ops.add("median.dim(Tensor self, int dim, bool keepdim=False)" + both, medianAlong);
 }
