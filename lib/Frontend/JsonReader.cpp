@@ -153,6 +153,18 @@ OutputDecl toOutput(const Json &json) {
   return output;
 }
 
+SubgraphDecl toSubgraph(const JsonMember &member) {
+  Fields fields(member.value, "a subgraph", {"inputs", "nodes", "outputs"});
+  SubgraphDecl subgraph{.name = member.key, .meta = fields.meta()};
+  for (const Json &input : fields.list("inputs"))
+    subgraph.inputs.push_back(toWord(input, "a subgraph's input"));
+  for (const Json &node : fields.list("nodes"))
+    subgraph.nodes.push_back(toNode(node));
+  for (const Json &output : fields.list("outputs"))
+    subgraph.outputs.push_back(toWord(output, "a subgraph's output"));
+  return subgraph;
+}
+
 /// Comes before the check of the keys, since another version has other keys.
 void checkVersion(const Json &root) {
   for (const auto &[key, value] : expect<Json::Object>(root, "a graph"))
@@ -190,13 +202,17 @@ Argument toArgument(const Json &json) {
 OpGraph readJson(std::string_view source) {
   Json root = parseJson(graphText(source));
   checkVersion(root);
-  Fields fields(root, "a graph", {"version", "name", "symbols", "inputs", "nodes", "outputs"});
+  Fields fields(root, "a graph",
+                {"version", "name", "symbols", "subgraphs", "inputs", "nodes", "outputs"});
   OpGraph graph{.meta = fields.meta()};
   if (fields.optional("name"))
     graph.name = fields.word("name").text;
   if (const Json *symbols = fields.optional("symbols"))
     for (const JsonMember &member : expect<Json::Object>(*symbols, "'symbols'"))
       graph.symbols.push_back(toSymbol(member));
+  if (const Json *subgraphs = fields.optional("subgraphs"))
+    for (const JsonMember &member : expect<Json::Object>(*subgraphs, "'subgraphs'"))
+      graph.subgraphs.push_back(toSubgraph(member));
   for (const Json &input : fields.list("inputs"))
     graph.inputs.push_back(toInput(input));
   for (const Json &node : fields.list("nodes"))

@@ -9,6 +9,8 @@
 namespace fusec {
 namespace {
 
+std::string lineStart(int depth) { return "\n" + std::string(size_t{2} * depth, ' '); }
+
 class ObjectWriter {
 public:
   ObjectWriter &add(std::string_view key, std::string_view json) {
@@ -20,7 +22,10 @@ public:
   }
 
   std::string inOneLine() const { return fmt::format("{{{}}}", fmt::join(members, ", ")); }
-  std::string inLines() const { return fmt::format("{{\n  {}\n}}\n", fmt::join(members, ",\n  ")); }
+  std::string inLines(int depth) const {
+    return fmt::format("{{{0}{1}{2}}}", lineStart(depth + 1),
+                       fmt::join(members, "," + lineStart(depth + 1)), lineStart(depth));
+  }
 
 private:
   std::vector<std::string> members;
@@ -98,11 +103,27 @@ std::string writeOutput(const OutputDecl &output) {
 }
 
 template <typename Item>
-std::string listInLines(const std::vector<Item> &items, std::string (*write)(const Item &)) {
+std::string listInLines(const std::vector<Item> &items, std::string (*write)(const Item &),
+                        int depth = 1) {
   std::string text;
   for (const Item &item : items)
-    text.append(text.empty() ? "[\n    " : ",\n    ").append(write(item));
-  return text.empty() ? "[]" : text + "\n  ]";
+    text.append(text.empty() ? "[" : ",").append(lineStart(depth + 1)).append(write(item));
+  return text.empty() ? "[]" : text + lineStart(depth) + "]";
+}
+
+std::string writeSubgraphs(const std::vector<SubgraphDecl> &subgraphs) {
+  auto names = [](const std::vector<Word> &words) {
+    return "[" + commaList(words, [](const Word &word) { return quote(word.text); }) + "]";
+  };
+  ObjectWriter all;
+  for (const SubgraphDecl &subgraph : subgraphs) {
+    ObjectWriter object;
+    object.add("inputs", names(subgraph.inputs));
+    object.add("nodes", listInLines(subgraph.nodes, writeNode, 3));
+    object.add("outputs", names(subgraph.outputs));
+    all.add(subgraph.name.text, object.addMeta(subgraph.meta).inLines(2));
+  }
+  return all.inLines(1);
 }
 
 } // namespace
@@ -116,10 +137,12 @@ std::string toJson(const OpGraph &graph) {
     object.add("name", quote(*graph.name));
   if (!graph.symbols.empty())
     object.add("symbols", writeSymbols(graph.symbols));
+  if (!graph.subgraphs.empty())
+    object.add("subgraphs", writeSubgraphs(graph.subgraphs));
   object.add("inputs", listInLines(graph.inputs, writeInput));
   object.add("nodes", listInLines(graph.nodes, writeNode));
   object.add("outputs", "[" + commaList(graph.outputs, writeOutput) + "]");
-  return object.addMeta(graph.meta).inLines();
+  return object.addMeta(graph.meta).inLines(0) + "\n";
 }
 
 } // namespace fusec

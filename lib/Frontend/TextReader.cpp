@@ -65,6 +65,8 @@ private:
     Token first = lexer.peek();
     if (acceptKeyword("symbol"))
       return readSymbol();
+    if (acceptKeyword("subgraph"))
+      return readSubgraph();
     if (acceptKeyword("input"))
       return readInput();
     if (acceptKeyword("output"))
@@ -73,7 +75,7 @@ private:
       fail(first.loc, "'graph' must be the first statement");
     if (first.kind == Token::Kind::Word && lexer.peekSecond().isName())
       fail(first.loc, "unknown statement '{}'{}", first.text,
-           didYouMean(first.text, {"graph", "symbol", "input", "output"}));
+           didYouMean(first.text, {"graph", "symbol", "subgraph", "input", "output"}));
     readNode();
   }
 
@@ -113,6 +115,39 @@ private:
     graph.symbols.push_back({name, attributes.integer("min"), attributes.integer("max"),
                              attributes.integer("multiple_of"), attributes.integer("hint"),
                              attributes.meta});
+  }
+
+  std::vector<Word> readNames(std::string_view what) {
+    std::vector<Word> names;
+    do {
+      lexer.skipLineEnds();
+      names.push_back(lexer.takeName(what));
+    } while (lexer.accept(","));
+    return names;
+  }
+
+  void readSubgraph() {
+    SubgraphDecl subgraph{.name = lexer.takeName("the subgraph's name")};
+    if (!subgraphs.insert(subgraph.name.text).second)
+      fail(subgraph.name.loc, "the subgraph '{}' is already defined", subgraph.name.text);
+    lexer.expect("(");
+    if (!lexer.peek().is(")"))
+      subgraph.inputs = readNames("an input's name");
+    lexer.expect(")");
+    subgraph.meta = readAttributes({}).meta;
+    for (const Word &input : subgraph.inputs)
+      expressions.declareValue(input.text);
+
+    std::swap(graph.nodes, subgraph.nodes);
+    for (endStatement(); !acceptKeyword("return"); endStatement()) {
+      if (lexer.peek().endsStatement() || (lexer.peek().isName() && lexer.peekSecond().isName()))
+        lexer.unexpected("a call, or the 'return' that ends the subgraph");
+      readNode();
+    }
+    std::swap(graph.nodes, subgraph.nodes);
+    if (!lexer.peek().endsStatement())
+      subgraph.outputs = readNames("a value's name");
+    graph.subgraphs.push_back(std::move(subgraph));
   }
 
   void readInput() {
@@ -194,7 +229,7 @@ private:
   OpGraph graph;
   Lexer lexer;
   ExpressionParser expressions;
-  std::set<std::string> symbols;
+  std::set<std::string> symbols, subgraphs;
 };
 
 } // namespace

@@ -90,6 +90,18 @@ std::string writeOutput(const OutputDecl &output) {
                      Attributes().addStrides(output.strides).endWith(output.meta));
 }
 
+std::string writeSubgraph(const SubgraphDecl &subgraph) {
+  auto names = [](const std::vector<Word> &words) {
+    return commaList(words, [](const Word &word) { return spellName(word.text); });
+  };
+  std::string text = fmt::format("\nsubgraph {}({}){}", spellName(subgraph.name.text),
+                                 names(subgraph.inputs), Attributes().endWith(subgraph.meta));
+  for (const OpNode &node : subgraph.nodes)
+    text += "  " + writeNode(node);
+  return text + (subgraph.outputs.empty() ? "  return" : "  return ") + names(subgraph.outputs) +
+         "\n";
+}
+
 template <typename Item>
 void appendSection(std::string &text, const std::vector<Item> &items,
                    std::string (*write)(const Item &)) {
@@ -105,6 +117,8 @@ std::string toText(const OpGraph &graph) {
   std::string text = graph.name ? "graph " + spellName(*graph.name) : "graph";
   text += Attributes().endWith(graph.meta);
   appendSection(text, graph.symbols, writeSymbol);
+  for (const SubgraphDecl &subgraph : graph.subgraphs)
+    text += writeSubgraph(subgraph);
   appendSection(text, graph.inputs, writeInput);
   appendSection(text, graph.nodes, writeNode);
   appendSection(text, graph.outputs, writeOutput);

@@ -159,10 +159,10 @@ std::vector<std::string> Trace::filesRead() const {
 }
 
 Results Trace::run(Call call, bool mayAutocast) {
-  graphCall = &call;
+  const Call *caller = std::exchange(graphCall, &call);
   nameOperands(call);
-  Results results = invoke(call, mayAutocast && options.autocast);
-  graphCall = nullptr;
+  Results results = invoke(call, mayAutocast && options.autocast && (!caller || autocastsCalls));
+  graphCall = caller;
 
   const std::vector<Param> &params = call.record->signature.params;
   bool mayAlias =
@@ -299,7 +299,8 @@ void Trace::require(const Expr &condition, Requirement complaint) {
 }
 
 void Trace::assertThat(const Val &condition, const std::string &message, bool setsStatus) {
-  builder.addAssertion({condition.node(*this), complaint("", message).message, setsStatus});
+  Val holds = isSkipped ? condition | *isSkipped : condition;
+  builder.addAssertion({holds.node(*this), complaint("", message).message, setsStatus});
 }
 
 } // namespace fusec

@@ -6,8 +6,13 @@
 #include "fusec/Ops/Memory.h"
 #include "fusec/Support/Suggest.h"
 
+#include <algorithm>
+
 namespace fusec {
 namespace {
+
+constexpr size_t maxSubgraphDepth = 32;
+constexpr size_t maxInlinedNodes = 100'000;
 
 Arg toArg(const Argument &argument) {
   Arg arg = std::visit(
@@ -64,6 +69,9 @@ public:
     trace.sizeNamed = [this](const std::string &name, SourceLoc loc) {
       return scope.sizeNamed(name, loc, false);
     };
+    trace.runSubgraph = std::bind_front(&Tracer::runSubgraph, this);
+    for (const SubgraphDecl &subgraph : graph.subgraphs)
+      subgraphs.emplace(subgraph.name.text, &subgraph);
   }
 
   void run() {
@@ -162,7 +170,8 @@ private:
 
   void addNode(const OpNode &node) {
     bool isNamed = !node.results.empty() && node.results[0];
-    builder.setOrigin({node.op.text, isNamed ? node.results[0]->text : "", node.op.loc});
+    if (running.empty())
+      builder.setOrigin({node.op.text, isNamed ? node.results[0]->text : "", node.op.loc});
     Call call = bindNode(node);
     const OpRecord &record = *call.record;
     // An op in place returns the very tensor that it was given.
@@ -185,6 +194,44 @@ private:
       else if (node.results[i])
         scope.define(*node.results[i], results.values[i]);
     }
+  }
+
+  const SubgraphDecl &subgraphToRun(std::string_view parameter, const std::string &name) {
+    auto found = subgraphs.find(name);
+    if (found == subgraphs.end()) {
+      std::vector<std::string_view> names;
+      for (const auto &known : subgraphs)
+        names.push_back(known.first);
+      trace.fail(parameter, fmt::format("unknown subgraph '{}'{}", name, didYouMean(name, names)));
+    }
+    if (std::ranges::count(running, found->second) > 0)
+      trace.fail(parameter, fmt::format("'{}' must not run itself", name));
+    if (running.size() == maxSubgraphDepth)
+      trace.fail(parameter, fmt::format("subgraphs nest at most {} deep", maxSubgraphDepth));
+    inlinedNodes += found->second->nodes.size() + 1;
+    if (inlinedNodes > maxInlinedNodes)
+      trace.fail(parameter,
+                 fmt::format("subgraphs run more than the limit of {} nodes", maxInlinedNodes));
+    return *found->second;
+  }
+
+  Vals runSubgraph(std::string_view parameter, const std::string &name, const Vals &operands) {
+    const SubgraphDecl &subgraph = subgraphToRun(parameter, name);
+    if (size_t count = subgraph.inputs.size(); count != operands.size())
+      trace.fail(parameter, fmt::format("'{}' takes {} input{}, not {}", name, count,
+                                        count == 1 ? "" : "s", operands.size()));
+    Vals results;
+    running.push_back(&subgraph);
+    scope.inFrame(subgraph.nodes, [&] {
+      for (size_t i = 0; i < operands.size(); ++i)
+        scope.define(subgraph.inputs[i], operands[i]);
+      for (const OpNode &node : subgraph.nodes)
+        at(node.op.loc, [&] { addNode(node); });
+      for (const Word &output : subgraph.outputs)
+        results.push_back(scope.lookUp(output.text, output.loc, false));
+    });
+    running.pop_back();
+    return results;
   }
 
   static void checkResultCount(const OpNode &node, const Results &results) {
@@ -251,6 +298,9 @@ private:
   const OpGraph &graph;
   Scope scope;
   Vals inputs;
+  std::map<std::string_view, const SubgraphDecl *> subgraphs;
+  std::vector<const SubgraphDecl *> running;
+  size_t inlinedNodes = 0;
 };
 
 } // namespace

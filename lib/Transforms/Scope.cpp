@@ -31,7 +31,7 @@ constexpr Interval anyInteger{};
 } // namespace
 
 Scope::Scope(Trace &trace, const OpGraph &graph, const SymbolValues &defines)
-    : trace(trace), graph(graph), defines(defines) {
+    : trace(trace), frameNodes(&graph.nodes), defines(defines) {
   std::set<std::string_view> hostScalars;
   for (const InputDecl &input : graph.inputs)
     if (!input.shape && isInteger(parseDType(input.type.text).value_or(DType::Bool)))
@@ -181,6 +181,14 @@ void Scope::rebind(const std::string &name, Val value) {
   values[slots.at(name)] = std::move(value);
 }
 
+void Scope::inFrame(const std::vector<OpNode> &nodes, const std::function<void()> &action) {
+  auto outerSlots = std::exchange(slots, {});
+  const auto *outerNodes = std::exchange(frameNodes, &nodes);
+  action();
+  frameNodes = outerNodes;
+  slots = std::move(outerSlots);
+}
+
 void Scope::checkDefines() const {
   std::vector<std::string_view> names;
   for (const auto &symbol : symbols)
@@ -200,7 +208,7 @@ void Scope::checkIsNew(const Word &name) const {
 }
 
 void Scope::unknown(const std::string &name, SourceLoc loc) const {
-  for (const OpNode &node : graph.nodes)
+  for (const OpNode &node : *frameNodes)
     for (const std::optional<Word> &result : node.results)
       if (result && result->text == name)
         fail(loc, "'{}' is used before it is defined", name);

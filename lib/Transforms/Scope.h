@@ -34,6 +34,9 @@ public:
   void rebind(const std::string &name, Val value);
   bool isSymbol(const std::string &name) const { return symbols.contains(name); }
 
+  /// Runs `action` with none of the values so far in sight, for `nodes` to define their own.
+  void inFrame(const std::vector<OpNode> &nodes, const std::function<void()> &action);
+
   /// Fails if a `-D` named no symbol.
   void checkDefines() const;
 
@@ -45,7 +48,7 @@ private:
   [[noreturn]] void unknown(const std::string &name, SourceLoc loc) const;
 
   Trace &trace;
-  const OpGraph &graph;
+  const std::vector<OpNode> *frameNodes;
   const SymbolValues &defines;
   std::map<std::string, Expr> symbols;
   std::map<std::string, Symbol> hostSymbols; ///< Those that `symbols` declares.

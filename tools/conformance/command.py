@@ -73,7 +73,11 @@ def run_opinfo(
 ) -> tuple[list[Outcome], list[str]]:
     """The outcomes, and the samples that gave no case."""
     cache = Cache(arguments.cache, arguments.oracle)
-    differences = catalog.load_differences() if arguments.oracle == "cpu" else []
+    differences = [
+        difference
+        for difference in catalog.load_differences()
+        if arguments.oracle == "cpu" or difference.rule == "inexact"
+    ]
     program = arguments.bin / "fusec-run"
     runner = Runner(program, arguments.device, arguments.flag, differences, arguments.keep)
     outcomes, left_out = [], []

@@ -107,7 +107,7 @@ def judge_result(result: Tensor, expected: Expected, rules: set[str]) -> str | N
         return None
     with np.errstate(all="ignore"):
         fault = judge_values(result, expected)
-    return fault.replace(CLOSE, LISTED) if fault and "wider" in rules else fault
+    return fault.replace(CLOSE, LISTED) if fault and rules & {"wider", "inexact"} else fault
 
 
 def judge(case: Case, results: dict[str, Tensor], differences: list[Difference]) -> str | None:

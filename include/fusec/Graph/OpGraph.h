@@ -63,9 +63,19 @@ struct OutputDecl {
   Meta meta;
 };
 
+/// A function that ops such as `cond` run. It sees its inputs and the graph's symbols.
+struct SubgraphDecl {
+  Word name;
+  std::vector<Word> inputs;
+  std::vector<OpNode> nodes;
+  std::vector<Word> outputs;
+  Meta meta;
+};
+
 struct OpGraph {
   std::optional<std::string> name;
   std::vector<SymbolDecl> symbols;
+  std::vector<SubgraphDecl> subgraphs;
   std::vector<InputDecl> inputs;
   std::vector<OpNode> nodes;
   std::vector<OutputDecl> outputs;

@@ -51,6 +51,11 @@ public:
 
   /// The size that a name in the graph stands for. The tracer sets it.
   std::function<Expr(const std::string &, SourceLoc)> sizeNamed;
+  /// Traces the subgraph that the argument for `parameter` names. The tracer sets it.
+  std::function<Vals(std::string_view parameter, const std::string &name, const Vals &operands)>
+      runSubgraph;
+  /// Within a branch: whether it is not taken, which silences its assertions.
+  std::optional<Val> isSkipped;
 
   /// A size as a Python integer, and a condition on sizes as a Python bool.
   Val scalar(const Expr &size);

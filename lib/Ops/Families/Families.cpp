@@ -42,6 +42,7 @@ const OpTable &opTable() {
     addSpecialOps(ops);
     addGammaOps(ops);
     addBesselOps(ops);
+    addControlOps(ops);
     addAssertOps(ops);
     addPrimitiveOps(ops);
     return ops;

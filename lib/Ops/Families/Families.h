@@ -41,6 +41,7 @@ void addGridSampleOps(OpTable &ops);
 void addSpecialOps(OpTable &ops);
 void addGammaOps(OpTable &ops);
 void addBesselOps(OpTable &ops);
+void addControlOps(OpTable &ops);
 void addAssertOps(OpTable &ops);
 void addPrimitiveOps(OpTable &ops);
 

@@ -68,7 +68,8 @@ Val zeta(const Val &s, const Val &q) {
   Val reflected = result + where(isWhole(s * 0.5), negatives, -negatives);
   reflected = where(isWhole(s), reflected, notANumber);
   result = where(isReflected, where(isWhole(q), infinity, reflected), result);
-  result = where(lt(s, 1), notANumber, result);
+  Val isEndless = eq(q, infinity);
+  result = where(lt(s, 1) | isEndless, notANumber, result);
   return where(eq(s, 1), infinity, result);
 }
 

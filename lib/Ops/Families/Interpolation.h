@@ -6,8 +6,15 @@
 namespace fusec {
 
 /// Keys' cubic convolution kernel with the parameter `a`, at distances up to 1 and from 1 to 2.
-inline Val innerCubic(const Val &d, double a) { return ((a + 2) * d - (a + 3)) * d * d + 1; }
-inline Val outerCubic(const Val &d, double a) { return ((a * d - 5 * a) * d + 8 * a) * d - 4 * a; }
+/// Factored, they lose no digits near their zeros.
+inline Val innerCubic(const Val &d, double a) {
+  Val factor = ((a + 2) * d - 1) * d - 1;
+  return factor * (d - 1);
+}
+inline Val outerCubic(const Val &d, double a) {
+  Val rest = d - 2;
+  return a * (d - 1) * rest * rest;
+}
 
 // For a sample that lies the fraction `t` of the way between the two middle elements.
 

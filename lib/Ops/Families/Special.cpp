@@ -39,23 +39,26 @@ Val chebyshev(const Val &x, const Val &n, const Val &first) {
 
 using Polynomial = std::function<Val(const Val &x, const Val &n)>;
 
-/// The degree is truncated, and a negative one gives 0. One above `highest` gives NaN.
-void addPolynomial(OpTable &ops, const std::string &name, const Polynomial &function,
-                   double (*highest)(DType) = nullptr) {
-  auto ofAnyDegree = [function](const Val &x, const Val &degree) {
-    Val n = trunc(degree);
-    Val takesSteps = ge(n, 1);
-    takesSteps = takesSteps & lt(n, 0x1p63);
-    Val result = function(x, where(takesSteps, n, 1));
-    return where(takesSteps, result, cast(eq(n, 0), DType::F64));
-  };
+/// The degree is truncated. A negative one gives 0, and one above `highest` gives NaN.
+Val ofAnyDegree(const Polynomial &function, double highest, const Val &x, const Val &degree) {
+  Val n = trunc(degree);
+  Val isPositive = ge(n, 1);
+  isPositive = isPositive & lt(n, 0x1p63);
+  Val isTooHigh = gt(n, highest);
+  Val result = function(x, where(isPositive & ~isTooHigh, n, 1));
+  result = where(isTooHigh, notANumber, result);
+  return where(isPositive, result, cast(eq(n, 0), DType::F64));
+}
+
+void addPolynomial(
+    OpTable &ops, const std::string &name, const Polynomial &function,
+    double (*highest)(DType) = [](DType) { return infinity; }) {
   std::string stem = "special_" + name;
   ops.add({stem + "(Tensor x, Tensor n)", stem + ".x_scalar(Scalar x, Tensor n)",
            stem + ".n_scalar(Tensor x, Scalar n)"},
           Promote::IntToFloat,
           [=](Val x, Val n) {
-            Val result = inDouble(ofAnyDegree, x, n);
-            return highest ? where(ge(n, highest(x.type()) + 1), notANumber, result) : result;
+            return inDouble(std::bind_front(ofAnyDegree, function, highest(x.type())), x, n);
           })
       .promoting({"x", "n"});
 }
