@@ -125,9 +125,10 @@ private:
     case 1:
       graph.define(format("roll({}, [{}], [{}])", x.name, graph.between(-9, 9), axis), held);
       break;
-    case 2:
-      graph.view(format("unfold({}, {}, {}, {})", x.name, axis, window, graph.between(1, window)),
-                 x);
+    case 2: // A clone, as writes through windows that overlap would race.
+      graph.define(
+          format("clone(unfold({}, {}, {}, {}))", x.name, axis, window, graph.between(1, window)),
+          held);
       break;
     case 3: graph.define(format("repeat_interleave({}, 2, {})", x.name, axis), held); break;
     case 4: graph.define(format("tril({}, {})", x.name, graph.between(-2, 2)), held); break;

@@ -211,6 +211,9 @@ Lines Sketch::finish() && {
   for (const Item &item : items) {
     if (item.isUsed && !chance(10) && &item != &items.back())
       continue;
+    // A later write may have left it open whether a reshape of the item is a view.
+    if (!describeValue(lines, item.name))
+      continue;
     lines.push_back("output " + item.name);
     if (!item.shape.empty() && chance(15))
       lines.back() += " with strides=" + toString(anyStrides(item.shape, false));
