@@ -7,6 +7,7 @@ if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
 endif()
 option(FUSEC_BUILD_TESTS "Build fusec's tests" ${PROJECT_IS_TOP_LEVEL})
 option(FUSEC_INSTALL "Install fusec with the project" ${PROJECT_IS_TOP_LEVEL})
+option(FUSEC_PRECOMPILE_HEADERS "Build faster, at the price of hiding missing includes" OFF)
 
 include(cmake/Dependencies.cmake)
 include(cmake/Targets.cmake)

@@ -5,11 +5,6 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 string(REPLACE "-O3" "-O2" CMAKE_CXX_FLAGS_RELEASE "${CMAKE_CXX_FLAGS_RELEASE}")
 
-find_program(FUSEC_CCACHE ccache)
-if(FUSEC_CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
-  set(CMAKE_CXX_COMPILER_LAUNCHER ${FUSEC_CCACHE})
-endif()
-
 # LLVM's libraries name libz3 and others that fusec never calls.
 set(FUSEC_LINK_OPTIONS LINKER:--as-needed LINKER:--gc-sections)
 
@@ -19,17 +14,22 @@ target_link_libraries(fusecOptions INTERFACE fmt::fmt)
 # Constant folding and the reference interpreter must round each operation on its own.
 target_compile_options(fusecOptions INTERFACE
   -Wall -Wextra -Wno-missing-field-initializers -ffp-contract=off)
+# Clang reports that libstdc++ 12's own std::stable_sort calls a deprecated function.
+target_compile_options(fusecOptions INTERFACE
+  $<$<CXX_COMPILER_ID:Clang>:-Wno-deprecated-declarations>)
+
+# Parses once the given headers, which most of the target's sources include.
+function(fusec_precompile target)
+  if(FUSEC_PRECOMPILE_HEADERS)
+    target_precompile_headers(${target} PRIVATE <algorithm> <cmath> <numeric> ${ARGN})
+  endif()
+endfunction()
 
 # Makes the sources under lib/NAME the library fusecNAME, above the libraries in DEPENDS.
 function(fusec_layer name)
   cmake_parse_arguments(ARG "" "" "DEPENDS;PRIVATE" ${ARGN})
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/lib/${name}/*.cpp)
   list(TRANSFORM ARG_DEPENDS PREPEND fusec)
-  if(NOT sources)
-    add_library(fusec${name} INTERFACE)
-    target_link_libraries(fusec${name} INTERFACE fusecOptions ${ARG_DEPENDS})
-    return()
-  endif()
   add_library(fusec${name} STATIC ${sources})
   target_link_libraries(fusec${name} PUBLIC fusecOptions ${ARG_DEPENDS} PRIVATE ${ARG_PRIVATE})
 endfunction()

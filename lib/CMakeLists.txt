@@ -20,3 +20,16 @@ fusec_layer(Driver DEPENDS Frontend Transforms Schedule CodeGen Host PRIVATE CLI
 fusec_layer(Run DEPENDS Driver PRIVATE nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
 
 target_compile_definitions(fusecDriver PRIVATE FUSEC_VERSION="${PROJECT_VERSION}")
+
+fusec_precompile(fusecSupport <fusec/Support/Error.h> <fusec/Support/ScalarOp.h>)
+fusec_precompile(fusecExpr <fusec/Expr/Expr.h>)
+fusec_precompile(fusecOps <fusec/Ops/OpTable.h>)
+fusec_precompile(fusecFrontend <fusec/Graph/OpGraph.h>)
+fusec_precompile(fusecTransforms <fusec/Graph/Graph.h>)
+fusec_precompile(fusecFusion <fusec/Fusion/Nest.h>)
+fusec_precompile(fusecKernel <fusec/Kernel/Plan.h>)
+fusec_precompile(fusecSchedule <fusec/Fusion/Nest.h> <fusec/Kernel/Plan.h>)
+fusec_precompile(fusecCodeGen CodeGen/Machine.h)
+fusec_precompile(fusecHost <fusec/Kernel/Plan.h>)
+fusec_precompile(fusecDriver <filesystem> <fusec/Kernel/Plan.h>)
+fusec_precompile(fusecRun <filesystem> <fusec/Kernel/Plan.h>)

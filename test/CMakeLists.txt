@@ -1,5 +1,8 @@
 find_package(Catch2 REQUIRED)
 
+# The tests spend their time in the libraries, so optimising them only lengthens the build.
+add_compile_options(-O0)
+
 add_library(fusecTestMain STATIC support/Main.cpp)
 target_include_directories(fusecTestMain PUBLIC support)
 target_link_libraries(fusecTestMain PUBLIC fusecOptions Catch2::Catch2)
@@ -14,6 +17,7 @@ foreach(layer IN LISTS layers)
   target_link_libraries(test${layer} PRIVATE fusecTestMain fusec${layer})
   add_test(NAME unit.${layer} COMMAND test${layer})
 endforeach()
+fusec_precompile(testRun support/Catch.h <filesystem> <fusec/Kernel/Plan.h>)
 
 # The stub's tests build generated C against the real cuda.h and a stand-in for the driver.
 find_path(FUSEC_CUDA_INCLUDE_DIR cuda.h REQUIRED PATH_SUFFIXES include
@@ -26,6 +30,7 @@ file(GLOB sources CONFIGURE_DEPENDS random/*.cpp)
 add_executable(fusec-fuzz ${sources})
 target_link_libraries(fusec-fuzz PRIVATE fusecRun CLI11::CLI11)
 target_link_options(fusec-fuzz PRIVATE ${FUSEC_LINK_OPTIONS})
+fusec_precompile(fusec-fuzz <filesystem> <fusec/Graph/Graph.h>)
 file(GLOB regressions CONFIGURE_DEPENDS random/regressions/*.fuse)
 add_test(NAME random.regressions COMMAND fusec-fuzz ${regressions})
 add_test(NAME random.graphs COMMAND fusec-fuzz --seeds 0:100)

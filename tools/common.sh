@@ -73,10 +73,13 @@ install_cuda() {
 }
 
 configure() {
-  install_packages g++ cmake make ninja-build ccache python3 llvm-22-dev llvm-22-tools \
+  install_packages g++ clang-22 lld-22 cmake make ninja-build python3 llvm-22-dev llvm-22-tools \
     zlib1g-dev libzstd-dev libfmt-dev nlohmann-json3-dev libcli11-dev catch2
   install_cuda
-  [ -f build/Makefile ] || [ -f build/build.ninja ] || cmake -S . -B build -G Ninja
+  if [ -f build/Makefile ] || [ -f build/build.ninja ]; then return; fi
+  # Clang builds faster than GCC, and clang-tidy can read its precompiled headers.
+  CC=clang-22 CXX=clang++-22 LDFLAGS=-fuse-ld=lld \
+    cmake -S . -B build -G Ninja -DFUSEC_PRECOMPILE_HEADERS=ON
 }
 
 # Builds the given targets, or all.

@@ -1,6 +1,7 @@
 // An acyclic graph of nests that can take new edges and lose nodes to mergers.
 #pragma once
 
+#include <cstddef>
 #include <set>
 #include <vector>
 

@@ -2,6 +2,7 @@
 
 import argparse
 import functools
+import math
 import multiprocessing
 import os
 import random
@@ -68,6 +69,11 @@ def select_opinfos(names: list[str], ops: dict[str, catalog.Op], cache: Cache) -
     return chosen
 
 
+def is_in_slice(arguments: argparse.Namespace, name: str) -> bool:
+    """Draws once for a suite and once for each sample, so a small slice records few suites."""
+    return random.Random(f"{arguments.seed} {name}").random() < math.sqrt(arguments.slice)
+
+
 def run_opinfo(
     arguments: argparse.Namespace, known: frozenset[str], opinfo: str
 ) -> tuple[list[Outcome], list[str]]:
@@ -82,6 +88,8 @@ def run_opinfo(
     runner = Runner(program, arguments.device, arguments.flag, differences, arguments.keep)
     outcomes, left_out = [], []
     for suite in (Suite(opinfo, d, f) for d in arguments.dtypes for f in arguments.forms):
+        if not is_in_slice(arguments, str(suite)):
+            continue
         try:
             recording = cache.recording(suite, known)
         except Exception as error:  # One broken generator of samples must not end a long run.
@@ -89,7 +97,7 @@ def run_opinfo(
             continue
         left_out += recording.left_out
         for case in recording.cases:
-            if random.Random(f"{arguments.seed} {case.name}").random() < arguments.slice:
+            if is_in_slice(arguments, case.name):
                 graph = with_symbolic_sizes(case.graph) if arguments.symbolic else case.graph
                 graph = with_bare_names(graph) if arguments.bare_names else graph
                 outcomes.append(runner.run(case, graph))

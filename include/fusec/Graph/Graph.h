@@ -107,10 +107,9 @@ struct Scatter {
 
 } // namespace prim
 
-using Primitive =
-    std::variant<prim::Input, prim::Host, prim::Constant, prim::Data, prim::Index, prim::Random,
-                 prim::Pointwise, prim::Reindex, prim::Reduce, prim::Scan, prim::ArgSort,
-                 prim::Scatter>;
+using Primitive = std::variant<prim::Input, prim::Host, prim::Constant, prim::Data, prim::Index,
+                               prim::Random, prim::Pointwise, prim::Reindex, prim::Reduce,
+                               prim::Scan, prim::ArgSort, prim::Scatter>;
 
 struct Node {
   Primitive primitive;

@@ -20,7 +20,7 @@ struct Over {
       axes.clear();
   }
   Over(const Val &x, std::optional<int64_t> dim, bool keepDim)
-      : Over(x, dim ? Dims({*dim}) : Dims(), keepDim) {}
+      : Over(x, dim ? Dims(std::vector{*dim}) : Dims(), keepDim) {}
   explicit Over(const Val &x) : Over(x, Dims()) {}
 
   Val reduce(Combiner combiner, const Val &x) const {
