@@ -132,8 +132,10 @@ private:
     for (int number = 0; number < static_cast<int>(nest.ops.size()); ++number) {
       const NestOp &op = nest.ops[number];
 
-      if (op.as<nest::Load>() && inputsOf(op).empty() && (op.axes & later) == 0)
-        loads.push_back(number);
+      // Beside peeled rows, an operand that all rows share takes a register for each element.
+ bool isUnpacked = tiling.dims[0].peelTo && op.axes == tiling.dims[0].axisSet();
+ if (op.as<nest::Load>() && inputsOf(op).empty() && (op.axes & later) == 0 && !isUnpacked)
+ loads.push_back(number);
     }
     values.issueLoads(values.pending(loads));
   }

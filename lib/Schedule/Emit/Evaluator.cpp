@@ -1,7 +1,7 @@
 // Values are computed on demand and remembered for as long as their registers are visible.
 #include "Evaluator.h"
 
-#include "../Templates/Knob.h"
+
 #include "Philox.h"
 
 #include <algorithm>
@@ -135,6 +135,13 @@ VectorRules Evaluator::rules(bool allowsHoles) const {
   return {tiling.vectorBytes, tiling.mayRequireStrides, allowsHoles};
 }
 
+Reuse Evaluator::reuseOf(AxisSet axes) const {
+  if (tiling.fetchesLines)
+    return Reuse::Soon;
+  // What has been used must not push out of the cache what is still to come.
+  return tiling.reversed && axes == nest.allAxes() ? Reuse::Never : Reuse::Unknown;
+}
+
 Address Evaluator::addressOf(const Chunk &chunk) {
   BufferRef buffer = buffers.of(chunk.first.tensor);
   if (chunk.count() > 1)
@@ -188,11 +195,8 @@ void Evaluator::issueLoads(std::span<const int> ops) {
     Batch loaded = batch(loads);
     for (const Chunk &chunk : loaded.chunks) {
       b.origin = originOf(loaded, chunk);
-      int load = loaded.readers[chunk.lanes[0][0]].first;
-      Reuse reuse = tiling.fetchesLines ? Reuse::Soon : Reuse::Unknown;
-      if (tiling.reversed && knob("LD", 0) && nest.ops[load].axes == nest.allAxes())
-        reuse = Reuse::Never;
-      deliver(loaded, chunk, b.load(addressOf(chunk), chunk.count(), chunk.first.mask, reuse));
+      Reuse reuse = reuseOf(nest.ops[loaded.readers[chunk.lanes[0][0]].first].axes);
+deliver(loaded, chunk, b.load(addressOf(chunk), chunk.count(), chunk.first.mask, reuse));
     }
   }
 }
@@ -208,6 +212,11 @@ int stashBytes(std::span<const Chunk> chunks, int threads) {
 }
 
 } // namespace
+
+/// A prefetch gains nothing from a copy that the thread must wait for.
+bool Evaluator::bypassesStash(const Chunk &chunk) const {
+  return tiling.sideAxes != 0 && chunk.bytes() < leastAsyncBytes;
+}
 
 /// A thread reads back only what it has stashed itself, so the stash needs no barrier.
 std::vector<Address> Evaluator::stashAddresses(const Batch &batch, const Expr &slot) {
@@ -231,7 +240,8 @@ void Evaluator::fillStash(const Expr &slot, const Expr &slots, bool isAsync) {
   for (size_t i = 0; i < places.size(); ++i) {
     const Chunk &chunk = stashed.chunks[i];
     b.origin = originOf(stashed, chunk);
-    constexpr int leastAsyncBytes = 4;
+    if (bypassesStash(chunk))
+      continue;
     if (isAsync && chunk.bytes() >= leastAsyncBytes) {
       b.emit(instr::AsyncCopy{places[i], addressOf(chunk), chunk.count(), chunk.first.mask});
       continue;
@@ -246,8 +256,10 @@ void Evaluator::fillStash(const Expr &slot, const Expr &slots, bool isAsync) {
 void Evaluator::readStash(const Expr &slot) {
   Batch stashed = batch(tiling.stashed);
   std::vector<Address> places = stashAddresses(stashed, slot);
-  for (size_t i = 0; i < places.size(); ++i)
-    deliver(stashed, stashed.chunks[i], b.load(places[i], stashed.chunks[i].count()));
+  for (size_t i = 0; i < places.size(); ++i) {
+    const Chunk &chunk = stashed.chunks[i];
+    deliver(stashed, chunk, bypassesStash(chunk) ? b.load(addressOf(chunk), chunk.count(), chunk.first.mask) : b.load(places[i], chunk.count()));
+  }
 }
 
 void Evaluator::emitAssertion(const Sink &sink, Reg failed) {
@@ -304,7 +316,7 @@ void Evaluator::emitSink(const Sink &sink, AxisSet combined) {
       stored.push_back(at(sink.value, points[lane[0]]));
     if (!sink.combiner) {
       b.emit(instr::Store{stored, addressOf(chunk), chunk.first.mask,
-                          knob("ST", 0) && tiling.reversed ? Reuse::Never : Reuse::Unknown});
+                          reuseOf(sink.axes)});
       continue;
     }
     b.emit(instr::Atomic{*sink.combiner, stored, addressOf(chunk), chunk.first.mask});

@@ -9,7 +9,7 @@
 namespace fusec {
 namespace {
 
-constexpr int warpSize = 32;
+
 
 /// A thread's share of the points that lie outside whole vectors.
 int edgePoints(const TileDim &dim) {
@@ -64,10 +64,9 @@ Tile::Tile(KernelBuilder &b, const Nest &nest, const Tiling &tiling, Reg block)
 
   // A peeled dimension's positions depend on those of the later ones.
   for (int dim = static_cast<int>(dims.size()); dim-- > 0;) {
-    if (tiling.dims[dim].loops)
-      continue;
     addVectors(dim, dims[dim].block);
-    addEdges(dim);
+ if (!tiling.dims[dim].loops)
+ addEdges(dim);
   }
 }
 

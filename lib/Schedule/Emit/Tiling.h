@@ -5,6 +5,8 @@
 
 namespace fusec {
 
+constexpr int warpSize = 32;
+
 /// Some axes, flattened and cut into tiles of `repeats * threads` vectors of `lanes` points.
 struct TileDim {
   std::vector<int> axes; ///< Outermost first.
@@ -16,7 +18,8 @@ struct TileDim {
   bool loops = false;     ///< Each block walks over its share of the tiles; else it has one.
   bool clustered = false; ///< The blocks form a cluster, and combine their results.
   /// If set, vectors start where this offset plus the position is a multiple of `lanes`. The points
-  /// before the first whole vector and after the last are handled one by one.
+  /// before the first whole vector and after the last are handled one by one. Under a loop
+  /// over rows, all rows of a block must start alike.
   std::optional<Expr> peelTo;
 
   AxisSet axisSet() const {
@@ -32,6 +35,9 @@ struct TileDim {
 /// Where unclustered blocks share a reduced dimension, a Reduce gives one block's part, and the
 /// nest's offsets tell the parts apart by the variable of this family.
 constexpr char partFamily = 'p';
+
+/// The shortest asynchronous copy.
+constexpr int leastAsyncBytes = 4;
 
 struct Tiling {
   std::vector<TileDim> dims; ///< Neighbouring threads differ in the first, and so on.

@@ -22,7 +22,7 @@ Tiling columnTiling(const NestLayout &layout, const Vectors &vectors, int mostTh
   int threads =
       std::min(mostThreads, powerOfTwoAtLeast(ceilDiv(columns, vectors.lanes).range().max));
   int points = vectors.lanes * layout.unrolledPoints(layout.unrolled);
-  int repeats = std::clamp(layout.pointBudget() / points, 1, knob("COL_REPEATS", 4));
+  int repeats = std::clamp(layout.pointBudget() / points, 1, 4);
 
   Tiling tiling = vectors.tiling();
   tiling.dims = {{layout.ordered(layout.form.outer), vectors.lanes, threads},
@@ -88,7 +88,7 @@ Tiling runTiling(const NestLayout &layout, const Vectors &vectors) {
   tiling.dims = {{{layout.contiguous}, vectors.lanes, runThreads, 1, 1},
                  {layout.ordered(layout.form.outer), 1, rows},
                  {layout.ordered(layout.form.inner & ~only(layout.contiguous)), 1, threads,
-                  knob("RUN_REPEATS", 4), 1, true}};
+                  8, 1, true}};
   layout.addUnrolled(tiling);
   return tiling;
 }
@@ -96,11 +96,11 @@ Tiling runTiling(const NestLayout &layout, const Vectors &vectors) {
 void offerSplitColumns(const NestLayout &layout, AxisSet over, const Expr &preferred,
                        Offers &offers) {
   constexpr int mostTiles = 1024;
-  const int rowsPerPart = knob("COL_ROWS", 128);
+  constexpr int rowsPerPart = 256;
   AxisSet kept = layout.nest.allAxes() & ~over;
-  const int threads = knob("COL_THREADS", wideThreads);
+  constexpr int threads = 2 * narrowThreads;
   Expr tiles = tileCount(layout, kept, threads);
-  Expr blocks = smCount() * knob("COL_BLOCKS", 16);
+  Expr blocks = smCount() * 16;
   offerSplit(
       layout, columnsOf(threads),
       {.over = over,
@@ -121,11 +121,13 @@ void offerColumns(const NestLayout &layout, Offers &offers) {
   constexpr int tall = 512;
   // Partial results are few and in the cache, so more blocks matter more than whole lines.
   Streaming narrow =
-      columnsOf(offers.maySplit ? narrowThreads : knob("FIN_THREADS", narrowThreads / 2));
+      columnsOf(offers.maySplit ? narrowThreads : narrowThreads / 2);
   if (offers.maySplit && height.range().min < tall)
     offerShortColumns(layout, offers);
   if (offers.maySplit && !always(le(height, 32))) {
     Expr areFew = lt(tileCount(layout, layout.form.outer, narrowThreads), 2 * smCount());
+    if (passCount(layout) > 1 && always(le(height, tall)) && always(offerStashes(online, narrow, offers)))
+      return offerFallback(online, narrow, offers);
     offerChunkedScans(layout, tall, areFew && ge(height, 16 * tall), offers);
     offerSplitColumns(online, layout.form.inner, areFew && ge(height, tall), offers);
   }

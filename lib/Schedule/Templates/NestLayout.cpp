@@ -231,8 +231,8 @@ std::vector<Vectors> NestLayout::vectors(AxisSet axisSet, bool mayPeel) const {
     if (always(divides))
       return forms;
   }
-  // Operands that all rows share cannot be shifted with each, and coalesce better without vectors.
-  auto start = axes.size() == 1 && mayPeel && unrolled == 0 && !hasMinorRowLoads
+  
+  auto start = axes.size() == 1 && mayPeel && unrolled == 0 
                    ? commonRowStart(*this, axes[0])
                    : std::nullopt;
   if (start)

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "../Emit/Tiling.h"
-#include "Knob.h"
+
 
 #include "fusec/Fusion/Form.h"
 

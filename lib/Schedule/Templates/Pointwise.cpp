@@ -8,15 +8,15 @@
 namespace fusec {
 namespace {
 
-Tiling flatTiling(const NestLayout &layout, const Vectors &vectors) {
+Tiling flatTiling(const NestLayout &layout, const Vectors &vectors, bool reversed) {
   constexpr int bytesInFlight = 16;
   constexpr int64_t vectorsThatFillTheGpu = 132 * 2048;
   AxisSet all = layout.nest.allAxes();
   int points = vectors.lanes * layout.unrolledPoints(all);
-  int wanted = knob("PW_REPEATS", 0) ? knob("PW_REPEATS", 0)
-               : vectors.lanes == 1
-                   ? 4
-                   : divideUp(bytesInFlight, std::max(layout.loadedBytesPerPoint, 1) * points);
+  int wanted = vectors.lanes == 1 ? 4 : divideUp(bytesInFlight, std::max(layout.loadedBytesPerPoint, 1) * points);
+  // Loads of statistics lengthen each thread's wait, and wide elements leave it little else to do.
+  if (reversed || (vectors.lanes <= 4 && layout.loadedBytesPerPoint * points == bytesInFlight))
+    wanted = std::max(wanted, 2);
   int repeats = std::clamp(wanted, 1, std::max(layout.pointBudget() / points, 1));
   if (atHints(layout.spread(all)) / vectors.lanes < vectorsThatFillTheGpu && !vectors.isFallback)
     repeats = 1;
@@ -32,7 +32,7 @@ Tiling flatTiling(const NestLayout &layout, const Vectors &vectors) {
 /// Vectors may run across the ends of rows, so only the last few points need care.
 std::vector<Vectors> flatVectors(const NestLayout &layout) {
   std::vector<int> axes = layout.ordered(layout.nest.allAxes());
-  int lanes = knob("PW_LANES", layout.lanesAlong(layout.contiguous));
+  int lanes = layout.lanesAlong(layout.contiguous);
   Vectors across{fmt::format("vectors of {}", lanes), layout.nest, lanes};
   across.isAligned = true;
   if (axes.size() < 2 || lanes == 1 || layout.nest.extents[axes.back()].isConstant())
@@ -89,7 +89,7 @@ std::vector<Candidate> pointwiseCandidates(const NestLayout &layout, bool revers
   forms.push_back(layout.fallback());
   std::vector<Candidate> candidates;
   for (Vectors &vectors : forms) {
-    Tiling tiling = transposes ? transposingTiling(layout, vectors) : flatTiling(layout, vectors);
+    Tiling tiling = transposes ? transposingTiling(layout, vectors) : flatTiling(layout, vectors, reversed);
     tiling.reversed = reversed;
     candidates.push_back({(transposes ? "transposing, " : "pointwise, ") + vectors.label,
                           vectors.nest,

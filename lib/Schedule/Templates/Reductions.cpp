@@ -98,7 +98,7 @@ Expr offerStashes(const NestLayout &layout, const Streaming &streaming, Offers &
   const Target &target = offers.planner.target;
   int mostBytes = target.sharedBytesPerBlock() - reservedBytes;
   // With three blocks to a multiprocessor, one can load while the others compute.
-  int usualBytes = std::min(knob("STASH_KB", 64) * 1024, mostBytes);
+  int usualBytes = std::min(64 * 1024, mostBytes);
   int largestCluster = target.hasClusters() && layout.form.sweeps.empty() ? 16 : 1;
   std::vector<int> stashed = loadsToStash(layout);
   if (stashed.empty())
@@ -126,16 +126,12 @@ Expr offerStashes(const NestLayout &layout, const Streaming &streaming, Offers &
       // Few rows go on to a larger cluster, as long as its blocks have enough to do.
       Expr areFew = lt(rowTiles * cluster * 2, smCount());
       bool expectsFewRows = atHints(rowTiles) < atHints(smCount());
-      if (&row == tiling.dims.data()) {
-        if (isLargest && cluster > 1 && (expectsFewRows || !always(needsAtMost(usualBytes))))
-          row.threads = atHints(areFew) != 0 ? 1024 : 512;
-        else if (always(needsAtMost(usualBytes * 3 / 4)))
-          row.threads = 128;
-        row.threads = knob("STASH_THREADS", row.threads);
-      }
+      // A block that has its multiprocessor to itself needs more threads.
+      if (&row == tiling.dims.data() && isLargest && cluster > 1 && (expectsFewRows || !always(needsAtMost(usualBytes))))
+        row.threads = atHints(areFew) != 0 ? 1024 : 512;
       tiling.stashed = stashed;
       tiling.copiesAsync = target.hasAsyncCopy() &&
-                           vectors.lanes * byteSize(layout.nest.ops[stashed[0]].types[0]) >= 4;
+                           vectors.lanes * byteSize(layout.nest.ops[stashed[0]].types[0]) >= leastAsyncBytes;
       tiling.maxSharedBytes = target.sharedBytesPerBlock();
       candidate.required.push_back(needsAtMost(mostBytes));
       if (!isLargest)

@@ -1,0 +1,91 @@
+// Rows with reductions across them on the side, as in the gradients of a norm's weights.
+#include "Reductions.h"
+#include "RowShape.h"
+
+#include "../Rewrite/Rewrite.h"
+
+#include <algorithm>
+
+namespace fusec {
+namespace {
+
+/// The loads that each row starts with, if two rows' worth fit beside the other resident blocks'.
+std::vector<int> loadsToPrefetch(const Nest &nest, const Tiling &tiling, const Target &target) {
+  std::vector<int> loads;
+  int bytes = 0;
+  for (int number = 0; number < static_cast<int>(nest.ops.size()); ++number) {
+    const NestOp &op = nest.ops[number];
+    if (!op.as<nest::Load>() || !inputsOf(op).empty() || (op.axes & tiling.sideAxes) == 0)
+      continue;
+    loads.push_back(number);
+    int points = tiling.threads();
+    for (const TileDim &dim : tiling.dims)
+      points *= (dim.axisSet() & op.axes) != 0 ? dim.lanes * dim.repeats : 1;
+    bytes += 2 * points * byteSize(op.types[0]);
+  }
+  return bytes * tiling.minBlocksPerSm <= target.sharedBytesPerBlock() * 3 / 4 ? loads
+                                                                               : std::vector<int>();
+}
+
+/// Blocks stay resident and walk over the rows, with the side reductions' totals in registers.
+Steps planPersistent(const NestLayout &layout, const Vectors &vectors, int64_t limit, int cluster,
+                     Planner &planner) {
+  constexpr int threadsPerSm = 512;
+  int points = std::min(layout.pointBudget(), 16);
+  int mostRepeats = repeatsFor(layout, vectors, points);
+  RowShape shape = shapeRow(divideUp(limit, int64_t{vectors.lanes} * cluster), mostRepeats, vectors.peelTo ? warpSize : threadsForOneLine);
+  Tiling tiling = rowTiling(layout, vectors, shape, vectors.peelTo ? 0 : 256);
+  tiling.sideAxes = layout.form.outer;
+  tiling.minBlocksPerSm = std::max(threadsPerSm / tiling.threads(), 1);
+  tiling.dims[0].blocks = cluster;
+  tiling.dims[0].clustered = cluster > 1;
+  TileDim &rows = tiling.dims[1];
+  rows.loops = true;
+  rows.repeats = vectors.peelTo ? 1 : std::clamp(mostRepeats / shape.repeats, 1, 2);
+  // A cluster cannot span groups of multiprocessors, and leaves some of each unused.
+  Expr usable = cluster > 2 ? floorDiv(smCount() * 10, 11) : smCount();
+  Expr resident = floorDiv(usable * tiling.minBlocksPerSm, cluster);
+  // Rows that are a multiple of the lanes apart start alike, and keep each column in one thread.
+  int step = vectors.peelTo ? vectors.lanes : 2;
+  rows.blocks = step * max(min(ceilDiv(rows.tileCount(layout.nest), step), floorDiv(resident, step)), 1);
+
+  Spill spill{layout.form.sideReductions, layout.form.outer, keptAxes(layout, layout.form.outer),
+              max(resident, step) * limit * layout.unrolledPoints(layout.form.inner)};
+  std::vector<Nest> nests = splitAcrossBlocks(vectors.nest, spill, *rows.blocks, planner.buffers);
+  if (planner.target.hasAsyncCopy() && vectors.lanes > 1)
+    tiling.stashed = loadsToPrefetch(nests[0], tiling, planner.target);
+  Variant first = planner.compile({"partial results", nests[0], tiling});
+  return planner.followedBy({Choice{{std::move(first)}}}, std::span(nests).subspan(1));
+}
+
+} // namespace
+
+void offerRowsWithSideReductions(const NestLayout &layout, Offers &offers) {
+  Planner &planner = offers.planner;
+  Expr length = layout.spread(layout.form.inner);
+  int64_t perBlock =
+      int64_t{512} *
+      std::max(std::min(layout.pointBudget(), 16) / layout.unrolledPoints(layout.unrolled), 1);
+  int64_t longest = perBlock * (planner.target.hasClusters() ? 8 : 1);
+  bool hasRows = !layout.ordered(layout.form.outer).empty();
+  for (int64_t limit : hasRows ? lengthClasses(length, 64, longest) : std::vector<int64_t>()) {
+    bool mayPeel = limit >= 4 * shortestPeeledRow && layout.ordered(layout.form.outer).size() == 1 && layout.pointBudget() >= 16;
+    for (const Vectors &vectors : layout.vectors(layout.form.inner, mayPeel)) {
+      // Two smaller blocks to a multiprocessor take turns at waiting for their clusters.
+      int cluster = limit <= perBlock ? 1 : std::min(powerOfTwoAtLeast(divideUp(limit, perBlock / 2)), 8);
+      offers.add(fmt::format("persistent rows of up to {}, {}", limit, vectors.label),
+                 {le(length, limit), vectors.required}, 1,
+                 [&] { return planPersistent(layout, vectors, limit, cluster, planner); });
+    }
+  }
+  offers.add("rows, then columns", {}, 1, [&] {
+    Spill spill{layout.form.rowReductions, layout.form.inner, keptAxes(layout, layout.form.inner),
+                layout.nest.size(layout.form.outer)};
+    Steps steps;
+    for (const Nest &part : cutAfter(layout.nest, spill, planner.buffers))
+      std::ranges::move(planner.plan(part, {.isFallback = true}), std::back_inserter(steps));
+    return steps;
+  });
+}
+
+} // namespace fusec
