@@ -34,7 +34,6 @@ std::string kernelPrefix(const Interface &interface) {
 
 /// Half as many threads along the loop, which have half as many partial results to exchange.
 std::optional<Candidate> withFewerThreads(Candidate candidate) {
-  constexpr int warpSize = 32;
   Tiling &tiling = candidate.tiling;
   auto loop = std::ranges::find_if(tiling.dims, &TileDim::loops);
   if (loop == tiling.dims.end() || !tiling.stashed.empty() || loop->threads % 2 != 0 ||
