@@ -30,7 +30,7 @@ struct Address {
   Reg clusterRank; ///< Optional i32: reach the shared memory of that block of the cluster.
 };
 
-/// Whether the data of a global access will be wanted again.
+/// A cache hint. `Never`: the data will not be wanted again. `Soon`: the rest of its line will be.
 enum class Reuse : uint8_t { Unknown, Never, Soon };
 
 struct Instr;

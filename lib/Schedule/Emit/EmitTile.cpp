@@ -133,9 +133,9 @@ private:
       const NestOp &op = nest.ops[number];
 
       // Beside peeled rows, an operand that all rows share takes a register for each element.
- bool isUnpacked = tiling.dims[0].peelTo && op.axes == tiling.dims[0].axisSet();
- if (op.as<nest::Load>() && inputsOf(op).empty() && (op.axes & later) == 0 && !isUnpacked)
- loads.push_back(number);
+      bool isUnpacked = tiling.dims[0].peelTo && op.axes == tiling.dims[0].axisSet();
+      if (op.as<nest::Load>() && inputsOf(op).empty() && (op.axes & later) == 0 && !isUnpacked)
+        loads.push_back(number);
     }
     values.issueLoads(values.pending(loads));
   }

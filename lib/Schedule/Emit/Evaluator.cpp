@@ -1,7 +1,6 @@
 // Values are computed on demand and remembered for as long as their registers are visible.
 #include "Evaluator.h"
 
-
 #include "Philox.h"
 
 #include <algorithm>
@@ -196,7 +195,7 @@ void Evaluator::issueLoads(std::span<const int> ops) {
     for (const Chunk &chunk : loaded.chunks) {
       b.origin = originOf(loaded, chunk);
       Reuse reuse = reuseOf(nest.ops[loaded.readers[chunk.lanes[0][0]].first].axes);
-deliver(loaded, chunk, b.load(addressOf(chunk), chunk.count(), chunk.first.mask, reuse));
+      deliver(loaded, chunk, b.load(addressOf(chunk), chunk.count(), chunk.first.mask, reuse));
     }
   }
 }
@@ -258,7 +257,9 @@ void Evaluator::readStash(const Expr &slot) {
   std::vector<Address> places = stashAddresses(stashed, slot);
   for (size_t i = 0; i < places.size(); ++i) {
     const Chunk &chunk = stashed.chunks[i];
-    deliver(stashed, chunk, bypassesStash(chunk) ? b.load(addressOf(chunk), chunk.count(), chunk.first.mask) : b.load(places[i], chunk.count()));
+    deliver(stashed, chunk,
+            bypassesStash(chunk) ? b.load(addressOf(chunk), chunk.count(), chunk.first.mask)
+                                 : b.load(places[i], chunk.count()));
   }
 }
 
@@ -315,8 +316,7 @@ void Evaluator::emitSink(const Sink &sink, AxisSet combined) {
     for (const auto &lane : chunk.lanes)
       stored.push_back(at(sink.value, points[lane[0]]));
     if (!sink.combiner) {
-      b.emit(instr::Store{stored, addressOf(chunk), chunk.first.mask,
-                          reuseOf(sink.axes)});
+      b.emit(instr::Store{stored, addressOf(chunk), chunk.first.mask, reuseOf(sink.axes)});
       continue;
     }
     b.emit(instr::Atomic{*sink.combiner, stored, addressOf(chunk), chunk.first.mask});

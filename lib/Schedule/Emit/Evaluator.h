@@ -49,8 +49,8 @@ private:
   void deliver(const Batch &batch, const Chunk &chunk, const std::vector<Reg> &values);
   int originOf(const Batch &batch, const Chunk &chunk) const;
   Address addressOf(const Chunk &chunk);
- Reuse reuseOf(AxisSet axes) const;
- bool bypassesStash(const Chunk &chunk) const;
+  Reuse reuseOf(AxisSet axes) const;
+  bool bypassesStash(const Chunk &chunk) const;
   std::vector<Address> stashAddresses(const Batch &batch, const Expr &slot);
   VectorRules rules(bool allowsHoles) const;
   void emitAssertion(const Sink &sink, Reg failed);

@@ -9,8 +9,6 @@
 namespace fusec {
 namespace {
 
-
-
 /// A thread's share of the points that lie outside whole vectors.
 int edgePoints(const TileDim &dim) {
   if (!dim.peelTo)
@@ -65,8 +63,8 @@ Tile::Tile(KernelBuilder &b, const Nest &nest, const Tiling &tiling, Reg block)
   // A peeled dimension's positions depend on those of the later ones.
   for (int dim = static_cast<int>(dims.size()); dim-- > 0;) {
     addVectors(dim, dims[dim].block);
- if (!tiling.dims[dim].loops)
- addEdges(dim);
+    if (!tiling.dims[dim].loops)
+      addEdges(dim);
   }
 }
 

@@ -85,10 +85,10 @@ Tiling runTiling(const NestLayout &layout, const Vectors &vectors) {
   while (runThreads * rows * threads % wideThreads != 0)
     threads *= 2;
   Tiling tiling = vectors.tiling();
-  tiling.dims = {{{layout.contiguous}, vectors.lanes, runThreads, 1, 1},
-                 {layout.ordered(layout.form.outer), 1, rows},
-                 {layout.ordered(layout.form.inner & ~only(layout.contiguous)), 1, threads,
-                  8, 1, true}};
+  tiling.dims = {
+      {{layout.contiguous}, vectors.lanes, runThreads, 1, 1},
+      {layout.ordered(layout.form.outer), 1, rows},
+      {layout.ordered(layout.form.inner & ~only(layout.contiguous)), 1, threads, 8, 1, true}};
   layout.addUnrolled(tiling);
   return tiling;
 }
@@ -120,13 +120,13 @@ void offerColumns(const NestLayout &layout, Offers &offers) {
   Expr height = layout.spread(layout.form.inner);
   constexpr int tall = 512;
   // Partial results are few and in the cache, so more blocks matter more than whole lines.
-  Streaming narrow =
-      columnsOf(offers.maySplit ? narrowThreads : narrowThreads / 2);
+  Streaming narrow = columnsOf(offers.maySplit ? narrowThreads : narrowThreads / 2);
   if (offers.maySplit && height.range().min < tall)
     offerShortColumns(layout, offers);
   if (offers.maySplit && !always(le(height, 32))) {
     Expr areFew = lt(tileCount(layout, layout.form.outer, narrowThreads), 2 * smCount());
-    if (passCount(layout) > 1 && always(le(height, tall)) && always(offerStashes(online, narrow, offers)))
+    if (passCount(layout) > 1 && always(le(height, tall)) &&
+        always(offerStashes(online, narrow, offers)))
       return offerFallback(online, narrow, offers);
     offerChunkedScans(layout, tall, areFew && ge(height, 16 * tall), offers);
     offerSplitColumns(online, layout.form.inner, areFew && ge(height, tall), offers);

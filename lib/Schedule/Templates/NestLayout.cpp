@@ -231,10 +231,9 @@ std::vector<Vectors> NestLayout::vectors(AxisSet axisSet, bool mayPeel) const {
     if (always(divides))
       return forms;
   }
-  
-  auto start = axes.size() == 1 && mayPeel && unrolled == 0 
-                   ? commonRowStart(*this, axes[0])
-                   : std::nullopt;
+
+  auto start =
+      axes.size() == 1 && mayPeel && unrolled == 0 ? commonRowStart(*this, axes[0]) : std::nullopt;
   if (start)
     forms.push_back({fmt::format("peeled vectors of {}", lanes), nest, lanes, start});
   else

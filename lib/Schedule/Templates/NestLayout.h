@@ -3,7 +3,6 @@
 
 #include "../Emit/Tiling.h"
 
-
 #include "fusec/Fusion/Form.h"
 
 namespace fusec {

@@ -13,7 +13,9 @@ Tiling flatTiling(const NestLayout &layout, const Vectors &vectors, bool reverse
   constexpr int64_t vectorsThatFillTheGpu = 132 * 2048;
   AxisSet all = layout.nest.allAxes();
   int points = vectors.lanes * layout.unrolledPoints(all);
-  int wanted = vectors.lanes == 1 ? 4 : divideUp(bytesInFlight, std::max(layout.loadedBytesPerPoint, 1) * points);
+  int wanted = vectors.lanes == 1
+                   ? 4
+                   : divideUp(bytesInFlight, std::max(layout.loadedBytesPerPoint, 1) * points);
   // Loads of statistics lengthen each thread's wait, and wide elements leave it little else to do.
   if (reversed || (vectors.lanes <= 4 && layout.loadedBytesPerPoint * points == bytesInFlight))
     wanted = std::max(wanted, 2);
@@ -89,7 +91,8 @@ std::vector<Candidate> pointwiseCandidates(const NestLayout &layout, bool revers
   forms.push_back(layout.fallback());
   std::vector<Candidate> candidates;
   for (Vectors &vectors : forms) {
-    Tiling tiling = transposes ? transposingTiling(layout, vectors) : flatTiling(layout, vectors, reversed);
+    Tiling tiling =
+        transposes ? transposingTiling(layout, vectors) : flatTiling(layout, vectors, reversed);
     tiling.reversed = reversed;
     candidates.push_back({(transposes ? "transposing, " : "pointwise, ") + vectors.label,
                           vectors.nest,

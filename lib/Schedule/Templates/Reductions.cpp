@@ -127,11 +127,13 @@ Expr offerStashes(const NestLayout &layout, const Streaming &streaming, Offers &
       Expr areFew = lt(rowTiles * cluster * 2, smCount());
       bool expectsFewRows = atHints(rowTiles) < atHints(smCount());
       // A block that has its multiprocessor to itself needs more threads.
-      if (&row == tiling.dims.data() && isLargest && cluster > 1 && (expectsFewRows || !always(needsAtMost(usualBytes))))
+      if (&row == tiling.dims.data() && isLargest && cluster > 1 &&
+          (expectsFewRows || !always(needsAtMost(usualBytes))))
         row.threads = atHints(areFew) != 0 ? 1024 : 512;
       tiling.stashed = stashed;
-      tiling.copiesAsync = target.hasAsyncCopy() &&
-                           vectors.lanes * byteSize(layout.nest.ops[stashed[0]].types[0]) >= leastAsyncBytes;
+      tiling.copiesAsync =
+          target.hasAsyncCopy() &&
+          vectors.lanes * byteSize(layout.nest.ops[stashed[0]].types[0]) >= leastAsyncBytes;
       tiling.maxSharedBytes = target.sharedBytesPerBlock();
       candidate.required.push_back(needsAtMost(mostBytes));
       if (!isLargest)

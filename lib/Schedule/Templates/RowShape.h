@@ -19,7 +19,8 @@ RowShape shapeRow(int64_t vectors, int mostRepeats, int leastThreads);
 /// How many vectors make up `points` of a thread's.
 int repeatsFor(const NestLayout &layout, const Vectors &vectors, int points);
 /// With as many rows to a block as fit in `blockThreads`, and at least one.
-Tiling rowTiling(const NestLayout &layout, const Vectors &vectors, RowShape shape, int blockThreads);
+Tiling rowTiling(const NestLayout &layout, const Vectors &vectors, RowShape shape,
+                 int blockThreads);
 /// The longest rows that variants are made for: the length if it is fixed, else powers of two.
 std::vector<int64_t> lengthClasses(const Expr &length, int64_t least, int64_t most);
 

@@ -14,8 +14,10 @@ void offerRegisters(const NestLayout &layout, int64_t longest, Offers &offers) {
   Expr length = layout.spread(layout.form.inner);
   Expr rows = layout.spread(layout.form.outer);
   // A gathered row waits for memory twice, which more threads hide better than longer ones.
-  bool gathers = std::ranges::any_of(layout.major, [](const Access &access) { return !coordinatesIn(access.offset).empty(); });
-  int points = gathers && length.range().max <= longest / 2 ? layout.pointBudget() / 2 : layout.pointBudget();
+  bool gathers = std::ranges::any_of(
+      layout.major, [](const Access &access) { return !coordinatesIn(access.offset).empty(); });
+  int points = gathers && length.range().max <= longest / 2 ? layout.pointBudget() / 2
+                                                            : layout.pointBudget();
   // The length hardly matters to one block's worth of rows.
   int64_t shortest = rows.range().max <= 4 || !offers.maySplit ? longest : 32;
   // Merging long tuples across threads costs more than loading half lines.
@@ -54,7 +56,8 @@ Tiling streamRows(const NestLayout &layout, const Vectors &vectors) {
   Expr length = layout.spread(layout.form.inner);
   bool rereads = passCount(layout) > 1;
   // Short steps keep registers few, and blocks many, unless each step waits for the cache.
-  bool takesShortSteps = rereads ? vectors.lanes > 1 && !layout.hasMinorRowLoads : vectors.lanes >= 8;
+  bool takesShortSteps =
+      rereads ? vectors.lanes > 1 && !layout.hasMinorRowLoads : vectors.lanes >= 8;
   int mostRepeats = vectors.lanes == 1 && !vectors.isFallback ? 8 : (takesShortSteps ? 2 : 4);
   int repeats = std::min(repeatsFor(layout, vectors, layout.pointBudget()), mostRepeats);
   int threads = rereads ? blockThreads : 2 * blockThreads;

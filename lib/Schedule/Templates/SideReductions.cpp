@@ -33,7 +33,8 @@ Steps planPersistent(const NestLayout &layout, const Vectors &vectors, int64_t l
   constexpr int threadsPerSm = 512;
   int points = std::min(layout.pointBudget(), 16);
   int mostRepeats = repeatsFor(layout, vectors, points);
-  RowShape shape = shapeRow(divideUp(limit, int64_t{vectors.lanes} * cluster), mostRepeats, vectors.peelTo ? warpSize : threadsForOneLine);
+  RowShape shape = shapeRow(divideUp(limit, int64_t{vectors.lanes} * cluster), mostRepeats,
+                            vectors.peelTo ? warpSize : threadsForOneLine);
   Tiling tiling = rowTiling(layout, vectors, shape, vectors.peelTo ? 0 : 256);
   tiling.sideAxes = layout.form.outer;
   tiling.minBlocksPerSm = std::max(threadsPerSm / tiling.threads(), 1);
@@ -47,7 +48,8 @@ Steps planPersistent(const NestLayout &layout, const Vectors &vectors, int64_t l
   Expr resident = floorDiv(usable * tiling.minBlocksPerSm, cluster);
   // Rows that are a multiple of the lanes apart start alike, and keep each column in one thread.
   int step = vectors.peelTo ? vectors.lanes : 2;
-  rows.blocks = step * max(min(ceilDiv(rows.tileCount(layout.nest), step), floorDiv(resident, step)), 1);
+  rows.blocks =
+      step * max(min(ceilDiv(rows.tileCount(layout.nest), step), floorDiv(resident, step)), 1);
 
   Spill spill{layout.form.sideReductions, layout.form.outer, keptAxes(layout, layout.form.outer),
               max(resident, step) * limit * layout.unrolledPoints(layout.form.inner)};
@@ -69,10 +71,12 @@ void offerRowsWithSideReductions(const NestLayout &layout, Offers &offers) {
   int64_t longest = perBlock * (planner.target.hasClusters() ? 8 : 1);
   bool hasRows = !layout.ordered(layout.form.outer).empty();
   for (int64_t limit : hasRows ? lengthClasses(length, 64, longest) : std::vector<int64_t>()) {
-    bool mayPeel = limit >= 4 * shortestPeeledRow && layout.ordered(layout.form.outer).size() == 1 && layout.pointBudget() >= 16;
+    bool mayPeel = limit >= 4 * shortestPeeledRow &&
+                   layout.ordered(layout.form.outer).size() == 1 && layout.pointBudget() >= 16;
     for (const Vectors &vectors : layout.vectors(layout.form.inner, mayPeel)) {
       // Two smaller blocks to a multiprocessor take turns at waiting for their clusters.
-      int cluster = limit <= perBlock ? 1 : std::min(powerOfTwoAtLeast(divideUp(limit, perBlock / 2)), 8);
+      int cluster =
+          limit <= perBlock ? 1 : std::min(powerOfTwoAtLeast(divideUp(limit, perBlock / 2)), 8);
       offers.add(fmt::format("persistent rows of up to {}, {}", limit, vectors.label),
                  {le(length, limit), vectors.required}, 1,
                  [&] { return planPersistent(layout, vectors, limit, cluster, planner); });
