@@ -92,9 +92,12 @@ Value *divide(Builder &b, Value *x, Value *y, bool isSigned, bool wantRemainder)
 Value *shift(Builder &b, llvm::Instruction::BinaryOps kind, Value *x, Value *count) {
   Value *most = constantLike(x, x->getType()->getIntegerBitWidth() - 1);
   Value *fits = b.CreateICmpULE(count, most);
-  if (kind == llvm::Instruction::AShr)
-    return b.CreateAShr(x, b.CreateSelect(fits, count, most));
-  return b.CreateSelect(fits, b.CreateBinOp(kind, x, count), constantLike(x, 0));
+  Value *shifted = b.CreateBinOp(kind, x, b.CreateSelect(fits, count, most));
+  if (kind == llvm::Instruction::AShr || fits == b.getTrue())
+    return shifted;
+  // A count that does not fit shifts once more. With a select of 0 in its place, LLVM would emit one
+  // PTX shift, which sees only 32 bits of the count.
+  return b.CreateBinOp(kind, shifted, b.CreateZExt(b.CreateNot(fits), x->getType()));
 }
 
 Value *multiplyHigh(Builder &b, Value *x, Value *y) {

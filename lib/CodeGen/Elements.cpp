@@ -46,8 +46,17 @@ Element roundToNarrow(Machine &machine, Value *value, DType type) {
   return element;
 }
 
+Element exactlyNarrow(Machine &machine, const Element &wide, DType type) {
+  Element element = roundToNarrow(machine, wide.value, type);
+  element.isExact = true;
+  element.biased = wide.biased;
+  return element;
+}
+
 Value *widenNarrow(Machine &machine, const Element &element, DType type) {
   Builder &b = machine.builder;
+  if (element.isExact)
+    return element.unrounded;
   if (type == DType::BF16 && element.unrounded)
     return b.fromBits(element.word, DType::F32);
   Value *word = element.word ? element.word : b.CreateZExt(element.value, b.getInt32Ty());
@@ -142,11 +151,37 @@ Values pack(Machine &machine, DType type, llvm::ArrayRef<Element> elements) {
   return words;
 }
 
+Values shiftedWords(Builder &b, ValueList words, Value *shift, int elementBytes) {
+  const size_t count = words.size() / 2;
+  Values moved(words);
+  for (size_t step = count / 2; 4 * step >= std::max<size_t>(elementBytes, 4); step /= 2) {
+    Value *moves = b.CreateIsNotNull(b.CreateAnd(shift, 4 * step));
+    for (size_t i = 0; i < count + step; ++i)
+      moved[i] = b.CreateSelect(moves, moved[i + step], moved[i]);
+  }
+  for (size_t i = 0; i < count && elementBytes < 4; ++i)
+    moved[i] = b.CreateIntrinsic(llvm::Intrinsic::fshr, b.getInt32Ty(),
+                                 {moved[i + 1], moved[i], b.CreateShl(shift, 3)});
+  moved.resize(count);
+  return moved;
+}
+
 Element convert(Machine &machine, const Element &element, DType from, DType to) {
   if (from == to)
     return element;
+  if (isNarrowFloat(from) && isNarrowFloat(to) && byteSize(from) < byteSize(to))
+    return exactlyNarrow(machine, {widenNarrow(machine, element, from)}, to);
   if (isNarrowFloat(from))
-    return convert(machine, {widenNarrow(machine, element, from)}, DType::F32, to);
+    return convert(machine, {.value = widenNarrow(machine, element, from), .biased = element.biased},
+                   DType::F32, to);
+  if (!isFloat(from) && (to == DType::F32 || isNarrowFloat(to))) {
+    if (auto biased = asBiasedFloat(machine.builder, element.value, from != DType::U8)) {
+      const Element wide{.value = biased->value(machine.builder), .biased = biased};
+      // Both 16-bit floats hold every integer of 8 bits.
+      return biased->width <= 8 && byteSize(to) == 2 ? exactlyNarrow(machine, wide, to)
+                                                     : convert(machine, wide, DType::F32, to);
+    }
+  }
   if (isNarrowFloat(to))
     return roundToNarrow(machine, towardsNarrow(machine, element.value, from, to), to);
   return {convertWide(machine, element.value, from, to)};

@@ -1,6 +1,7 @@
 // Elements in registers: how they change type, and how they enter and leave words of memory.
 #pragma once
 
+#include "BitFields.h"
 #include "Machine.h"
 
 namespace fusec::codegen {
@@ -12,11 +13,16 @@ struct Element {
   Value *word = nullptr; ///< An i32 that holds the element at `lane`.
   int lane = 0;
   Value *unrounded = nullptr; ///< The f32 that a narrow float was rounded from.
+  bool isExact = false;       ///< That rounding changed nothing.
+  std::optional<Biased> biased; ///< Its value, if it was made from a small integer.
 };
 using Elements = llvm::SmallVector<Element, 8>;
 
 Elements unpack(Builder &builder, DType type, ValueList words, size_t count);
 Values pack(Machine &machine, DType type, llvm::ArrayRef<Element> elements);
+
+/// Half of `words`, from the byte `shift` on, which lies in the first half and starts an element.
+Values shiftedWords(Builder &builder, ValueList words, Value *shift, int elementBytes);
 
 /// `ScalarOp::Convert`
 Element convert(Machine &machine, const Element &element, DType from, DType to);

@@ -41,12 +41,15 @@ public:
       regs[i.result.id] = {b.fromBits(b.toBits(operands[0]), to)};
     else if (isCast(i.op))
       regs[i.result.id] = convert(machine, regs[i.operands[0].id], from, to);
+    else if (auto sum = biasedSum(i))
+      regs[i.result.id] = {sum->value(b)};
     else
       regs[i.result.id] = {compute(machine, i.op, i.accuracy, from, operands)};
   }
 
   void operator()(const instr::Load &i) {
-    const Values words = machine.load(access(i.address, i.results.size(), i.mask, i.reuse));
+    const Access place = access(i.address, i.results.size(), i.mask, i.reuse);
+    const Values words = i.isUnaligned ? loadUnaligned(place) : machine.load(place);
     const Elements loaded = unpack(b, i.address.type, words, i.results.size());
     for (size_t k = 0; k < loaded.size(); ++k)
       regs[i.results[k].id] = loaded[k];
@@ -104,6 +107,28 @@ private:
       machine.locate(instr.origin);
       std::visit(*this, instr);
     }
+  }
+
+  std::optional<Biased> biasedSum(const instr::Compute &i) const {
+    const std::optional<Biased> &first = regs[i.operands[0].id].biased;
+    if (!first || (i.op != ScalarOp::Add && i.op != ScalarOp::Sub))
+      return std::nullopt;
+    return first->plus(value(i.operands[1]), i.op == ScalarOp::Sub);
+  }
+
+  Values loadUnaligned(Access access) {
+    const int count = access.bytes / access.scale;
+    const int64_t odd = access.displacement & (access.bytes - 1);
+    Value *start = b.CreateAdd(access.offset, llvm::ConstantInt::get(access.offset->getType(),
+                                                                     odd / access.scale));
+    Value *skipped = b.CreateAnd(start, count - 1);
+    access.offset = b.CreateSub(start, skipped);
+    access.displacement -= odd;
+    Values words = machine.load(access);
+    access.displacement += access.bytes;
+    words.append(machine.load(access));
+    Value *shift = b.CreateMul(b.CreateTrunc(skipped, b.getInt32Ty()), b.getInt32(access.scale));
+    return shiftedWords(b, words, shift, access.scale);
   }
 
   /// Null for an optional register that is absent.

@@ -65,7 +65,7 @@ struct InstrPrinter {
                        spell(i.accuracy, {"", ".relaxed", ".fast"}), names(i.operands));
   }
   std::string operator()(const instr::Load &i) const {
-    return fmt::format("{} = load {}{}", names(i.results), place(i.address),
+    return fmt::format("{} = load{} {}{}", names(i.results), i.isUnaligned ? ".unaligned" : "", place(i.address),
                        modifiers(i.mask, i.reuse));
   }
   std::string operator()(const instr::Store &i) const {
@@ -85,9 +85,10 @@ struct InstrPrinter {
                        spell(i.kind, {"xor", "up", "from"}), name(i.value), name(i.lane));
   }
   std::string operator()(const instr::Sync &i) const {
-    return fmt::format("sync.{}",
+    return fmt::format("sync.{}{}",
                        spell(i.kind, {"block", "cluster_arrive", "cluster_started", "cluster_wait",
-                                      "async_copies", "prior_kernels", "release_next"}));
+                                      "async_copies", "prior_kernels", "release_next"}),
+ i.spared > 0 ? fmt::format(" but {}", i.spared) : "");
   }
   std::string operator()(const instr::Read &i) const {
     return fmt::format("{} = v{}", define(i.result), i.variable);

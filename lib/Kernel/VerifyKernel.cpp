@@ -53,6 +53,8 @@ public:
 
   void operator()(const instr::Load &i) {
     checkAccess(i.address, i.results.size(), i.mask);
+    check(!i.isUnaligned || (i.address.offset && i.results.size() * byteSize(i.address.type) >= 4),
+          "an unaligned load has an offset, and covers a word or more");
     for (Reg result : i.results)
       define(result, i.address.type);
   }

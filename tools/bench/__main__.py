@@ -54,6 +54,7 @@ def parse_options() -> argparse.Namespace:
     add("--sweep", type=lengths, metavar="N,N", help="time these row lengths, at about 256 MB")
     add("--symbolic", action="store_true", help="sweep one build whose row length is a symbol")
     add("--peers", action="store_true", help="time eager PyTorch, Inductor and tuned Inductor")
+    add("--skip-peer", choices=PEERS, action="append", default=[], help="leave this one out")
     add("--no-check", action="store_true", help="only time")
     add("--launch-only", action="store_true", help="neither check nor time, for compute-sanitizer")
     add("--kernels", action="store_true", help="list the kernels that were timed")
@@ -187,7 +188,8 @@ class Session:
 
     def measure_peers(self, worker: Worker, timed: list[Job]) -> None:
         distinct = {(job.name, str(job.case)): job for job in timed}.values()
-        jobs = [dataclasses.replace(job, peer=peer) for job in distinct for peer in PEERS]
+        peers = [peer for peer in PEERS if peer not in self.options.skip_peer]
+        jobs = [dataclasses.replace(job, peer=peer) for job in distinct for peer in peers]
         context = process_context(self.settings)
         pool = ProcessPoolExecutor(min(self.options.jobs, MOST_PEER_COMPILERS), context)
         # A failure shows again when the job is timed.

@@ -147,9 +147,12 @@ def measure_build(job: Job, settings: Settings, result: Result) -> None:
         result.refusal = str(error)
         return
 
-    if job.case.timed and on_gpu and result.kernel_count:
+    calls_library = job.build.manifest.get("uses_cublaslt", False)
+    if job.case.timed and on_gpu and (result.kernel_count or calls_library):
         calls = [Call(job, inputs, settings) for _ in range(timing.set_count(job.bytes_moved))]
         result.microseconds = timing.replay_us(calls)
+        if calls_library:
+            result.kernel_count = timing.kernel_count(calls[0])
         del calls
     if settings.check:
         program = Program(job.build.graph, inputs.sizes, device)

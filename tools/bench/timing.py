@@ -3,9 +3,13 @@
 import ctypes
 import functools
 import statistics
+import time
 from collections.abc import Callable, Sequence
 
 import torch
+
+# An idle GPU takes a while to raise its clocks.
+WARM_UP_SECONDS = 0.03
 
 
 def set_count(bytes_moved: int) -> int:
@@ -24,6 +28,10 @@ def replay_us(calls: Sequence[Callable[[], object]]) -> float:
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
         kept = [call() for call in calls]  # Outputs stay alive, so that they rotate too.
+    warm = time.monotonic() + WARM_UP_SECONDS
+    while time.monotonic() < warm:
+        graph.replay()
+        torch.cuda.synchronize()
     times = []
     for _ in range(9):
         start, stop = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)

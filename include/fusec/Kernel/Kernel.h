@@ -69,6 +69,9 @@ struct Load {
   Address address;
   Reg mask;
   Reuse reuse = Reuse::Unknown;
+  /// Only the base is aligned. The elements, of 4 bytes or more together, are picked from the aligned
+  /// vector in which they start and the next, so both must be readable.
+  bool isUnaligned = false;
 };
 
 struct Store {
@@ -113,11 +116,12 @@ struct Sync {
     ClusterArrive,  ///< Releases this thread's writes to the cluster.
     ClusterStarted, ///< An arrival that releases nothing: it tells that this block is running.
     ClusterWait,    ///< Waits for the arrival of all the cluster's threads, and acquires.
-    AsyncCopies,    ///< Waits for this thread's copies.
+    AsyncCopies,    ///< Ends a batch of this thread's copies, and waits for its batches.
     PriorKernels,   ///< Waits for earlier kernels; see `Kernel::launchesEarly`.
     ReleaseNext,    ///< Lets the next kernel be launched early.
   };
   Kind kind = Kind::Block;
+  int spared = 0; ///< How many of the latest batches of copies are not waited for.
 };
 
 /// Variables carry values out of conditions and around loops.

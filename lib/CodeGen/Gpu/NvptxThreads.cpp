@@ -88,7 +88,10 @@ void NvptxMachine::sync(const Instr &sync) {
   case Kind::ClusterArrive: return call(Intrinsic::nvvm_barrier_cluster_arrive_aligned);
   case Kind::ClusterStarted: return call(Intrinsic::nvvm_barrier_cluster_arrive_relaxed_aligned);
   case Kind::ClusterWait: return call(Intrinsic::nvvm_barrier_cluster_wait_aligned);
-  case Kind::AsyncCopies: return call(Intrinsic::nvvm_cp_async_wait_all);
+  case Kind::AsyncCopies:
+    call(Intrinsic::nvvm_cp_async_commit_group);
+    return call(Intrinsic::nvvm_cp_async_wait_group,
+                builder.getInt32(std::get<instr::Sync>(sync).spared));
   case Kind::PriorKernels: return call(Intrinsic::nvvm_griddepcontrol_wait);
   case Kind::ReleaseNext: return call(Intrinsic::nvvm_griddepcontrol_launch_dependents);
   }

@@ -41,6 +41,7 @@ private:
   struct PendingCopy {
     HostAccess to;
     const std::byte *from; ///< Null for zeros.
+    int age = 0; ///< How many batches have ended since it began.
   };
 
   void run();
@@ -52,7 +53,7 @@ private:
 
   std::byte *globalBytes(const HostAccess &access, bool writes) const;
   SharedMemory &sharedMemory(const HostAccess &access) const;
-  void finishCopies();
+  void finishCopies(int sparedBatches);
   void waitForBlock(const Instr &instr);
   void arriveAtCluster(bool releases);
   void waitForCluster(const Instr &instr);

@@ -108,11 +108,12 @@ void Thread::asyncCopy(const HostAccess &to, const HostAccess *from) {
   });
 }
 
-void Thread::finishCopies() {
+void Thread::finishCopies(int sparedBatches) {
   const Vector zeros{};
-  for (const PendingCopy &copy : copies)
-    sharedMemory(copy.to).write(copy.to, clock, copy.from ? copy.from : zeros.data());
-  copies.clear();
+  for (PendingCopy &copy : copies)
+    if (++copy.age > sparedBatches)
+      sharedMemory(copy.to).write(copy.to, clock, copy.from ? copy.from : zeros.data());
+  std::erase_if(copies, [&](const PendingCopy &copy) { return copy.age > sparedBatches; });
 }
 
 uint32_t Thread::shuffle(const Instr &shuffle, uint32_t word, int lane) {
@@ -172,7 +173,7 @@ void Thread::sync(const Instr &sync) {
     case Kind::ClusterArrive: arriveAtCluster(true); break;
     case Kind::ClusterStarted: arriveAtCluster(false); break;
     case Kind::ClusterWait: waitForCluster(sync); break;
-    case Kind::AsyncCopies: finishCopies(); break;
+    case Kind::AsyncCopies: finishCopies(std::get<instr::Sync>(sync).spared); break;
     case Kind::PriorKernels: maySeePriorKernels = true; break;
     case Kind::ReleaseNext: break;
     }

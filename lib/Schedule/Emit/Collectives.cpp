@@ -226,29 +226,33 @@ void scanTile(KernelBuilder &b, const Team &team, const Folder &folder, int lane
   if (board)
     b.sync(Sync::Block);
 
-  for (int run = 0; run < static_cast<int>(prefixes.size()); ++run) {
-    ScanRow &row = rows[run / runsPerRow];
-    Tuple before = row.carry;
-    if (board) {
-      if (before.empty())
-        before = folder.identity();
-      for (int slot = 0; slot < team.slots; ++slot) {
-        row.carry = folder.merge(row.carry, board->read(run, slot));
-        before = folder.select(b.mask(eq(team.slot, slot + 1)), row.carry, before);
+  // The carry is the largest term, so it is rounded once a tile, not once a warp.
+  int run = 0;
+  for (ScanRow &row : rows) {
+    Tuple inTile;
+    for (int first = 0; first < runsPerRow * lanes; first += lanes, ++run) {
+      Tuple before = inTile;
+      if (board) {
+        if (before.empty())
+          before = folder.identity();
+        for (int slot = 0; slot < team.slots; ++slot) {
+          inTile = folder.merge(inTile, board->read(run, slot));
+          before = folder.select(b.mask(eq(team.slot, slot + 1)), inTile, before);
+        }
+      } else {
+        Tuple total = prefixes[run].through;
+        if (!team.laneBits.empty())
+          total = shuffled(b, Shuffle::From, total,
+                           mod(b.thread(), warpSize) + (team.lanes() - 1 - team.lane) * team.laneBits[0]);
+        inTile = folder.merge(inTile, total);
       }
-    } else {
-      Tuple total = prefixes[run].through;
-      if (!team.laneBits.empty())
-        total = shuffled(b, Shuffle::From, total,
-                         mod(b.thread(), 32) + (team.lanes() - 1 - team.lane) * team.laneBits[0]);
-      row.carry = folder.merge(row.carry, total);
+      if (!prefixes[run].before.empty())
+        before = folder.merge(before, prefixes[run].before);
+      before = before.empty() ? row.carry : folder.merge(row.carry, before);
+      for (Tuple &element : std::span(row.elements).subspan(first, lanes))
+        element = folder.merge(before, element);
     }
-    if (!prefixes[run].before.empty())
-      before = folder.merge(before, prefixes[run].before);
-    for (int lane = 0; lane < lanes; ++lane) {
-      Tuple &element = row.elements[run % runsPerRow * lanes + lane];
-      element = folder.merge(before, element);
-    }
+    row.carry = folder.merge(row.carry, inTile);
   }
 }
 

@@ -40,8 +40,11 @@ public:
       b.sync(Sync::ClusterStarted);
     if (side.reductions.empty())
       return emitRow();
-    if (!tiling.stashed.empty())
-      prefetchRows(tile.loopingDim(tiling.sideAxes), 0);
+    for (int stage = 0; stage < tiling.stages - 1 && !tiling.stashed.empty(); ++stage) {
+      if (stage > 0)
+        b.emit(instr::Sync{Sync::AsyncCopies, stage});
+      prefetchRows(tile.loopingDim(tiling.sideAxes), stage);
+    }
     awaitCluster();
     std::vector<int> roots = rootsOf(side, false);
     for (const Pass &pass : passes)
@@ -131,9 +134,8 @@ private:
     std::vector<int> loads;
     for (int number = 0; number < static_cast<int>(nest.ops.size()); ++number) {
       const NestOp &op = nest.ops[number];
-
-      // Beside peeled rows, an operand that all rows share takes a register for each element.
-      bool isUnpacked = tiling.dims[0].peelTo && op.axes == tiling.dims[0].axisSet();
+      // Beside peeled rows, an operand that all rows share takes more registers.
+      bool isUnpacked = !knob("AHEAD", 0) && tiling.dims[0].peelTo && op.axes == tiling.dims[0].axisSet();
       if (op.as<nest::Load>() && inputsOf(op).empty() && (op.axes & later) == 0 && !isUnpacked)
         loads.push_back(number);
     }
@@ -151,11 +153,11 @@ private:
     isStashFilled = true;
   }
 
-  /// Starts copying the rows of an iteration to the stash, where two iterations take turns.
+  /// Starts copying the rows of an iteration to the stash, where iterations take turns.
   void prefetchRows(int dim, const Expr &iteration) {
     // As a variable, each iteration gives the stash the same layout.
-    tile.moveTo(dim, b.variable(b.index(iteration), tile.iterations(dim) + 1));
-    values.fillStash(mod(iteration, 2), 2, true);
+    tile.moveTo(dim, b.variable(b.index(iteration), tile.iterations(dim) + tiling.stages - 1));
+    values.fillStash(mod(iteration, tiling.stages), tiling.stages, true);
     values.forget(tiling.dims[dim].axisSet());
   }
 
@@ -164,12 +166,12 @@ private:
     if (tiling.stashed.empty())
       return tile.moveTo(dim, iteration);
     if (!side.reductions.empty()) {
-      b.sync(Sync::AsyncCopies);
-      prefetchRows(dim, iteration + 1);
+      b.emit(instr::Sync{Sync::AsyncCopies, tiling.stages - 2});
+      prefetchRows(dim, iteration + tiling.stages - 1);
     }
     tile.moveTo(dim, iteration);
     if (!side.reductions.empty())
-      values.readStash(mod(iteration, 2));
+      values.readStash(mod(iteration, tiling.stages));
     else if (std::exchange(isStashFilled, true))
       values.readStash(iteration);
     else
@@ -241,11 +243,12 @@ private:
     Folder folder = folderOf(number);
     std::vector<Point> rows = rowsOf(number);
     totals.resize(rows.size());
+    const std::vector<Value> &operands = absorbedValues(nest, op);
     for (size_t row = 0; row < rows.size(); ++row) {
       std::vector<MaskedTuple> elements;
       for (Point point : tile.points(op.combinedAxes()))
         if (Expr inside = tile.isInside(point, op.combinedAxes()); !never(inside))
-          elements.push_back({values.at(op.operands, rows[row] + point), b.mask(inside)});
+          elements.push_back({values.at(operands, rows[row] + point), b.mask(inside)});
       if (!elements.empty())
         totals[row] = folder.absorb(totals[row], elements);
       if (totals[row].empty())

@@ -148,19 +148,30 @@ Address Evaluator::addressOf(const Chunk &chunk) {
   return b.global(buffer, chunk.first.type, chunk.first.offset, buffers.span(chunk.first.tensor));
 }
 
-Evaluator::Batch Evaluator::batch(std::span<const int> loads) {
+/// Whether the peeled points at a row's end are the elements after the load's last vector.
+bool Evaluator::hasMargin(const nest::Load &load) const {
+  const TileDim &row = tiling.dims[0];
+  if (!row.hasMargin || !always(load.guard))
+    return false;
+  int axis = row.axes[0];
+  Expr rest = load.offset - Expr::index(axisFamily, axis, nest.extents[axis]);
+  return !has(axesOf(rest, nest.ops), axis);
+}
+
+Evaluator::Batch Evaluator::batch(std::span<const int> loads, bool mayBeUnaligned) {
   Batch batch;
   std::vector<Element> elements;
   for (int number : loads) {
     const NestOp &op = nest.ops[number];
     const auto &load = *op.as<nest::Load>();
+    bool margin = mayBeUnaligned && hasMargin(load);
     for (Point point : tile.points(op.axes)) {
       Expr wanted = tile.isInside(point, op.axes) && resolve(load.guard, point);
       if (never(wanted)) {
         define(number, point, {b.integer(op.types[0], 0)});
         continue;
       }
-      elements.push_back({load.tensor, op.types[0], resolve(load.offset, point), b.mask(wanted)});
+      elements.push_back({load.tensor, op.types[0], resolve(load.offset, point), b.mask(wanted), margin});
       batch.readers.emplace_back(number, point);
     }
   }
@@ -191,11 +202,14 @@ void Evaluator::issueLoads(std::span<const int> ops) {
     loadsBehind[number] = wave;
   }
   for (const auto &[wave, loads] : waves) {
-    Batch loaded = batch(loads);
+    Batch loaded = batch(loads, true);
     for (const Chunk &chunk : loaded.chunks) {
       b.origin = originOf(loaded, chunk);
       Reuse reuse = reuseOf(nest.ops[loaded.readers[chunk.lanes[0][0]].first].axes);
-      deliver(loaded, chunk, b.load(addressOf(chunk), chunk.count(), chunk.first.mask, reuse));
+      Address address = addressOf(chunk);
+      deliver(loaded, chunk,
+              chunk.isUnaligned ? b.loadUnaligned(address, chunk.count(), chunk.first.mask)
+                                : b.load(address, chunk.count(), chunk.first.mask, reuse));
     }
   }
 }

@@ -45,7 +45,8 @@ private:
   Reg compute(const NestOp &op, Point point);
   Reg hostValue(const HostValue &value, DType type);
   Reg clamp(Reg value, const Expr &extent);
-  Batch batch(std::span<const int> loads);
+  bool hasMargin(const nest::Load &load) const;
+  Batch batch(std::span<const int> loads, bool mayBeUnaligned = false);
   void deliver(const Batch &batch, const Chunk &chunk, const std::vector<Reg> &values);
   int originOf(const Batch &batch, const Chunk &chunk) const;
   Address addressOf(const Chunk &chunk);

@@ -44,6 +44,14 @@ std::vector<MaskedTuple> foldRuns(std::span<const MaskedTuple> elements,
 
 } // namespace
 
+const std::vector<Value> &absorbedValues(const Nest &nest, const NestOp &reduce) {
+  const NestOp &term = nest[reduce.operands[0]];
+  const auto *compute = term.as<nest::Compute>();
+  bool sumsProducts = combinerOf(reduce) == Combiner::Sum && isFloat(reduce.types[0]) && compute &&
+                      compute->op == Mul;
+  return sumsProducts ? term.operands : reduce.operands;
+}
+
 Folder::Folder(KernelBuilder &b, Combiner combiner, std::vector<DType> tupleTypes)
     : types(std::move(tupleTypes)), b(b), combiner(combiner) {
   if (combiner != Combiner::Softmax && combiner != Combiner::Welford)
@@ -140,6 +148,25 @@ Reg Folder::sumOfSquares(std::span<const MaskedTuple> elements, Reg mean) const 
   return reduce(Combiner::Sum, foldRuns(elements, sumRun), part(0));
 }
 
+Tuple Folder::absorbProducts(const Tuple &total, std::span<const MaskedTuple> factors) const {
+  // Short chains, which keep most of a tree's accuracy.
+  constexpr size_t longestChain = 8;
+  auto sumRun = [&](const std::vector<Tuple> &run) {
+    std::vector<Tuple> sums;
+    for (size_t i = 0; i < run.size(); ++i) {
+      if (i % longestChain == 0)
+        sums.push_back({b.apply(Mul, run[i])});
+      else
+        sums.back() = {b.apply(Fma, {run[i][0], run[i][1], sums.back()[0]})};
+    }
+    return mergeAll(std::move(sums));
+  };
+  if (factors.size() == 1 && !total.empty())
+    return select(factors[0].mask,
+                  {b.apply(Fma, {factors[0].values[0], factors[0].values[1], total[0]})}, total);
+  return absorb(total, foldRuns(factors, sumRun));
+}
+
 /// Two passes over the elements, and then Chan's update of the total.
 Tuple Folder::absorbWelford(const Tuple &total, std::span<const MaskedTuple> elements) const {
   Reg count = reduce(Combiner::Sum, elements, [&](const Tuple &) { return number(1); });
@@ -185,6 +212,8 @@ Tuple Folder::absorb(const Tuple &total, std::span<const MaskedTuple> elements) 
   bool areWhole = elements[0].values.size() == types.size();
   if (combiner == Combiner::Welford && !areWhole)
     return absorbWelford(total, elements);
+  if (combiner == Combiner::Sum && !areWhole)
+    return absorbProducts(total, elements);
   if (combiner == Combiner::TopK && !areWhole) {
     std::vector<Tuple> lists;
     for (size_t first = 0; first < elements.size(); first += types.size()) {

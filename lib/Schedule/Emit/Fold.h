@@ -15,6 +15,9 @@ struct MaskedTuple {
   Reg mask;
 };
 
+/// What `Folder::absorb` takes for a Reduce: its operands or, for a sum of products, their factors.
+const std::vector<Value> &absorbedValues(const Nest &nest, const NestOp &reduce);
+
 /// A combiner on registers.
 class Folder {
 public:
@@ -44,6 +47,7 @@ private:
              const Across &across = {}) const;
   Reg sumOfSquares(std::span<const MaskedTuple> elements, Reg mean) const;
 
+  Tuple absorbProducts(const Tuple &total, std::span<const MaskedTuple> factors) const;
   Tuple firstExtreme(std::span<const MaskedTuple> elements, const Across &across) const;
   Tuple softmax(std::span<const MaskedTuple> elements, const Across &across) const;
   Tuple absorbWelford(const Tuple &total, std::span<const MaskedTuple> elements) const;

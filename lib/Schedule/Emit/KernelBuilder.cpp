@@ -186,6 +186,12 @@ std::vector<Reg> KernelBuilder::load(const Address &address, int count, Reg mask
   return results;
 }
 
+std::vector<Reg> KernelBuilder::loadUnaligned(const Address &address, int count, Reg mask) {
+  std::vector<Reg> results = load(address, count, mask);
+  std::get<instr::Load>(body->back()).isUnaligned = true;
+  return results;
+}
+
 Reg KernelBuilder::shuffle(instr::Shuffle::Kind kind, Reg value, const Expr &lane) {
   if (known(value))
     return value;

@@ -55,6 +55,7 @@ public:
   /// The byte offset of a new region of shared memory.
   Expr allocateShared(const Expr &bytes);
   std::vector<Reg> load(const Address &address, int count, Reg mask = {}, Reuse reuse = {});
+  std::vector<Reg> loadUnaligned(const Address &address, int count, Reg mask);
   Reg shuffle(instr::Shuffle::Kind kind, Reg value, const Expr &lane);
   void sync(instr::Sync::Kind kind) { emit(instr::Sync{kind}); }
   void emit(Instr instruction);

@@ -13,7 +13,7 @@ namespace {
 int edgePoints(const TileDim &dim) {
   if (!dim.peelTo)
     return 0;
-  int edges = (*dim.peelTo == 0 ? 1 : 2) * (dim.lanes - 1);
+  int edges = (*dim.peelTo == 0 ? 1 : 2) * (dim.lanes - 1) + (dim.hasMargin ? dim.lanes : 0);
   return (edges + dim.threads - 1) / dim.threads;
 }
 
@@ -98,7 +98,7 @@ Tile::Peel Tile::peel(int dim) const {
     return coordinate(0, atom.number);
   });
   Expr head = mod(-start, lanes);
-  Expr rest = product(dims[dim].extents) - head;
+  Expr rest = product(dims[dim].extents) - head - (tiling.dims[dim].hasMargin ? lanes : 0);
   return {lanes * ceilDiv(start, lanes) - start, head, floorDiv(max(rest, 0), lanes)};
 }
 

@@ -6,6 +6,7 @@
 namespace fusec {
 
 constexpr int warpSize = 32;
+inline int knob(const char *name, int usual) { const char *v = std::getenv(name); return v ? std::atoi(v) : usual; } // KNOB
 
 /// Some axes, flattened and cut into tiles of `repeats * threads` vectors of `lanes` points.
 struct TileDim {
@@ -21,6 +22,9 @@ struct TileDim {
   /// before the first whole vector and after the last are handled one by one. Under a loop
   /// over rows, all rows of a block must start alike.
   std::optional<Expr> peelTo;
+  /// A vector's worth of points at the end is peeled too, which lets operands that start elsewhere
+  /// in a vector be loaded unaligned.
+  bool hasMargin = false;
 
   AxisSet axisSet() const {
     AxisSet set = 0;
@@ -45,6 +49,7 @@ struct Tiling {
   /// Loads that are copied to shared memory once, where each pass of a loop finds them.
   std::vector<int> stashed;
   bool copiesAsync = false;  ///< Fills the stash before the first pass, not during it.
+  int stages = 2; ///< Beside side reductions: how many iterations' rows the stash holds.
   bool fetchesLines = false; ///< A warp loads parts of cache lines, and its neighbours the rest.
   int maxSharedBytes = 0;    ///< Needed where the stash's size is symbolic.
 

@@ -63,6 +63,15 @@ int widestAt(KernelBuilder &b, const Run &run, int64_t start, const VectorRules 
   return 1;
 }
 
+/// Of the unaligned loads that would take the place of single elements; 1 if there is none.
+int widestUnalignedAt(const Run &run, int64_t start, const VectorRules &rules) {
+  int size = byteSize(run.base.type);
+  for (int count = rules.maxBytes / size; count > 2 && run.base.hasMargin; count /= 2)
+    if (covers(run, start, count, false))
+      return count;
+  return 1;
+}
+
 } // namespace
 
 std::vector<Chunk> vectorize(KernelBuilder &b, std::span<const Element> elements,
@@ -73,7 +82,10 @@ std::vector<Chunk> vectorize(KernelBuilder &b, std::span<const Element> elements
       int64_t start = member->first;
       Chunk chunk{run.base, {}};
       chunk.first.offset = run.base.offset + start;
-      chunk.lanes.resize(widestAt(b, run, start, rules));
+      int aligned = widestAt(b, run, start, rules);
+      int unaligned = run.base.offset == 0 ? 1 : widestUnalignedAt(run, start, rules);
+      chunk.isUnaligned = unaligned > 2 * aligned;
+      chunk.lanes.resize(chunk.isUnaligned ? unaligned : aligned);
       for (; member != run.members.end() && member->first < start + chunk.count(); ++member)
         chunk.lanes[member->first - start] = member->second;
       chunks.push_back(std::move(chunk));

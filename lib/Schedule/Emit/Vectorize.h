@@ -10,6 +10,7 @@ struct Element {
   DType type = DType::F32;
   Expr offset;
   Reg mask;
+  bool hasMargin = false; ///< A vector's worth of its tensor follows it.
 };
 
 /// Consecutive elements under one mask.
@@ -17,6 +18,7 @@ struct Chunk {
   Element first;
   /// For each lane, the positions in the list of elements that lie there.
   std::vector<std::vector<size_t>> lanes;
+  bool isUnaligned = false;
 
   int count() const { return static_cast<int>(lanes.size()); }
   int bytes() const { return count() * byteSize(first.type); }

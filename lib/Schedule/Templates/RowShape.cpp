@@ -2,6 +2,7 @@
 #include "RowShape.h"
 
 #include <algorithm>
+#include <bit>
 
 namespace fusec {
 
@@ -33,6 +34,7 @@ Tiling rowTiling(const NestLayout &layout, const Vectors &vectors, RowShape shap
       {layout.ordered(layout.form.inner), vectors.lanes, shape.threads, shape.repeats, 1},
       {layout.ordered(layout.form.outer), 1, std::max(blockThreads / shape.threads, 1)}};
   tiling.dims[0].peelTo = vectors.peelTo;
+  tiling.dims[0].hasMargin = vectors.peelTo && layout.hasMinorRowLoads && knob("MARGIN", 1);
   layout.addUnrolled(tiling);
   return tiling;
 }
@@ -40,7 +42,7 @@ Tiling rowTiling(const NestLayout &layout, const Vectors &vectors, RowShape shap
 std::vector<int64_t> lengthClasses(const Expr &length, int64_t least, int64_t most) {
   Interval range = length.range();
   std::vector<int64_t> classes;
-  for (int64_t limit = least; range.min <= most; limit *= 2) {
+  for (int64_t limit = least; range.min <= most; limit += std::bit_floor(uint64_t(limit)) / knob("FINE", 2)) {
     int64_t longest = std::min({limit, most, range.max});
     if (longest >= range.min)
       classes.push_back(longest);

@@ -9,8 +9,9 @@
 namespace fusec {
 namespace {
 
-/// The loads that each row starts with, if two rows' worth fit beside the other resident blocks'.
-std::vector<int> loadsToPrefetch(const Nest &nest, const Tiling &tiling, const Target &target) {
+/// Stashes the loads that each row starts with, as many rows ahead as there is room for.
+void addPrefetch(const Nest &nest, const Target &target, Tiling &tiling) {
+  const int mostStages = knob("STAGES", 3);
   std::vector<int> loads;
   int bytes = 0;
   for (int number = 0; number < static_cast<int>(nest.ops.size()); ++number) {
@@ -21,10 +22,12 @@ std::vector<int> loadsToPrefetch(const Nest &nest, const Tiling &tiling, const T
     int points = tiling.threads();
     for (const TileDim &dim : tiling.dims)
       points *= (dim.axisSet() & op.axes) != 0 ? dim.lanes * dim.repeats : 1;
-    bytes += 2 * points * byteSize(op.types[0]);
+    bytes += points * byteSize(op.types[0]);
   }
-  return bytes * tiling.minBlocksPerSm <= target.sharedBytesPerBlock() * 3 / 4 ? loads
-                                                                               : std::vector<int>();
+  int room = target.sharedBytesPerBlock() * 3 / 4 / tiling.minBlocksPerSm;
+  tiling.stages = std::min(room / std::max(bytes, 1), mostStages);
+  if (tiling.stages > 1)
+    tiling.stashed = loads;
 }
 
 /// Blocks stay resident and walk over the rows, with the side reductions' totals in registers.
@@ -55,7 +58,7 @@ Steps planPersistent(const NestLayout &layout, const Vectors &vectors, int64_t l
               max(resident, step) * limit * layout.unrolledPoints(layout.form.inner)};
   std::vector<Nest> nests = splitAcrossBlocks(vectors.nest, spill, *rows.blocks, planner.buffers);
   if (planner.target.hasAsyncCopy() && vectors.lanes > 1)
-    tiling.stashed = loadsToPrefetch(nests[0], tiling, planner.target);
+    addPrefetch(nests[0], planner.target, tiling);
   Variant first = planner.compile({"partial results", nests[0], tiling});
   return planner.followedBy({Choice{{std::move(first)}}}, std::span(nests).subspan(1));
 }
@@ -71,12 +74,12 @@ void offerRowsWithSideReductions(const NestLayout &layout, Offers &offers) {
   int64_t longest = perBlock * (planner.target.hasClusters() ? 8 : 1);
   bool hasRows = !layout.ordered(layout.form.outer).empty();
   for (int64_t limit : hasRows ? lengthClasses(length, 64, longest) : std::vector<int64_t>()) {
-    bool mayPeel = limit >= 4 * shortestPeeledRow &&
+    bool mayPeel = limit >= knob("SPEEL", 512) &&
                    layout.ordered(layout.form.outer).size() == 1 && layout.pointBudget() >= 16;
     for (const Vectors &vectors : layout.vectors(layout.form.inner, mayPeel)) {
       // Two smaller blocks to a multiprocessor take turns at waiting for their clusters.
       int cluster =
-          limit <= perBlock ? 1 : std::min(powerOfTwoAtLeast(divideUp(limit, perBlock / 2)), 8);
+          limit <= perBlock ? 1 : std::min(divideUp(limit, perBlock / knob("HALF", 2)), 8);
       offers.add(fmt::format("persistent rows of up to {}, {}", limit, vectors.label),
                  {le(length, limit), vectors.required}, 1,
                  [&] { return planPersistent(layout, vectors, limit, cluster, planner); });

@@ -1,0 +1,104 @@
+// A field of a word becomes a float's mantissa where it lies, so unpacking it takes no shift.
+#include "BitFields.h"
+
+#include <llvm/IR/PatternMatch.h>
+
+#include <bit>
+#include <cmath>
+
+namespace fusec::codegen {
+namespace {
+
+using namespace llvm::PatternMatch;
+
+constexpr unsigned mantissaBits = 23;
+
+/// Some bits of `word`, extended with zeros or with their sign.
+struct Field {
+  Value *word = nullptr;
+  unsigned first = 0, width = 0;
+  bool isSigned = false;
+};
+
+unsigned bitsOf(const Value *value) { return value->getType()->getIntegerBitWidth(); }
+
+Field fieldOf(Value *value, int depth);
+
+Field extended(Value *value, bool isSigned, int depth) {
+  Field field = fieldOf(value, depth);
+  if (field.width < bitsOf(value) && field.isSigned && !isSigned)
+    return {value, 0, bitsOf(value)};
+  if (field.width == bitsOf(value))
+    field.isSigned = isSigned;
+  return field;
+}
+
+/// The bits from `low` to below `high` of `value`, if it has them all from one word.
+std::optional<Field> bitsBetween(Value *value, uint64_t low, uint64_t high, bool isSigned,
+                                 int depth) {
+  const Field field = fieldOf(value, depth);
+  if (high > field.width || low >= high)
+    return std::nullopt;
+  return Field{field.word, field.first + unsigned(low), unsigned(high - low), isSigned};
+}
+
+Field fieldOf(Value *value, int depth) {
+  const unsigned bits = bitsOf(value);
+  const Field whole{value, 0, bits};
+  Value *source = nullptr;
+  uint64_t left = 0, right = 0, mask = 0;
+  if (depth-- == 0)
+    return whole;
+  if (match(value, m_ZExtOrSExt(m_Value(source))))
+    return extended(source, llvm::isa<llvm::SExtInst>(value), depth);
+  if (match(value, m_Trunc(m_Value(source)))) {
+    Field field = fieldOf(source, depth);
+    field.width = std::min(field.width, bits);
+    return field;
+  }
+  if (match(value, m_LShr(m_Value(source), m_ConstantInt(right))))
+    return bitsBetween(source, right, bits, false, depth).value_or(whole);
+  if (match(value, m_AShr(m_Shl(m_Value(source), m_ConstantInt(left)), m_ConstantInt(right))) &&
+      left <= right)
+    return bitsBetween(source, right - left, bits - left, true, depth).value_or(whole);
+  if (match(value, m_AShr(m_Value(source), m_ConstantInt(right))))
+    return bitsBetween(source, right, bits, true, depth).value_or(whole);
+  if (match(value, m_c_And(m_Value(source), m_ConstantInt(mask))) && std::has_single_bit(mask + 1))
+    return bitsBetween(source, 0, std::popcount(mask), false, depth).value_or(whole);
+  return whole;
+}
+
+} // namespace
+
+std::optional<Biased> Biased::plus(Value *addend, bool negated) const {
+  const auto *constant = llvm::dyn_cast<llvm::ConstantFP>(addend);
+  if (!constant)
+    return std::nullopt;
+  const double term = constant->getValueAPF().convertToFloat();
+  const double total = negated ? bias + term : bias - term;
+  if (term != std::trunc(term) || std::abs(total) > 0x1p23 + 0x1p22 || std::abs(term) > 0x1p22)
+    return std::nullopt;
+  return Biased{raised, static_cast<float>(total), width};
+}
+
+std::optional<Biased> asBiasedFloat(Builder &b, Value *integer, bool isSigned) {
+  constexpr int mostSteps = 8;
+  Field field = extended(integer, isSigned, mostSteps);
+  if (field.width > 16 || bitsOf(integer) == 1)
+    return std::nullopt;
+  if (field.first + field.width > mantissaBits) {
+    // Neighbouring fields share a shift by whole halves.
+    const bool fits = field.first % 16 + field.width <= mantissaBits;
+    const unsigned shift = fits ? field.first / 16 * 16 : field.first;
+    field.word = b.CreateLShr(field.word, shift);
+    field.first -= shift;
+  }
+  // Beside this power of two, the field's lowest bit is worth 1. Flipping the sign bit adds to it.
+  const uint32_t signBit = field.isSigned ? 1U << (field.width - 1) : 0;
+  const auto bias = static_cast<float>((1U << (mantissaBits - field.first)) + signBit);
+  Value *word = b.CreateZExtOrTrunc(field.word, b.getInt32Ty());
+  Value *kept = b.CreateAnd(word, ((1U << field.width) - 1) << field.first);
+  return Biased{b.fromBits(b.CreateXor(kept, std::bit_cast<uint32_t>(bias)), DType::F32), bias, field.width};
+}
+
+} // namespace fusec::codegen
