@@ -110,6 +110,11 @@ void addTargetFlags(CLI::App &app, CompileFlags &flags) {
       ->option_text("N")
       ->multi_option_policy(CLI::MultiOptionPolicy::TakeLast)
       ->check(CLI::Range(1, std::numeric_limits<int>::max()));
+  app.add_option("--slab-bytes", flags.options.slabBytes,
+                 "Hold up to N bytes of patches or scores at a time; the default is 128 MiB")
+      ->option_text("N")
+      ->multi_option_policy(CLI::MultiOptionPolicy::TakeLast)
+      ->check(CLI::Range(int64_t{1}, std::numeric_limits<int64_t>::max()));
   addSingle(app, "--cuda-path", "DIR", "Where ptxas and libdevice are",
             [&](const std::string &path) { flags.cudaPath = path; });
   addRepeated(app, "--Xptxas", "ARG[,...]", "Pass arguments to ptxas", [&](const Values &values) {

@@ -64,6 +64,25 @@ Access measure(const Nest &nest, const NestTensor &tensor, const Expr &offset, b
   return access;
 }
 
+bool reducesBothWays(const Nest &nest) {
+  std::set<AxisSet> combined;
+  for (const NestOp &op : nest.ops)
+    if (AxisSet over = op.combinedAxes())
+      combined.insert(over);
+  return combined.size() > 1;
+}
+
+/// If rows along `axis` are walked one at a time, an access across them uses little of each sector.
+double wastedBytes(std::span<const Access> accesses, int axis) {
+  constexpr double sectorBytes = 32;
+  double wasted = 0;
+  for (const Access &access : accesses)
+    if (double size = byteSize(access.type), stride = access.strides[axis];
+        stride * size >= sectorBytes && std::isfinite(stride))
+      wasted += access.bytes * (sectorBytes / size - 1);
+  return wasted;
+}
+
 } // namespace
 
 int Access::finestAxis(AxisSet among) const {
@@ -134,8 +153,12 @@ Cost costOf(const Nest &nest, const std::vector<NestTensor> &tensors) {
   for (auto [tensor, count] : touched)
     cost.bytes += std::min(count, elementCount(tensors[tensor])) * byteSize(tensors[tensor].type);
 
+  std::vector<Access> accesses = accessesOf(nest, tensors);
+  if (reducesBothWays(nest))
+    cost.bytes += wastedBytes(accesses, contiguousAxis(accesses, nest.allAxes()));
+
   // A thread computes a value once for all its points that agree along the value's axes.
-  int lanesAxis = contiguousAxis(accessesOf(nest, tensors), nest.allAxes());
+  int lanesAxis = contiguousAxis(accesses, nest.allAxes());
   AxisSet threadAxes = combined | (lanesAxis < 0 ? 0 : only(lanesAxis));
   double points = pointCount(nest, nest.allAxes());
   for (const NestOp &op : nest.ops) {

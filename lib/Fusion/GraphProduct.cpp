@@ -59,6 +59,9 @@ std::optional<GraphProduct> findProduct(const Graph &graph, const Node &node,
   Interval columns = ownRows(graph[b], graph[a], *reduce);
   GraphProduct product{{{a, graph[a].operands[0], columns.min > options.fewRows},
                         {b, graph[b].operands[0], rows.min > options.fewRows}}};
+  product.isBatched = std::ranges::any_of(axesUsed(graph[a]), [&](int axis) {
+    return axesUsed(graph[b]).contains(axis) && std::ranges::count(reduce->axes, axis) == 0;
+  });
   DType type = graph.type(a);
   if (options.usesLibraries && std::min(rows.max, columns.max) > options.fewRows &&
       type == graph.type(b) && isFloat(type) && byteSize(type) > 1)

@@ -13,6 +13,7 @@ struct GraphProduct {
     bool isReused = false;
   };
   std::vector<Factor> factors;
+  bool isBatched = false;           ///< Whether the factors share an axis that is not summed.
   std::optional<DType> libraryType; ///< The factors', if the product is a call at some size.
 };
 

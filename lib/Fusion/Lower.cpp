@@ -4,6 +4,7 @@
 #include "EqualSizes.h"
 #include "GraphProduct.h"
 #include "Inliner.h"
+#include "Layouts.h"
 #include "Realize.h"
 
 #include "fusec/Fusion/Axes.h"
@@ -27,7 +28,7 @@ class Lowering {
 public:
   Lowering(const Graph &original, const Options &options)
       : graph(withEqualSizesUnified(original)), options(options),
-        realized(chooseRealized(graph, options)) {
+        realized(chooseRealized(graph, options)), keepsOrder(findFixedLayouts(graph, options)) {
     program.interface = original.interface;
     program.origins = original.origins;
   }
@@ -88,6 +89,18 @@ private:
     return {fmt::format("{}.{}", owner.empty() ? "t" : owner, value.node) +
                 (value.result > 0 ? fmt::format(".{}", value.result) : ""),
             graph.type(value), node.shape, contiguousStrides(node.shape)};
+  }
+
+  /// For a value that is stored by a nest of its own, which need then transpose nothing.
+  NestTensor laidOutTemporary(Value value) const {
+    NestTensor tensor = temporary(value);
+    tensor.inSlabs = isInSlabs(graph[value]);
+    if (tensor.shape.size() < 2 || keepsOrder.contains(value.node))
+      return tensor;
+    Inliner inliner = start(tensor.shape);
+    inliner.element(value, axisIndices(tensor.shape));
+    tensor.strides = stridesLikeLoads(inliner.builder.peek(), program.tensors);
+    return tensor;
   }
 
   Inliner start(const Shape &extents) const { return {graph, program.tensors, stored, extents}; }
@@ -152,7 +165,7 @@ private:
       lowerCombining(number);
     } else {
       for (Value result : resultsOf({number}, node.types.size())) {
-        int tensor = addCopy(result, temporary(result));
+        int tensor = addCopy(result, laidOutTemporary(result));
         stored[result] = tensor;
       }
     }
@@ -255,6 +268,7 @@ private:
   Graph graph;
   const Options &options;
   std::vector<bool> realized;
+  std::set<int> keepsOrder;
   NestProgram program;
   std::map<Value, int> stored;
   std::multimap<int, std::pair<Value, NestTensor>> copiedResults;

@@ -112,6 +112,8 @@ std::string toString(const NestProgram &program) {
                         toString(tensor.shape));
     if (tensor.strides != contiguousStrides(tensor.shape))
       text += " strides " + toString(tensor.strides);
+    if (tensor.inSlabs)
+      text += " in slabs";
     if (tensor.overwrites >= 0)
       text += " overwrites " + program.tensors[tensor.overwrites].name;
     text += "\n";

@@ -4,6 +4,7 @@
 #include "fusec/Fusion/Axes.h"
 
 #include <algorithm>
+#include <array>
 
 namespace fusec {
 namespace {
@@ -67,7 +68,10 @@ bool findDimensions(NestProduct &product, const Nest &nest, AxisSet depth) {
   product.batch = byStride(kept & ~toSet(product.rows) & ~toSet(product.columns), result.strides);
 
   product.depth = byStride(depth, contiguousStrides(nest.extents));
-  for (Value factor : {product.left, product.right})
+  // If the factors disagree on the order of the depth, the smaller is the one to copy.
+  std::array factors{product.left, product.right};
+  std::ranges::stable_sort(factors, {}, [&](Value f) { return atHints(nest.size(nest[f].axes)); });
+  for (Value factor : factors)
     if (auto load = asStridedLoad(nest, factor, product.type))
       if (AxisRun run = byStride(depth, load->strides); load->strideAlong(run, nest.extents))
         product.depth = run;

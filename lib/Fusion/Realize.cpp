@@ -103,6 +103,9 @@ private:
   bool mustRealize(const Node &node) const {
     if (node.as<prim::Reduce>())
       return !unrolledLength(graph, node);
+    // Its copy of a stored reduction joins the reduction's nest, and so takes that tensor's place.
+    if (isInSlabs(node))
+      return graph[node.operands[0]].as<prim::Reduce>() && realized[node.operands[0].node];
     return node.as<prim::Input>() || node.as<prim::Data>() || node.as<prim::Scan>() ||
            node.as<prim::ArgSort>() || node.as<prim::Scatter>();
   }
@@ -194,6 +197,11 @@ private:
 };
 
 } // namespace
+
+bool isInSlabs(const Node &node) {
+  const auto *view = node.as<prim::Reindex>();
+  return view && view->inSlabs;
+}
 
 std::optional<int64_t> unrolledLength(const Graph &graph, const Node &node) {
   const auto &axes = node.as<prim::Reduce>()->axes;

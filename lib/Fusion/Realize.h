@@ -6,6 +6,8 @@
 
 namespace fusec {
 
+bool isInSlabs(const Node &node);
+
 /// The number of elements that a Reduce combines, if it is small enough to be written out.
 std::optional<int64_t> unrolledLength(const Graph &graph, const Node &node);
 

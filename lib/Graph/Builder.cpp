@@ -56,7 +56,7 @@ Value Builder::cast(ScalarOp op, Value operand, DType to) {
 
 Value Builder::reindex(Value source, Shape result, prim::Reindex map,
                        std::span<const Value> indices) {
-  if (result == shape(source) && map.source == axisIndices(result))
+  if (result == shape(source) && map.source == axisIndices(result) && !map.inSlabs)
     return source;
   std::vector<Value> operands{source};
   operands.insert(operands.end(), indices.begin(), indices.end());

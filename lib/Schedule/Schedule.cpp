@@ -3,6 +3,7 @@
 
 #include "Group.h"
 #include "Pack.h"
+#include "Slabs.h"
 #include "Workspace.h"
 
 #include "fusec/Fusion/Hazards.h"
@@ -18,13 +19,27 @@ Schedule schedule(const NestProgram &program, const Target &target, const Option
   std::vector<Nest> all;
   for (const Nest &nest : program.nests)
     all.push_back(withExchangesInOnePoint(nest, program.tensors));
-  for (std::vector<int> &group : groupIntoLaunches(all, planner.buffers)) {
+  auto pick = [&](const std::vector<int> &numbers) {
     std::vector<Nest> nests;
-    for (int nest : group)
-      nests.push_back(std::move(all[nest]));
-    Steps steps = planGroup(nests, planner);
-    result.groups.push_back({std::move(group), plan.steps.size(), steps.size()});
+    for (int number : numbers)
+      nests.push_back(all[number]);
+    return nests;
+  };
+  auto append = [&](std::vector<int> nests, Steps steps) {
+    result.groups.push_back({std::move(nests), plan.steps.size(), steps.size()});
     std::ranges::move(steps, std::back_inserter(plan.steps));
+  };
+
+  for (const Stretch &stretch : divideIntoStretches(all, planner)) {
+    if (stretch.isInSlabs) {
+      append(stretch.nests, planInSlabs(pick(stretch.nests), planner));
+      continue;
+    }
+    for (std::vector<int> &group : groupIntoLaunches(pick(stretch.nests), planner.buffers)) {
+      for (int &nest : group)
+        nest = stretch.nests[nest];
+      append(group, planGroup(pick(group), planner));
+    }
   }
   planWorkspace(plan);
   return result;

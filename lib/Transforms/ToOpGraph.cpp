@@ -275,6 +275,8 @@ private:
                         reindex.source, node, 1);
     if (reindex.isPartial)
       op.kwargs.push_back({{"partial"}, {true}});
+    if (reindex.inSlabs)
+      op.kwargs.push_back({{"slabs"}, {true}});
     return op;
   }
 

@@ -27,6 +27,7 @@ struct NestTensor {
   std::shared_ptr<const std::string> bytes; ///< Of a constant.
   /// The tensor whose memory this one takes over: a scatter's base, or an updated input.
   int overwrites = -1;
+  bool inSlabs = false; ///< As for `prim::Reindex`.
 };
 
 /// In a nest's expressions, `d<k>` is the value of the Coordinate op numbered k.

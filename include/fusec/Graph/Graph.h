@@ -73,6 +73,9 @@ struct Reindex {
   /// Whether `source` may leave the source's shape, as for padding. Such elements hold any value,
   /// and nothing is read for them: a Select must discard them.
   bool isPartial = false;
+  /// Marks an op's own large tensor, such as patches or scores, which no view looks through. If it is
+  /// stored at all, it is contiguous, and only a slab of its outer axes is held at a time.
+  bool inSlabs = false;
   bool operator==(const Reindex &) const = default;
 };
 

@@ -17,6 +17,7 @@ struct Options {
   IndexErrors indexErrors = IndexErrors::Trap;
   bool usesLibraries = true;
   int fewRows = 8; ///< A matrix product with no more rows or columns than this is generated.
+  int64_t slabBytes = 128 << 20; ///< The most of an op's patches or scores to hold at a time.
 };
 
 } // namespace fusec

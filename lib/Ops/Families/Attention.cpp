@@ -15,29 +15,50 @@ struct Attention {
   bool groupsHeads = false;
 };
 
-/// The product of `x` and `shared`, each of whose heads serves a group of the heads of `x`.
-Val productOverHeads(const Val &x, const Val &shared, bool groupsHeads, DType type) {
-  if (!groupsHeads || x.size(-3) == shared.size(-3))
-    return narrowTo(matmul(x, shared), type);
-  const Expr &heads = x.size(-3), &groups = shared.size(-3);
-  expect(shared, gt(groups, 0) && eq(mod(heads, groups), 0), "heads that divide the query's");
-  Shape split = x.shape();
-  split.end()[-3] = floorDiv(heads, groups);
-  split.insert(split.end() - 3, groups);
-  Val grouped = reshape(x, split);
-  Val result = narrowTo(matmul(grouped, unsqueeze(shared, shared.rank() - 2)), type);
-  Shape joined = result.shape();
-  joined.erase(joined.end() - 4);
-  joined.end()[-3] = heads;
-  return reshape(result, joined);
-}
+/// The heads of queries, in groups that each share a head of the keys or the values.
+class HeadGroups {
+public:
+  HeadGroups(const Attention &attention, const Val &shared) : shared(shared) {
+    if (!attention.groupsHeads || attention.query.size(-3) == shared.size(-3))
+      return;
+    heads = attention.query.size(-3);
+    const Expr &groups = shared.size(-3);
+    expect(shared, gt(groups, 0) && eq(mod(*heads, groups), 0), "heads that divide the query's");
+  }
+
+  Val split(const Val &x) const {
+    if (!heads)
+      return x;
+    Shape shape = x.shape();
+    shape.end()[-3] = floorDiv(*heads, shared.size(-3));
+    shape.insert(shape.end() - 3, shared.size(-3));
+    return reshape(x, shape);
+  }
+
+  Val timesShared(const Val &grouped) const {
+    return matmul(grouped, heads ? unsqueeze(shared, shared.rank() - 2) : shared);
+  }
+
+  Val join(const Val &grouped) const {
+    if (!heads)
+      return grouped;
+    Shape shape = grouped.shape();
+    shape.erase(shape.end() - 4);
+    shape.end()[-3] = *heads;
+    return reshape(grouped, shape);
+  }
+
+private:
+  Val shared;
+  std::optional<Expr> heads; ///< Unless each group is one head.
+};
 
 Val maskedScores(const Attention &attention) {
   const auto &[query, key, value, mask, dropout, diagonal, scale, groupsHeads] = attention;
   Trace &trace = query.trace();
   DType type = opmathType(query.type());
-  Val scores =
-      productOverHeads(query, moveAxis(key, key.rank() - 1, key.rank() - 2), groupsHeads, type);
+  HeadGroups keys(attention, moveAxis(key, key.rank() - 1, key.rank() - 2));
+  Val scores = keys.join(inSlabs(keys.timesShared(keys.split(query))));
   scores = scores * (scale ? *scale : 1 / sqrt(trace.scalar(max(query.size(-1), 1))));
   if (diagonal) {
     Grid i(trace, scores.shape());
@@ -71,8 +92,9 @@ Vals attend(const Attention &attention, double blindLog = 0) {
   weights = where(isBlind, 0, weights / total);
   if (attention.dropout.constant() != 0)
     weights = query.trace().call("dropout", {weights, attention.dropout, true});
-  Val result = productOverHeads(narrowTo(weights, query.type()), attention.value,
-                                attention.groupsHeads, query.type());
+  HeadGroups values(attention, attention.value);
+  weights = inSlabs(values.split(narrowTo(weights, query.type())));
+  Val result = values.join(narrowTo(values.timesShared(weights), query.type()));
   return {result.rank() == query.rank() ? laidOutLike(result, query) : result,
           selectAt(where(isBlind, blindLog, peak + log(total)), last, 0)};
 }

@@ -44,21 +44,22 @@ public:
   Shape featureShape() const { return chain({{batch, settings.groups * outputs}, featureSizes}); }
 
   Val toFeatures(const Val &image, const Val &weight) const {
-    Factor weights = grouped(weight);
-    Val features = contract(weights, patches(image), featureLabels(), image.type());
+    auto [left, right] = stripsPay() ? asStrips(image, weight)
+                                     : std::pair(patches(image, byPosition()), grouped(weight));
+    Val features = contract(left, right, featureLabels(), image.type());
     return reshape(features, featureShape());
   }
 
   Val toWeight(const Val &image, const Val &features) const {
     Factor groups = groupedFeatures(features);
-    Val weight = contract(groups, patches(image), weightLabels(), image.type());
+    Val weight = contract(groups, patches(image, byChannel()), weightLabels(), image.type());
     return reshape(weight, chain({{settings.groups * outputs, channels}, taps}));
   }
 
   /// Makes every patch, and then each element of the image sums its places in them.
   Val toImage(const Val &features, const Val &weight) const {
     Factor weights = grouped(weight);
-    Val all = contract(weights, groupedFeatures(features), patchLabels());
+    Val all = inSlabs(contract(groupedFeatures(features), weights, byPosition()));
     Grid i(trace, chain({{batch, settings.groups, channels}, imageSizes, taps}));
     Coordinates tap, position;
     Expr isHit = 1;
@@ -68,18 +69,22 @@ public:
       position.push_back(floorDiv(start, settings.stride[k]));
       isHit = isHit && eq(mod(start, settings.stride[k]), 0);
     }
-    Val terms = i.readOr(all, chain({{i[1], i[2]}, tap, {i[0]}, position}), 0);
+    Val terms = i.readOr(all, chain({{i[1], i[0]}, position, tap, {i[2]}}), 0);
     Val image = sum(where(i.holds(isHit), terms, 0), labelRange(3 + count, count));
     return reshape(narrowTo(image, features.type()), imageShape());
   }
 
 private:
-  enum Label : int { Batch, Group, Channel, Output, FirstTap };
+  enum Label : int { Batch, Group, Channel, Output, Strip, FirstTap };
   Labels tapLabels() const { return labelRange(FirstTap, count); }
   Labels positionLabels() const { return labelRange(FirstTap + count, count); }
   Labels weightLabels() const { return chain({{Group, Output, Channel}, tapLabels()}); }
   Labels featureLabels() const { return chain({{Batch, Group, Output}, positionLabels()}); }
-  Labels patchLabels() const {
+  /// The two orders of patches. Each starts with axes that its product does not sum, as slabs must.
+  Labels byPosition() const {
+    return chain({{Group, Batch}, positionLabels(), tapLabels(), {Channel}});
+  }
+  Labels byChannel() const {
     return chain({{Group, Channel}, tapLabels(), {Batch}, positionLabels()});
   }
 
@@ -122,14 +127,62 @@ private:
     return {i.read(features, chain({{i[0], i[1] * outputs + i[2]}, rest})), featureLabels()};
   }
 
-  /// Positions come last, so that patches which are stored are copied in long runs.
-  Factor patches(const Val &image) const {
-    Grid i(trace, chain({{settings.groups, channels}, taps, {batch}, featureSizes}));
-    Coordinates source{i[2 + count], i[0] * channels + i[1]};
+  /// The place in the image, along spatial axis `k`.
+  Expr reach(int k, const Expr &position, const Expr &tap) const {
+    return position * settings.stride[k] + tap * settings.dilation[k] - settings.padding[k];
+  }
+
+  bool overlapsAlong(int k) const { return !always(le(taps[k], settings.stride[k])); }
+
+  Factor patches(const Val &image, const Labels &order) const {
+    Grid i(trace, chain({{settings.groups, batch}, featureSizes, taps, {channels}}));
+    Coordinates source{i[1], i[0] * channels + i[-1]};
     for (int k = 0; k < count; ++k)
-      source.push_back(i[3 + count + k] * settings.stride[k] + i[2 + k] * settings.dilation[k] -
-                       settings.padding[k]);
-    return {i.readOr(image, source, 0), patchLabels()};
+      source.push_back(reach(k, i[2 + k], i[2 + count + k]));
+    Val all = Factor{i.readOr(image, source, 0), byPosition()}.ordered(order);
+    bool overlap = std::ranges::any_of(labelRange(0, count), [&](int k) { return overlapsAlong(k); });
+    return {overlap ? inSlabs(all) : all, order};
+  }
+
+  /// The channels and the taps of all spatial axes but the last.
+  Shape stripShape() const { return chain({{taps.begin(), taps.end() - 1}, {channels}}); }
+
+  bool stripsPay() const {
+    constexpr int rowsOfOneTile = 64;
+    Expr rows = batch * product(std::span(featureSizes).first(count - 1));
+    return settings.groups == 1 && settings.dilation.back() == 1 && overlapsAlong(count - 1) &&
+           product(stripShape()).constant().value_or(0) > 0 && atHints(rows) >= rowsOfOneTile &&
+           atHints(outputs) > trace.options.fewRows;
+  }
+
+  /// Unfolds the image along all spatial axes but the last. A patch is then a run of neighbouring
+  /// strips, which it shares with the next patch, and the product reads it in place.
+  std::pair<Factor, Factor> asStrips(const Val &image, const Val &weight) const {
+    int last = count - 1;
+    Shape lines = chain({{batch}, {featureSizes.begin(), featureSizes.end() - 1}});
+    Expr width = (featureSizes[last] - 1) * settings.stride[last] + taps[last];
+    Grid i(trace, chain({lines, {width}, stripShape()}));
+    Coordinates source{i[0], i[-1]};
+    for (int k = 0; k < last; ++k)
+      source.push_back(reach(k, i[1 + k], i[1 + count + k]));
+    source.push_back(i[count] - settings.padding[last]);
+    Val strips = inSlabs(flattenStrips(i.readOr(image, source, 0)));
+
+    Grid j(trace, chain({lines, {featureSizes[last], taps[last], strips.size(-1)}}));
+    Coordinates line(j.coordinates().begin(), j.coordinates().begin() + count);
+    Val all = j.read(strips, chain({line, {j[-3] * settings.stride[last] + j[-2], j[-1]}}));
+    Val weights = flattenStrips(permute(weight, chain({{0, 2 + last}, labelRange(2, last), {1}})));
+    return {{all, chain({{Batch}, positionLabels(), {FirstTap + last, Strip}})},
+            {unsqueeze(weights, 0), {Group, Output, FirstTap + last, Strip}}};
+  }
+
+  /// Makes one axis of the last, which are a strip, with zeros up to whole vectors of 16 bytes.
+  Val flattenStrips(const Val &x) const {
+    Shape outer(x.shape().begin(), x.shape().end() - count);
+    Expr length = product(stripShape());
+    int grain = std::max(16 / byteSize(x.type()), 1);
+    Grid i(trace, chain({outer, {ceilDiv(length, grain) * grain}}));
+    return i.readOr(reshape(x, chain({outer, {length}})), i.coordinates(), 0);
   }
 
   Trace &trace;

@@ -159,9 +159,9 @@ void addLeaves(OpTable &ops) {
 
 void addMaps(OpTable &ops) {
   ops.add("fusec.reindex(Tensor self, SymInt[] size, str[] source, *, Tensor[] indices=[], "
-          "SymInt[] extents=[], bool partial=False)",
-          [](Val x, Shape shape, Texts source, Vals operands, Shape extents, bool isPartial) {
-            prim::Reindex map{parseMap(x.trace(), source, shape, extents), isPartial};
+          "SymInt[] extents=[], bool partial=False, bool slabs=False)",
+          [](Val x, Shape shape, Texts source, Vals operands, Shape extents, bool isPartial, bool inSlabs) {
+            prim::Reindex map{parseMap(x.trace(), source, shape, extents), isPartial, inSlabs};
             if (!isPartial)
               checkCorners(x, map.source, shape);
             operands.insert(operands.begin(), x);

@@ -1,6 +1,8 @@
 // A product is the sum of two broadcast factors multiplied, the form that Fusion/Product.h knows.
 #include "Product.h"
 
+#include "../ValAccess.h"
+
 #include <algorithm>
 #include <numeric>
 
@@ -100,6 +102,14 @@ Val contract(const Factor &a, const Factor &b, const Labels &result, std::option
   Val total =
       sumOfProducts(first, second, labelRange(int(kept.size()), int(all.size() - kept.size())));
   return Factor{type ? narrowTo(total, *type) : total, kept}.ordered(result);
+}
+
+Val inSlabs(const Val &x) {
+  return mapParts(x, [](const Val &part) {
+    Trace &trace = part.trace();
+    prim::Reindex mark{.source = axisIndices(part.shape()), .inSlabs = true};
+    return Val(trace, trace.builder.reindex(part.node(), part.shape(), mark));
+  });
 }
 
 Val matmul(const Val &a, const Val &b) {

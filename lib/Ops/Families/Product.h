@@ -33,6 +33,9 @@ struct Factor {
 Val contract(const Factor &a, const Factor &b, const Labels &result,
              std::optional<DType> type = {});
 
+/// `x`, marked as too large to be stored whole: see `prim::Reindex::inSlabs`.
+Val inSlabs(const Val &x);
+
 /// PyTorch's `matmul`, in the operands' opmath type.
 Val matmul(const Val &a, const Val &b);
 /// `x` times the transpose of `weight`, plus `bias`, in their opmath type.

@@ -13,6 +13,10 @@ namespace {
 
 /// The library's fast kernels need rows that start at multiples of this.
 constexpr int rowAlignmentBytes = 16;
+/// A matrix whose elements each take part in this many terms is worth a copy with such rows.
+constexpr int termsWorthAligning = 256;
+/// With fewer rows, a batch of products leaves most of each tile empty.
+constexpr int leastBatchedRows = 32;
 
 class CallBuilder {
 public:
@@ -20,6 +24,7 @@ public:
       : nest(nest), product(product), planner(planner), buffers(planner.buffers) {}
 
   Variant build() && {
+    batchUnevenRows();
     MatrixProduct call{.type = product.type,
                        .resultType = buffers.tensors()[product.result.tensor].type,
                        .allowsTf32 = planner.options.tf32 && product.type == DType::F32,
@@ -27,15 +32,21 @@ public:
                        .rows = dimension(product.rows),
                        .columns = dimension(product.columns),
                        .depth = dimension(product.depth)};
-    call.left = factor(product.left, product.rows, product.depth);
-    call.right = factor(product.right, product.depth, product.columns);
-    call.result = use(product.result, product.rows, product.columns);
+    call.left = factor(product.left, product.rows, product.depth, product.columns);
+    call.right = factor(product.right, product.depth, product.columns, product.rows);
+    bool isPadded = wantsAligning(product.result, product.rows, product.columns, product.depth);
+    StridedAccess result =
+        isPadded ? addAligned("padded", call.resultType, product.rows, product.columns, true)
+                 : product.result;
+    call.result = use(result, product.rows, product.columns);
     if (product.bias) {
       require(product.bias->guard);
       call.bias = {buffers.of(product.bias->tensor), product.bias->start};
     }
     call.scratch = buffers.libraryScratch();
     variant.steps.emplace_back(std::move(call));
+    if (isPadded)
+      copyResult(result);
     return std::move(variant);
   }
 
@@ -77,10 +88,44 @@ private:
     return matrix;
   }
 
-  Matrix factor(Value value, const AxisRun &down, const AxisRun &across) {
+  /// The load that `value` is, if the library can read it in place at the hints.
+  std::optional<StridedAccess> asMatrix(Value value, const AxisRun &down,
+                                        const AxisRun &across) const {
     std::optional<StridedAccess> load = asStridedLoad(nest, value, product.type);
     auto described = load ? describe(*load, down, across) : std::nullopt;
-    bool fits = described && std::ranges::all_of(described->second, atHints);
+    return described && std::ranges::all_of(described->second, atHints) ? load : std::nullopt;
+  }
+
+  /// Rows that step evenly only in parts, as overlapping patches do, may yet be a batch.
+  void batchUnevenRows() {
+    if (!product.batch.empty() || asMatrix(product.left, product.rows, product.depth))
+      return;
+    const AxisRun all = product.rows;
+    for (auto cut = all.begin() + 1; cut < all.end(); ++cut) {
+      AxisRun outer(all.begin(), cut), inner(cut, all.end());
+      for (const auto &[batch, rows] : {std::pair(outer, inner), std::pair(inner, outer)}) {
+        product.batch = batch;
+        product.rows = rows;
+        if (atHints(size(rows)) >= leastBatchedRows && asMatrix(product.left, rows, product.depth))
+          return;
+      }
+    }
+    product.batch = {};
+    product.rows = all;
+  }
+
+  /// Only tensor cores mind. `other` is the dimension that the matrix lacks.
+  bool wantsAligning(const StridedAccess &access, const AxisRun &down, const AxisRun &across,
+                     const AxisRun &other) const {
+    Expr rowBytes = describe(access, down, across).value().first.leading *
+                    byteSize(buffers.tensors()[access.tensor].type);
+    return (isNarrowFloat(product.type) || planner.options.tf32) &&
+           atHints(rowBytes) % rowAlignmentBytes != 0 && atHints(size(other)) >= termsWorthAligning;
+  }
+
+  Matrix factor(Value value, const AxisRun &down, const AxisRun &across, const AxisRun &other) {
+    std::optional<StridedAccess> load = asMatrix(value, down, across);
+    bool fits = load && !wantsAligning(*load, down, across, other);
     return use(fits ? *load : copy(value, down, across), down, across);
   }
 
@@ -94,13 +139,9 @@ private:
     return std::move(builder).finish();
   }
 
-  /// Stores `value` as matrices that are contiguous where its loads are.
-  StridedAccess copy(Value value, AxisRun outer, AxisRun inner) {
-    AxisSet axes = toSet(outer) | toSet(inner);
-    int contiguous = contiguousAxis(accessesOf(nestOf(value, {}), buffers.tensors()), axes);
-    if (has(toSet(outer), contiguous))
-      std::swap(outer, inner);
-
+  /// A new tensor of matrices that are contiguous along `inner`, with aligned rows.
+  StridedAccess addAligned(std::string_view role, DType type, const AxisRun &outer,
+                           const AxisRun &inner, bool isBatched) {
     StridedAccess access{.strides = Shape(nest.extents.size())};
     Expr elements = 1;
     auto place = [&](const AxisRun &run) {
@@ -110,27 +151,49 @@ private:
       }
     };
     place(inner);
-    int grain = rowAlignmentBytes / byteSize(product.type);
+    int grain = rowAlignmentBytes / byteSize(type);
     elements = ceilDiv(elements, grain) * grain;
     place(outer);
-    if ((nest[value].axes & toSet(product.batch)) != 0) {
+    if (isBatched)
       place(product.batch);
-      axes |= toSet(product.batch);
-    }
-
-    access.tensor =
-        buffers.addTemporary(fmt::format("{}.{}", buffers.tensors()[product.result.tensor].name,
-                                         value == product.left ? "left" : "right"),
-                             product.type, elements);
-    Sink sink{.axes = axes,
-              .tensor = access.tensor,
-              .offset = dot(axisIndices(nest.extents), access.strides)};
-    std::ranges::move(planner.plan(nestOf(value, sink)), std::back_inserter(variant.steps));
+    access.tensor = buffers.addTemporary(
+        fmt::format("{}.{}", buffers.tensors()[product.result.tensor].name, role), type, elements);
     return access;
   }
 
+  Expr offsetOf(const StridedAccess &access) const {
+    return dot(axisIndices(nest.extents), access.strides);
+  }
+
+  void run(const Nest &copy) {
+    std::ranges::move(planner.plan(copy), std::back_inserter(variant.steps));
+  }
+
+  /// Stores `value` as matrices that are contiguous where its loads are.
+  StridedAccess copy(Value value, AxisRun outer, AxisRun inner) {
+    AxisSet axes = toSet(outer) | toSet(inner);
+    int contiguous = contiguousAxis(accessesOf(nestOf(value, {}), buffers.tensors()), axes);
+    if (has(toSet(outer), contiguous))
+      std::swap(outer, inner);
+    bool isBatched = (nest[value].axes & toSet(product.batch)) != 0;
+    StridedAccess access =
+        addAligned(value == product.left ? "left" : "right", product.type, outer, inner, isBatched);
+    run(nestOf(value, {.axes = axes | (isBatched ? toSet(product.batch) : 0),
+                       .tensor = access.tensor,
+                       .offset = offsetOf(access)}));
+    return access;
+  }
+
+  void copyResult(const StridedAccess &padded) {
+    NestBuilder builder(nest.extents);
+    Sink sink = nest.sinks[0];
+    sink.value = builder.load(padded.tensor, nest.type(sink.value), offsetOf(padded));
+    builder.addSink(std::move(sink));
+    run(std::move(builder).finish());
+  }
+
   const Nest &nest;
-  const NestProduct &product;
+  NestProduct product;
   Planner &planner;
   Buffers &buffers;
   Variant variant{"cuBLASLt"};

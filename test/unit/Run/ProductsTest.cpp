@@ -2,6 +2,8 @@
 #include "Checked.h"
 #include "Formulas.h"
 
+#include <algorithm>
+
 namespace fusec {
 namespace {
 
@@ -72,6 +74,72 @@ TEST_CASE("The count of rows picks the kernel, and only the library needs weight
     output y)";
   for (auto [rows, launches] : {std::pair(0, 0), {1, 1}, {3, 1}, {8, 1}, {9, 2}})
     CHECK(runChecked(graph, {{"M", rows}}).launches == launches);
+}
+
+bool ran(const RunReport &report, std::string_view variant) {
+  return std::ranges::count(report.variants, variant) > 0;
+}
+
+TEST_CASE("Overlapping patches are read in place, from strips") {
+  for (const char *formula :
+       {"conv2d(a, b, padding=1)", "conv2d(a, b)", "conv2d(a, b[..., :2, :], none, [1, 2], [2, 1], [2, 1])"}) {
+    for (int channels : {3, 8}) {
+      RunReport report = runChecked(fmt::format("input a: bf16[8, {0}, 10, 7]\n"
+                                                "input b: bf16[9, {0}, 3, 3]\ny = {1}\noutput y",
+                                                channels, formula));
+      // The strips and the weights are copied, and the result is transposed.
+      CHECK(report.launches == 4);
+    }
+  }
+}
+
+TEST_CASE("Rows that are not aligned are copied where a product is large") {
+  const std::string graph = "input a: bf16[M, K]\ninput b: bf16[N, K]\ny = linear(a, b)\noutput y";
+  for (auto [sizes, launches] : {std::pair(SymbolValues{{"M", 9}, {"K", 256}, {"N", 11}}, 2),
+                                 {{{"M", 9}, {"K", 11}, {"N", 256}}, 2},
+                                 {{{"M", 9}, {"K", 256}, {"N", 16}}, 1}}) {
+    RunOptions options;
+    options.flags.fixedSymbols = sizes;
+    CHECK(runChecked(graph, {}, options).launches == launches);
+  }
+}
+
+TEST_CASE("Patches and scores are held a slab at a time") {
+  const std::string images = "input a: f32[5, 8, 14, 6]\ninput b: f32[10, 8, 3, 3]\ny = ";
+  const std::string heads = "input a: f32[3, 4, 27, 16]\ninput b: f32[3, 2, 12, 16]\ny = ";
+  const std::string attention = heads + "scaled_dot_product_attention(a, b, b, enable_gqa=true, ";
+  struct Case {
+    std::string graph;
+    int64_t slabBytes;
+    int axis;
+  };
+  for (const auto &[graph, slabBytes, axis] : std::vector<Case>{
+           {images + "conv2d(a, b, padding=1)", 25000, 0},
+           {images + "conv2d(a, b, padding=1)", 8000, 1},
+           {images + "conv2d(a, b, dilation=2)", 3000, 1},
+           {images + "conv_transpose2d(a, transpose(b, 0, 1), stride=2)", 70000, 0},
+           {images + "conv2d(a, b)\n_, y2, _ = convolution_backward(y, a, b, none, [1], [0], [1], "
+                     "false, [0], 1, [false, true, false])\noutput y2", 30000, 0},
+           {attention + "is_causal=true)", 11000, 0},
+           {attention + "is_causal=true)", 3000, 1},
+           {attention + "attn_mask=a[0, :, :, :12])", 1400, 2},
+           {attention + "dropout_p=0.5)", 700, 3}}) {
+    RunOptions options;
+    options.flags.options.slabBytes = slabBytes;
+    INFO(graph << " in " << slabBytes);
+    CHECK(ran(runChecked(graph + "\noutput y", {}, options), fmt::format("slabs along axis {}", axis)));
+  }
+}
+
+TEST_CASE("The launch picks the axis of the slabs") {
+  const std::string graph = R"(
+    input x: f32[B, 2, T, 16]
+    y, sums = _scaled_dot_product_flash_attention_for_cpu(x, x, x, is_causal=true)
+    output y, sums)";
+  RunOptions options;
+  options.flags.options.slabBytes = 2000;
+  for (auto [batch, tokens] : {std::pair(0, 9), {2, 0}, {5, 10}, {2, 20}, {2, 37}})
+    runChecked(graph, {{"B", batch}, {"T", tokens}}, options);
 }
 
 TEST_CASE("A product over nothing is its bias") {

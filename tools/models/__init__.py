@@ -1,0 +1,1 @@
+"""Whole models as one C function: see docs/models.md."""
