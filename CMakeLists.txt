@@ -8,6 +8,7 @@ endif()
 option(FUSEC_BUILD_TESTS "Build fusec's tests" ${PROJECT_IS_TOP_LEVEL})
 option(FUSEC_INSTALL "Install fusec with the project" ${PROJECT_IS_TOP_LEVEL})
 option(FUSEC_PRECOMPILE_HEADERS "Build faster, at the price of hiding missing includes" OFF)
+option(FUSEC_SANITIZE "Build with ASan and UBSan, and build the fuzzers of the readers" OFF)
 
 include(cmake/Dependencies.cmake)
 include(cmake/Targets.cmake)

@@ -18,6 +18,15 @@ target_compile_options(fusecOptions INTERFACE
 target_compile_options(fusecOptions INTERFACE
   $<$<CXX_COMPILER_ID:Clang>:-Wno-deprecated-declarations>)
 
+# Finding uses after return would take a second stack for each of the emulator's threads.
+if(FUSEC_SANITIZE)
+  set(sanitizers -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all)
+  target_compile_options(fusecOptions INTERFACE ${sanitizers} -gline-tables-only
+    -fsanitize-address-use-after-return=never)
+  target_compile_definitions(fusecOptions INTERFACE FUSEC_SANITIZE _GLIBCXX_ASSERTIONS)
+  target_link_options(fusecOptions INTERFACE ${sanitizers})
+endif()
+
 # Parses once the given headers, which most of the target's sources include.
 function(fusec_precompile target)
   if(FUSEC_PRECOMPILE_HEADERS)

@@ -28,12 +28,16 @@ target_link_libraries(testHost PRIVATE ${CMAKE_DL_LIBS})
 # fusec-fuzz checks random graphs, and the graphs of the faults that it has found.
 file(GLOB sources CONFIGURE_DEPENDS random/*.cpp)
 add_executable(fusec-fuzz ${sources})
-target_link_libraries(fusec-fuzz PRIVATE fusecRun CLI11::CLI11)
+target_link_libraries(fusec-fuzz PRIVATE fusecRun CLI11::CLI11 Threads::Threads)
 target_link_options(fusec-fuzz PRIVATE ${FUSEC_LINK_OPTIONS})
 fusec_precompile(fusec-fuzz <filesystem> <fusec/Graph/Graph.h>)
 file(GLOB regressions CONFIGURE_DEPENDS random/regressions/*.fuse)
 add_test(NAME random.regressions COMMAND fusec-fuzz ${regressions})
-add_test(NAME random.graphs COMMAND fusec-fuzz --seeds 0:100)
+add_test(NAME random.graphs COMMAND fusec-fuzz --seeds 0:100 --jobs 2)
+
+if(FUSEC_SANITIZE)
+  add_subdirectory(fuzz)
+endif()
 
 # test/cli/test_NAME.py runs the command as a user would.
 find_package(Python3 3.10 COMPONENTS Interpreter)

@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <array>
 #include <cstring>
+#include <set>
 
 namespace fusec {
 namespace {
@@ -51,6 +52,20 @@ Tensor readTensor(const json &entry, std::string_view data) {
   return tensor;
 }
 
+json parseHeader(std::string_view text, std::string_view fileName) {
+  std::set<std::string> names;
+  const auto checkName = [&](int depth, json::parse_event_t event, const json &name) {
+    if (depth == 1 && event == json::parse_event_t::key && !names.insert(name).second)
+      fail({}, "'{}' has two tensors named '{}'", fileName, name.get<std::string>());
+    return true;
+  };
+  json header = json::parse(text, checkName, /*allow_exceptions=*/false);
+  if (!header.is_object())
+    fail({}, "'{}' is not a safetensors file: its header is not a JSON object", fileName);
+  header.erase("__metadata__");
+  return header;
+}
+
 } // namespace
 
 NamedTensors parseSafetensors(std::string_view contents, std::string_view fileName) {
@@ -61,15 +76,17 @@ NamedTensors parseSafetensors(std::string_view contents, std::string_view fileNa
   contents.remove_prefix(sizeof length);
   if (length > contents.size())
     fail({}, "'{}' is not a safetensors file: its header runs past its end", fileName);
-  json header = json::parse(contents.substr(0, length), nullptr, /*allow_exceptions=*/false);
-  if (!header.is_object())
-    fail({}, "'{}' is not a safetensors file: its header is not a JSON object", fileName);
+  const json header = parseHeader(contents.substr(0, length), fileName);
+  contents.remove_prefix(length);
 
-  header.erase("__metadata__");
   NamedTensors tensors;
+  size_t total = 0;
   for (auto entry = header.begin(); entry != header.end(); ++entry) {
     try {
-      tensors[entry.key()] = readTensor(entry.value(), contents.substr(length));
+      total += (tensors[entry.key()] = readTensor(entry.value(), contents)).bytes.size();
+      // Or else a small file could fill the memory.
+      if (total > contents.size())
+        fail({}, "overlaps another");
     } catch (const Error &error) {
       fail({}, "in '{}', the tensor '{}' {}", fileName, entry.key(), error.what());
     }

@@ -1,5 +1,6 @@
 // fusec-fuzz: checks every variant of random graphs, or of saved cases, against the reference.
 #include "Generator.h"
+#include "Isolation.h"
 #include "Shrink.h"
 
 #include "fusec/Support/Files.h"
@@ -8,11 +9,10 @@
 #include <CLI/Config.hpp>
 #include <CLI/Formatter.hpp>
 
-#include <sys/mman.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
-#include <cstring>
+#include <atomic>
+#include <future>
 
 namespace fusec::fuzz {
 namespace {
@@ -20,85 +20,85 @@ namespace {
 /// A case that takes longer is taken to hang.
 constexpr unsigned patienceSeconds = 300;
 
-/// Runs work in a child process, which a crash or a fault on the GPU ends alone.
-class Isolation {
-public:
-  /// What the child leaves for its parent.
-  struct Mailbox {
-    uint64_t seed;
-    std::array<char, 4096> failure;
-  };
+constexpr int mostJobs = 256;
 
-  Isolation() {
-    void *memory =
-        mmap(nullptr, sizeof(Mailbox), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-    ensure(memory != MAP_FAILED, "there is memory to share");
-    mailbox = static_cast<Mailbox *>(memory);
-  }
-
-  /// What went wrong, if anything did.
-  std::optional<std::string> run(const std::function<void()> &work) const {
-    mailbox->failure = {};
-    std::fflush(stdout);
-    const pid_t child = fork();
-    ensure(child >= 0, "a process can be started");
-    if (child == 0) {
-      try {
-        work();
-      } catch (const std::exception &error) {
-        std::strncpy(mailbox->failure.data(), error.what(), mailbox->failure.size() - 1);
-      }
-      std::fflush(stdout);
-      _exit(0);
-    }
-    int status = 0;
-    waitpid(child, &status, 0);
-    if (WIFSIGNALED(status))
-      return fmt::format("ended by signal {}", WTERMSIG(status));
-    if (status != 0)
-      return fmt::format("exited with {}", WEXITSTATUS(status));
-    return mailbox->failure[0] == 0 ? std::nullopt
-                                    : std::optional<std::string>(mailbox->failure.data());
-  }
-
-  Mailbox *mailbox;
+/// How far the threads of a child process have come.
+struct Progress {
+  std::atomic<uint64_t> nextSeed;
+  /// For each thread, the seed that it has begun and not passed.
+  std::array<std::optional<uint64_t>, mostJobs> openSeeds;
 };
 
 class Fuzzer {
 public:
   Device device = Device::Emulator;
+  int jobs = 1;
   bool isVerbose = false;
   bool shrinks = true;
   int failures = 0;
 
-  /// One process runs seed after seed, until one fails.
+  /// One process runs seed after seed, until one fails. Its threads share a context on the GPU.
   void runSeeds(uint64_t first, uint64_t end) {
-    uint64_t &seed = isolation.mailbox->seed;
-    for (seed = first; seed < end; ++seed) {
-      auto failure = isolation.run([&] {
-        for (; seed < end; ++seed) {
-          if (seed > first && seed % 100 == 0)
-            fmt::print("at seed {}\n", seed);
-          check(generate(seed), fmt::format("seed {}", seed));
-        }
-      });
-      if (!failure)
-        break;
-      fmt::print("seed {} failed: {}\n", seed, *failure);
-      ++failures;
-      isolation.run([&] { printSmall(generate(seed), *failure); });
+    for (progress->nextSeed = first; progress->nextSeed < end;) {
+      progress->openSeeds = {};
+      if (auto failure = runIsolated([&] { runThreads(end); }))
+        blame(*failure);
     }
   }
 
   void runFile(const std::string &path) {
     const Lines lines = splitLines(readFile(path));
-    if (auto failure = isolation.run([&] { check(lines, path); })) {
+    if (auto failure = runIsolated([&] { check(lines, path); })) {
       fmt::print("{} failed: {}\n", path, *failure);
       ++failures;
     }
   }
 
 private:
+  void runThreads(uint64_t end) const {
+    std::atomic<bool> hasFailed = false;
+    const auto work = [&](std::optional<uint64_t> &open) {
+      for (uint64_t seed = 0; !hasFailed && (seed = progress->nextSeed++) < end; open.reset()) {
+        open = seed;
+        if (seed > 0 && seed % 100 == 0)
+          fmt::print("at seed {}\n", seed);
+        try {
+          checkSeed(seed);
+        } catch (...) {
+          hasFailed = true;
+          throw;
+        }
+      }
+    };
+    std::vector<std::future<void>> threads;
+    for (std::optional<uint64_t> &open : std::span(progress->openSeeds).first(jobs))
+      threads.push_back(std::async(std::launch::async, work, std::ref(open)));
+    for (std::future<void> &thread : threads)
+      thread.get();
+  }
+
+  /// A crash, or a fault on the GPU, takes the other threads along. Then each seed is tried alone.
+  void blame(const std::string &failure) {
+    std::vector<uint64_t> suspects;
+    for (const std::optional<uint64_t> &open : progress->openSeeds)
+      if (open)
+        suspects.push_back(*open);
+    const int before = failures;
+    for (uint64_t seed : suspects) {
+      if (auto own = suspects.size() == 1 ? failure : runIsolated([&] { checkSeed(seed); })) {
+        fmt::print("seed {} failed: {}\n", seed, *own);
+        ++failures;
+        runIsolated([&] { printSmall(generate(seed), *own); });
+      }
+    }
+    if (failures == before) {
+      fmt::print("seeds {} failed, but only together: {}\n", fmt::join(suspects, ", "), failure);
+      ++failures;
+    }
+  }
+
+  void checkSeed(uint64_t seed) const { check(generate(seed), fmt::format("seed {}", seed)); }
+
   void check(const Lines &lines, const std::string &title) const {
     if (isVerbose)
       fmt::print("{}:\n{}", title, joinLines(lines));
@@ -116,7 +116,7 @@ private:
         failure.substr(0, std::min(kindLength, failure.find_first_of("0123456789")));
     std::string last;
     auto stillFails = [&](const Lines &candidate) {
-      auto found = isolation.run([&] {
+      auto found = runIsolated([&] {
         if (isValid(candidate))
           runCase(candidate, device);
       });
@@ -127,7 +127,7 @@ private:
     fmt::print("{}{}\n\n", joinLines(lines), last == failure ? "" : last);
   }
 
-  Isolation isolation;
+  Shared<Progress> progress;
 };
 
 } // namespace
@@ -143,6 +143,8 @@ int main(int argc, char **argv) {
   app.add_option("--seeds", seeds, "A:B runs the graphs from A to before B")->delimiter(':');
   app.add_option("--device", device, "Default: the emulator")
       ->check(CLI::IsMember({"emulator", "gpu"}));
+  app.add_option("--jobs", fuzzer.jobs, "Threads that check random graphs")
+      ->check(CLI::Range(1, fusec::fuzz::mostJobs));
   app.add_flag("--verbose", fuzzer.isVerbose, "Print each graph and its variants");
   app.add_flag("!--no-shrink", fuzzer.shrinks, "Print a failing graph as it is");
   CLI11_PARSE(app, argc, argv);

@@ -5,10 +5,13 @@
 #include "fusec/Support/Error.h"
 
 #include <algorithm>
+#include <bit>
 #include <utility>
 
 namespace fusec::emulator {
 namespace {
+
+constexpr int randomBits = std::bit_width(std::minstd_rand::max());
 
 int smallestSharedAccess(const Kernel &kernel) {
   size_t smallest = 16;
@@ -29,8 +32,7 @@ int smallestSharedAccess(const Kernel &kernel) {
 
 } // namespace
 
-Cluster::Cluster(const KernelLaunch &launch, std::mt19937_64 &random)
-    : launch(launch), random(random) {
+Cluster::Cluster(const KernelLaunch &launch, std::minstd_rand &random, std::deque<Stack> &stacks) : launch(launch), random(random), stacks(stacks) {
   const Kernel &kernel = launch.kernel;
   blocks.assign(kernel.clusterSize,
                 {SharedMemory(launch.sharedBytes, smallestSharedAccess(kernel))});
@@ -60,7 +62,7 @@ void Cluster::reset() {
 }
 
 void Cluster::resumeAny() {
-  std::swap(ready[random() % ready.size()], ready.back());
+  std::swap(ready[random() * ready.size() >> randomBits], ready.back());
   running = ready.back();
   ready.pop_back();
   if (!running->fiber)
@@ -81,7 +83,9 @@ Fiber *Cluster::takeFiber() {
       idleFibers.back()->pause();
     }
   };
-  return fibers.emplace_back(std::make_unique<Fiber>(serve)).get();
+  if (fibers.size() == stacks.size())
+    stacks.emplace_back();
+  return &fibers.emplace_back(stacks[fibers.size()], serve);
 }
 
 bool Cluster::arrive(Meeting &meeting, const Instr &instr, int expected) const {

@@ -7,6 +7,7 @@
 #include "SharedMemory.h"
 
 #include <array>
+#include <deque>
 #include <exception>
 #include <random>
 
@@ -71,7 +72,8 @@ private:
 
 class Cluster {
 public:
-  Cluster(const KernelLaunch &launch, std::mt19937_64 &random);
+  /// Adds to `stacks` if they are too few.
+  Cluster(const KernelLaunch &launch, std::minstd_rand &random, std::deque<Stack> &stacks);
 
   /// Throws an `Error` for a trap, and an `InternalError` for a fault.
   void run(int firstBlock);
@@ -109,7 +111,8 @@ private:
   std::span<Thread> threadsOfBlock(int rank);
 
   const KernelLaunch &launch;
-  std::mt19937_64 &random;
+  std::minstd_rand &random;
+  std::deque<Stack> &stacks;
   int firstBlock = 0;
   std::vector<Thread> threads;
   std::vector<Block> blocks;
@@ -119,7 +122,7 @@ private:
   std::vector<Thread *> ready;
   Thread *running = nullptr;
   /// A thread that never waits hands its fiber, still in the cache, to the next.
-  std::vector<std::unique_ptr<Fiber>> fibers;
+  std::deque<Fiber> fibers;
   std::vector<Fiber *> idleFibers;
   std::exception_ptr failure;
 };

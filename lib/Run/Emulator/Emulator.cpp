@@ -91,13 +91,14 @@ private:
     std::vector<int> order(blocks / launch.kernel.clusterSize);
     std::iota(order.begin(), order.end(), 0);
     std::ranges::shuffle(order, random);
-    emulator::Cluster cluster(launch, random);
+    emulator::Cluster cluster(launch, random, stacks);
     for (int number : order)
       cluster.run(number * launch.kernel.clusterSize);
   }
 
   EmulatorOptions options;
-  std::mt19937_64 random;
+  std::minstd_rand random;
+  std::deque<emulator::Stack> stacks;
   HostJit jit;
   std::vector<HostKernel> compiled;
   std::vector<std::unique_ptr<void, Release>> allocations;

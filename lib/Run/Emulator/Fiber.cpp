@@ -8,6 +8,13 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#ifdef FUSEC_SANITIZE
+#include <sanitizer/asan_interface.h>
+#define IF_SANITIZED(call) call
+#else
+#define IF_SANITIZED(call)
+#endif
+
 namespace fusec::emulator {
 namespace {
 
@@ -16,19 +23,43 @@ constexpr size_t stackBytes = size_t{1} << 20;
 
 } // namespace
 
-Fiber::Fiber(std::function<void()> body) : body(std::move(body)) {
+Stack::Stack() {
   void *memory = mmap(nullptr, stackBytes, PROT_READ | PROT_WRITE,
                       MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_STACK, -1, 0);
   if (memory == MAP_FAILED)
     fail({}, "cannot allocate a stack for the emulator: {}", std::strerror(errno));
-  stack = static_cast<std::byte *>(memory);
-  mprotect(stack, getpagesize(), PROT_NONE);
+  bottom = static_cast<std::byte *>(memory);
+  mprotect(bottom, getpagesize(), PROT_NONE);
   // Stacks that began at the same offset would all compete for the same few cache sets.
-  const size_t stagger = reinterpret_cast<uintptr_t>(stack) / stackBytes % 251 * 320;
-  prepare(stack + stackBytes - stagger);
+  top = bottom + stackBytes - reinterpret_cast<uintptr_t>(bottom) / stackBytes % 251 * 320;
 }
 
-Fiber::~Fiber() { munmap(stack, stackBytes); }
+Stack::~Stack() {
+  IF_SANITIZED(__asan_unpoison_memory_region(bottom, stackBytes));
+  munmap(bottom, stackBytes);
+}
+
+Fiber::Fiber(Stack &stack, std::function<void()> body) : stack(stack), body(std::move(body)) {
+  IF_SANITIZED(__asan_unpoison_memory_region(stack.bottom, stackBytes));
+  prepare();
+}
+
+void Fiber::enter(Fiber *fiber) {
+  IF_SANITIZED(__sanitizer_finish_switch_fiber(nullptr, &fiber->outerBottom, &fiber->outerBytes));
+  fiber->body();
+}
+
+void Fiber::resume() {
+  IF_SANITIZED(__sanitizer_start_switch_fiber(nullptr, stack.bottom, stackBytes));
+  switchIn();
+  IF_SANITIZED(__sanitizer_finish_switch_fiber(nullptr, nullptr, nullptr));
+}
+
+void Fiber::pause() {
+  IF_SANITIZED(__sanitizer_start_switch_fiber(nullptr, outerBottom, outerBytes));
+  switchOut();
+  IF_SANITIZED(__sanitizer_finish_switch_fiber(nullptr, nullptr, nullptr));
+}
 
 #ifdef __x86_64__
 
@@ -54,7 +85,7 @@ fusecEnterFiber:
   .popsection
 )");
 
-void Fiber::prepare(std::byte *stackTop) {
+void Fiber::prepare() {
   /// What `fusecSwitchStack` pops.
   struct Frame {
     Fiber *r15;
@@ -62,30 +93,29 @@ void Fiber::prepare(std::byte *stackTop) {
     void *otherRegisters[4];
     void (*returnAddress)();
   };
-  inside = new (stackTop - sizeof(Frame))
-      Frame{this, [](Fiber *fiber) { fiber->body(); }, {}, fusecEnterFiber};
+  inside = new (stack.top - sizeof(Frame)) Frame{this, enter, {}, fusecEnterFiber};
 }
 
-void Fiber::resume() { fusecSwitchStack(&outside, inside); }
-void Fiber::pause() { fusecSwitchStack(&inside, outside); }
+void Fiber::switchIn() { fusecSwitchStack(&outside, inside); }
+void Fiber::switchOut() { fusecSwitchStack(&inside, outside); }
 
 #else
 
-void Fiber::prepare(std::byte *stackTop) {
+void Fiber::prepare() {
   getcontext(&inside);
-  inside.uc_stack.ss_sp = stack;
-  inside.uc_stack.ss_size = stackTop - stack;
+  inside.uc_stack.ss_sp = stack.bottom;
+  inside.uc_stack.ss_size = stack.top - stack.bottom;
   // makecontext passes only ints.
-  void (*enter)(unsigned, unsigned) = [](unsigned high, unsigned low) {
-    reinterpret_cast<Fiber *>(uint64_t{high} << 32 | low)->body();
+  void (*start)(unsigned, unsigned) = [](unsigned high, unsigned low) {
+    enter(reinterpret_cast<Fiber *>(uint64_t{high} << 32 | low));
   };
   const uint64_t self = reinterpret_cast<uintptr_t>(this);
-  makecontext(&inside, reinterpret_cast<void (*)()>(enter), 2, unsigned(self >> 32),
+  makecontext(&inside, reinterpret_cast<void (*)()>(start), 2, unsigned(self >> 32),
               unsigned(self));
 }
 
-void Fiber::resume() { swapcontext(&outside, &inside); }
-void Fiber::pause() { swapcontext(&inside, &outside); }
+void Fiber::switchIn() { swapcontext(&outside, &inside); }
+void Fiber::switchOut() { swapcontext(&inside, &outside); }
 
 #endif
 

@@ -10,23 +10,39 @@
 
 namespace fusec::emulator {
 
+/// Costs system calls and page faults, so it serves one fiber after another.
+class Stack {
+public:
+  Stack();
+  Stack(const Stack &) = delete;
+  Stack &operator=(const Stack &) = delete;
+  ~Stack();
+
+  std::byte *bottom = nullptr, *top = nullptr;
+};
+
 class Fiber {
 public:
   /// `body` neither returns nor throws. Destroying the fiber abandons it where it paused.
-  explicit Fiber(std::function<void()> body);
+  Fiber(Stack &stack, std::function<void()> body);
   Fiber(const Fiber &) = delete;
   Fiber &operator=(const Fiber &) = delete;
-  ~Fiber();
+  
 
   /// Runs the body until it calls `pause`.
   void resume();
   void pause();
 
 private:
-  void prepare(std::byte *stackTop);
+  void prepare();
+  void switchIn();
+  void switchOut();
+  static void enter(Fiber *fiber);
 
+  Stack &stack;
   std::function<void()> body;
-  std::byte *stack = nullptr;
+  const void *outerBottom = nullptr; ///< Of the stack that resumed it, for AddressSanitizer.
+  size_t outerBytes = 0;
 #ifdef __x86_64__
   void *inside = nullptr, *outside = nullptr; ///< Saved stack pointers.
 #else

@@ -80,7 +80,6 @@ public:
   Entry<char *, int, Device> getName{this, "cuDeviceGetName"};
   Entry<int *, DeviceAttribute, Device> getAttribute{this, "cuDeviceGetAttribute"};
   Entry<Context *, Device> retainContext{this, "cuDevicePrimaryCtxRetain"};
-  Entry<Device> releaseContext{this, "cuDevicePrimaryCtxRelease_v2"};
   Entry<Context> setContext{this, "cuCtxSetCurrent"};
   Entry<> synchronize{this, "cuCtxSynchronize"};
 
@@ -132,7 +131,6 @@ public:
     function(&created, args...);
     handle = created;
   }
-  void adopt(Handle created) { handle = created; }
   Handle get() const { return handle.value(); }
 
 private:

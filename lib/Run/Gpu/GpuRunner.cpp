@@ -44,9 +44,10 @@ std::vector<void *> pointToParams(const Kernel &kernel, std::vector<uint64_t> &a
 class CudaRunner final : public GpuRunner {
 public:
   CudaRunner(const Plan &plan, const std::string &image) : GpuRunner(plan) {
+    // As in CUDA's runtime, the context lasts until the process ends: making one takes far longer
+    // than most runs.
     cuda::Context context = nullptr;
     driver.retainContext(&context, driver.device);
-    contextOwner.adopt(driver.device);
     driver.setContext(context);
     stream.create(driver.createStream, 0U);
     if (!plan.kernels.empty())
@@ -189,7 +190,6 @@ private:
   }
 
   cuda::Driver driver;
-  Owned<cuda::Device> contextOwner{driver.releaseContext};
   Owned<cuda::Stream> stream{driver.destroyStream};
   Owned<cuda::Module> module{driver.unloadModule};
   std::vector<cuda::Function> functions;

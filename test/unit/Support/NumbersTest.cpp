@@ -120,6 +120,7 @@ TEST_CASE("bad tensor files are refused") {
   const auto entry = [](const std::string &fields) {
     return fileWith("{\"x\":{" + fields + "}}", 8);
   };
+  const std::string whole = R"({"dtype":"F64","shape":[],"data_offsets":[0,8]})";
   const std::pair<std::string, const char *> cases[] = {
       {"abc", "too short"},
       {std::string(16, '\xff'), "runs past"},
@@ -130,6 +131,8 @@ TEST_CASE("bad tensor files are refused") {
       {entry(R"("dtype":"F32","shape":[3],"data_offsets":[0,12])"), "outside"},
       {entry(R"("dtype":"F32","shape":[1],"data_offsets":[8,4])"), "outside"},
       {entry(R"("dtype":"F32","shape":[4611686018427387906],"data_offsets":[0,8])"), "not fit"},
+      {fileWith("{\"x\":" + whole + ",\"x\":" + whole + "}", 8), "two tensors named 'x'"},
+      {fileWith("{\"x\":" + whole + ",\"y\":" + whole + "}", 8), "'y' overlaps"},
   };
   for (const auto &[contents, expected] : cases) {
     std::string message;

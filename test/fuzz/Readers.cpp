@@ -1,0 +1,84 @@
+// libFuzzer's entry points, one for each reader. Only an `Error` may refuse an input.
+#include "fusec/Frontend/Frontend.h"
+#include "fusec/Support/Source.h"
+#include "fusec/Support/Tensor.h"
+#include "fusec/Transforms/Decompose.h"
+#include "fusec/Transforms/Passes.h"
+
+#include <algorithm>
+#include <ranges>
+
+namespace fusec {
+namespace {
+
+bool namesFile(const OpNode &node) {
+  const auto isString = [](const Argument &x) { return std::holds_alternative<std::string>(x.value); };
+  return node.op.text.find("constant") != std::string::npos &&
+         (std::ranges::any_of(node.args | std::views::take(1), isString) ||
+          std::ranges::any_of(node.kwargs, isString, &KeywordArgument::value));
+}
+
+bool namesFiles(const OpGraph &graph) {
+  return std::ranges::any_of(graph.nodes, namesFile) ||
+         std::ranges::any_of(graph.subgraphs, [](const SubgraphDecl &subgraph) {
+           return std::ranges::any_of(subgraph.nodes, namesFile);
+         });
+}
+
+void checkRoundTrip(const OpGraph &graph) {
+  const std::string json = toJson(graph);
+  try {
+    ensure(toJson(readText(toText(readJson(json)))) == json, "a graph survives both forms");
+  } catch (const Error &error) {
+    // Either form may take a level or two more than the other.
+    if (std::string_view(error.what()).find("limit") == std::string_view::npos)
+      bug("a written graph is refused: {}", error.what());
+  }
+}
+
+/// A graph that is read goes on through the ops, since they check its arguments.
+void checkGraph(OpGraph (*read)(std::string_view), std::string_view source) {
+  try {
+    const OpGraph ops = read(source);
+    checkRoundTrip(ops);
+    if (namesFiles(ops))
+      return;
+    Graph graph = decompose(ops);
+    verify(graph);
+    simplify(graph);
+    verify(graph);
+  } catch (const Error &error) {
+    render(error, {"graph", std::string(source)}, "fusec");
+  }
+}
+
+void checkTensors(std::string_view contents) {
+  NamedTensors tensors;
+  try {
+    tensors = parseSafetensors(contents, "tensors");
+  } catch (const Error &) {
+    return;
+  }
+  for (const auto &[name, tensor] : tensors)
+    for (int64_t i = 0; i < tensor.count(); ++i)
+      tensor.get(i);
+  ensure(parseSafetensors(toSafetensors(tensors), "copy") == tensors, "tensors survive writing");
+}
+
+} // namespace
+} // namespace fusec
+
+extern "C" int fuzz_json(const char *data, size_t size) {
+  fusec::checkGraph(fusec::readJson, {data, size});
+  return 0;
+}
+
+extern "C" int fuzz_text(const char *data, size_t size) {
+  fusec::checkGraph(fusec::readText, {data, size});
+  return 0;
+}
+
+extern "C" int fuzz_tensors(const char *data, size_t size) {
+  fusec::checkTensors({data, size});
+  return 0;
+}
