@@ -84,11 +84,12 @@ def parse_options() -> argparse.Namespace:
 
 @dataclasses.dataclass(frozen=True)
 class Subject:
-    """A graph to compile. In a sweep, `rows` gives each case's row length if it is a symbol."""
+    """A graph to compile. In a sweep, its row length is `row_symbol` or else the one length."""
 
     name: str
     source: Path
-    rows: list[dict[str, int]] | None = None
+    lengths: list[int] | None = None
+    row_symbol: str | None = None
 
 
 def sweep_subjects(options: argparse.Namespace, source: Path, folder: Path) -> Iterator[Subject]:
@@ -100,12 +101,11 @@ def sweep_subjects(options: argparse.Namespace, source: Path, folder: Path) -> I
         return path
 
     if isinstance(symbol := cases.row_length(graph), str):
-        yield Subject(source.stem, source, [{symbol: n} for n in options.sweep])
+        yield Subject(source.stem, source, options.sweep, symbol)
     elif options.symbolic:
-        rows = [{cases.ROW_SYMBOL: n} for n in options.sweep]
-        yield Subject(source.stem, rewrite(cases.ROW_SYMBOL), rows)
+        yield Subject(source.stem, rewrite(cases.ROW_SYMBOL), options.sweep, cases.ROW_SYMBOL)
     else:
-        yield from (Subject(f"{source.stem}/{n}", rewrite(n), [{}]) for n in options.sweep)
+        yield from (Subject(f"{source.stem}/{n}", rewrite(n), [n]) for n in options.sweep)
 
 
 def fixed_sizes(flags: str) -> dict[str, int]:
@@ -155,12 +155,12 @@ class Session:
 
     def cases_of(self, subject: Subject, manifest: Json) -> list[Case]:
         options = self.options
-        if subject.rows is None:
+        if subject.lengths is None:
             sizes = cases.hints(manifest)
             names = {*sizes, *(entry["name"] for entry in manifest["inputs"])}
             chosen = [Case(sizes | {k: n for k, n in options.size if k in names}, timed=True)]
         else:
-            chosen = [cases.sweep_case(manifest, row) for row in subject.rows]
+            chosen = [cases.sweep_case(manifest, n, subject.row_symbol) for n in subject.lengths]
         if not options.is_timing:
             chosen = [Case(cases.shrink(manifest, c.sizes, options.max_bytes)) for c in chosen]
         if options.awkward:
@@ -176,7 +176,7 @@ class Session:
             sizes = open_case.sizes | fixed_sizes(built.flags)
             case = dataclasses.replace(open_case, sizes=sizes)
             moved = bytes_moved(built.manifest, sizes)
-            if subject.rows is None and sizes == hints:
+            if subject.lengths is None and sizes == hints:
                 self.at_hints.add((subject.name, str(case)))
                 moved = built.graph.get("meta", {}).get("bytes", moved)
             yield Job(subject.name, built, case, moved)

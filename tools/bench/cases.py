@@ -16,6 +16,7 @@ class Case:
     sizes: dict[str, int]
     timed: bool = False
     misaligned: bool = False
+    row_length: int | None = None  # In a sweep.
 
     def __str__(self) -> str:
         words = [f"{name}={value}" for name, value in self.sizes.items()]
@@ -85,13 +86,13 @@ def with_row_length(graph: Json, length: int | str) -> Json:
     return changed
 
 
-def sweep_case(manifest: Json, row: Sizes) -> Case:
+def sweep_case(manifest: Json, length: int, symbol_name: str | None) -> Case:
     """Scales the first other symbol so that about SWEEP_BYTES move."""
-    sizes = hints(manifest) | dict(row)
+    sizes = hints(manifest) | ({symbol_name: length} if symbol_name else {})
     for symbol in manifest["symbols"]:
-        if (name := symbol["name"]) not in row:
+        if (name := symbol["name"]) != symbol_name:
             at_zero, at_one = (bytes_moved(manifest, sizes | {name: n}) for n in (0, 1))
             rows = max(1, SWEEP_BYTES // max(1, at_one - at_zero))
             sizes[name] = nearest_allowed(symbol, rows)
             break
-    return Case(sizes, timed=True)
+    return Case(sizes, timed=True, row_length=length)

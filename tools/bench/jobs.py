@@ -41,10 +41,12 @@ class Result:
     compile_seconds: float | None = None
     wall_seconds: float = 0.0
     device: str = ""
+    row_length: int | None = None
 
     @staticmethod
     def of(job: Job) -> "Result":
-        return Result(job.name, str(job.case), job.peer or contender_name(job.build.flags))
+        contender = job.peer or contender_name(job.build.flags)
+        return Result(job.name, str(job.case), contender, row_length=job.case.row_length)
 
 
 @dataclass(frozen=True)

@@ -145,7 +145,7 @@ private:
   }
 
   /// The channels and the taps of all spatial axes but the last.
-  Shape stripShape() const { return chain({{taps.begin(), taps.end() - 1}, {channels}}); }
+  Shape stripShape() const { return chain({Shape(taps.begin(), taps.end() - 1), {channels}}); }
 
   bool stripsPay() const {
     constexpr int rowsOfOneTile = 64;
@@ -159,7 +159,7 @@ private:
   /// strips, which it shares with the next patch, and the product reads it in place.
   std::pair<Factor, Factor> asStrips(const Val &image, const Val &weight) const {
     int last = count - 1;
-    Shape lines = chain({{batch}, {featureSizes.begin(), featureSizes.end() - 1}});
+    Shape lines = chain({{batch}, Shape(featureSizes.begin(), featureSizes.end() - 1)});
     Expr width = (featureSizes[last] - 1) * settings.stride[last] + taps[last];
     Grid i(trace, chain({lines, {width}, stripShape()}));
     Coordinates source{i[0], i[-1]};

@@ -41,8 +41,9 @@ private:
 
   Stack &stack;
   std::function<void()> body;
-  const void *outerBottom = nullptr; ///< Of the stack that resumed it, for AddressSanitizer.
-  size_t outerBytes = 0;
+  /// The stack that resumed it, for AddressSanitizer.
+  [[maybe_unused]] const void *outerBottom = nullptr;
+  [[maybe_unused]] size_t outerBytes = 0;
 #ifdef __x86_64__
   void *inside = nullptr, *outside = nullptr; ///< Saved stack pointers.
 #else
