@@ -9,13 +9,16 @@ target_link_libraries(fusecTestMain PUBLIC fusecOptions Catch2::Catch2)
 target_link_options(fusecTestMain PUBLIC ${FUSEC_LINK_OPTIONS})
 target_compile_definitions(fusecTestMain PUBLIC FUSEC_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 
-# test/unit/LAYER is one program, linked against that layer.
+# test/unit/LAYER is one program, linked against that layer. Each of its files is a test.
 file(GLOB layers CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/unit unit/*)
 foreach(layer IN LISTS layers)
   file(GLOB sources CONFIGURE_DEPENDS unit/${layer}/*.cpp)
   add_executable(test${layer} ${sources})
   target_link_libraries(test${layer} PRIVATE fusecTestMain fusec${layer})
-  add_test(NAME unit.${layer} COMMAND test${layer})
+  foreach(source IN LISTS sources)
+    cmake_path(GET source STEM stem)
+    add_test(NAME unit.${layer}.${stem} COMMAND test${layer} --filenames-as-tags "[#${stem}]~[.]")
+  endforeach()
 endforeach()
 fusec_precompile(testRun support/Catch.h <filesystem> <fusec/Kernel/Plan.h>)
 

@@ -34,9 +34,7 @@ public:
   void operator()(const instr::Compute &i) {
     const DType from = kernel.type(i.operands.back());
     const DType to = kernel.type(i.result);
-    Values operands;
-    for (Reg operand : i.operands)
-      operands.push_back(value(operand));
+    const Values operands = values(i.operands);
     if (i.op == ScalarOp::Bitcast)
       regs[i.result.id] = {b.fromBits(b.toBits(operands[0]), to)};
     else if (isCast(i.op))
@@ -45,6 +43,15 @@ public:
       regs[i.result.id] = {sum->value(b)};
     else
       regs[i.result.id] = {compute(machine, i.op, i.accuracy, from, operands)};
+  }
+
+  void operator()(const instr::Assembly &i) {
+    llvm::SmallVector<llvm::Type *> types;
+    for (Reg result : i.results)
+      types.push_back(b.typeOf(kernel.type(result)));
+    const Values results = machine.assemble(i.text, types, values(i.operands));
+    for (size_t k = 0; k < results.size(); ++k)
+      regs[i.results[k].id] = {results[k]};
   }
 
   void operator()(const instr::Load &i) {
@@ -133,6 +140,13 @@ private:
 
   /// Null for an optional register that is absent.
   Value *value(Reg reg) const { return reg ? regs[reg.id].value : nullptr; }
+
+  Values values(const std::vector<Reg> &list) const {
+    Values result;
+    for (Reg reg : list)
+      result.push_back(value(reg));
+    return result;
+  }
 
   Elements elements(const std::vector<Reg> &list) const {
     Elements result;

@@ -58,6 +58,8 @@ public:
   virtual void sync(const Instr &sync) = 0;
   virtual void trap(const Instr &trap) = 0;
 
+  virtual Values assemble(const std::string &text, llvm::ArrayRef<llvm::Type *> resultTypes,
+                          ValueList operands) = 0;
   /// The machine's own form of an operation, or null for the emitter's portable one.
   virtual Value *tryCompute(ScalarOp op, Accuracy accuracy, DType type, ValueList operands) = 0;
   /// An f32 or f64 function that LLVM has no instruction for.

@@ -126,7 +126,7 @@ int instructionCount(const NestOp &op) {
   }
   if (op.as<nest::Constant>() || op.as<nest::Host>())
     return 0;
-  if (op.as<nest::Random>())
+  if (op.as<nest::Random>() || op.as<nest::Assembly>())
     return 12;
   return op.combinedAxes() != 0 ? 2 * static_cast<int>(op.types.size() * op.types.size()) : 1;
 }
@@ -161,9 +161,10 @@ Cost costOf(const Nest &nest, const std::vector<NestTensor> &tensors) {
   int lanesAxis = contiguousAxis(accesses, nest.allAxes());
   AxisSet threadAxes = combined | (lanesAxis < 0 ? 0 : only(lanesAxis));
   double points = pointCount(nest, nest.allAxes());
+  double rowShare = std::max(pointCount(nest, combined) / 64, 32.0);
   for (const NestOp &op : nest.ops) {
     AxisSet varying = (op.axes | op.combinedAxes()) & threadAxes;
-    double sharing = varying == threadAxes ? 1 : (varying != 0 || combined == 0 ? 8 : 32);
+    double sharing = varying == threadAxes ? 1 : (varying != 0 || combined == 0 ? 8 : rowShare);
     cost.instructions +=
         instructionCount(op) * std::max(points / sharing, pointCount(nest, op.axes));
   }

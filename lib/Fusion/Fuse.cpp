@@ -85,14 +85,24 @@ private:
         dependences.addEdge(writers[tensor], nest);
   }
 
+  /// A sibling could keep such a nest from running a slab at a time.
+  bool touchesSlabs(int nest) const {
+    std::set<int> tensors = reads(nest);
+    for (const Sink &sink : program.nests[nest].sinks)
+      if (sink.isStore())
+        tensors.insert(sink.tensor);
+    return std::ranges::any_of(tensors, [&](int tensor) { return program.tensors[tensor].inSlabs; });
+  }
+
   std::set<int> candidates(int nest, bool withSiblings) const {
     std::set<int> found = dependences.predecessors(nest);
-    if (!withSiblings)
+    if (!withSiblings || touchesSlabs(nest))
       return found;
     auto addNearest = [&](const std::set<int> &siblings) {
       auto sibling = siblings.find(nest);
       for (int count = 0; count < nearestSiblings && sibling != siblings.begin(); ++count)
-        found.insert(*--sibling);
+        if (!touchesSlabs(*--sibling))
+          found.insert(*sibling);
     };
     // Many nests that share only a number are better packed, which keeps one copy of their code.
     for (int tensor : reads(nest))
@@ -111,6 +121,8 @@ private:
       return "another kernel must run between them";
     const Nest &a = program.nests[first];
     const Nest &b = program.nests[second];
+    if (a.stage != b.stage)
+      return "a loop starts or ends between them";
     if (a.ops.size() + b.ops.size() > maxFusedOps)
       return "one kernel would be too large";
     if (libraryShape(b))
@@ -159,6 +171,7 @@ private:
     }
     if (!best)
       return false;
+    best->stage = program.nests[nest].stage;
     leave(partner);
     leave(nest);
     dependences.contract(nest, partner);

@@ -14,7 +14,7 @@ namespace {
 using Role = NestTensor::Role;
 
 /// Adds a tensor like `from`, and gives the nest that copies one to the other.
-Nest addCopy(std::vector<NestTensor> &tensors, int from, Role role, int overwrites) {
+Nest addCopy(std::vector<NestTensor> &tensors, int from, Role role, int overwrites, int stage) {
   NestTensor copy = tensors[from];
   copy.name += ".copy";
   copy.role = role;
@@ -26,7 +26,9 @@ Nest addCopy(std::vector<NestTensor> &tensors, int from, Role role, int overwrit
                    .tensor = static_cast<int>(tensors.size()),
                    .offset = offset});
   tensors.push_back(std::move(copy));
-  return normalizeAxes(std::move(builder).finish());
+  Nest nest = normalizeAxes(std::move(builder).finish());
+  nest.stage = stage;
+  return nest;
 }
 
 int firstVersion(const std::vector<NestTensor> &tensors, int tensor) {
@@ -38,7 +40,8 @@ int firstVersion(const std::vector<NestTensor> &tensors, int tensor) {
 } // namespace
 
 void orderOverwrites(NestProgram &program) {
-  auto &[interface, origins, tensors, nests, cuts] = program;
+  std::vector<NestTensor> &tensors = program.tensors;
+  std::vector<Nest> &nests = program.nests;
   Dependences dependences(nests.size());
   std::vector<int> writers(tensors.size(), -1);
   std::vector<std::vector<int>> readers(tensors.size());
@@ -64,15 +67,20 @@ void orderOverwrites(NestProgram &program) {
       int old = sink.isStore() ? tensors[sink.tensor].overwrites : -1;
       if (old < 0)
         continue;
-      auto comesAfter = [&](int reader) { return dependences.reaches(nest, reader); };
-      if (std::ranges::none_of(readers[old], comesAfter)) {
-        for (int reader : readers[old])
+      std::vector<int> oldReaders = readers[old];
+      auto isInLaterStage = [&](int reader) { return nests[reader].stage > nests[nest].stage; };
+      // After its loop, a carried tensor is wanted as the last round left it.
+      if (tensors[old].role == Role::Carried)
+        std::erase_if(oldReaders, isInLaterStage);
+      auto comesAfter = [&](int reader) { return isInLaterStage(reader) || dependences.reaches(nest, reader); };
+      if (std::ranges::none_of(oldReaders, comesAfter)) {
+        for (int reader : oldReaders)
           dependences.addEdge(reader, nest);
         continue;
       }
       tensors[sink.tensor].overwrites = sink.scatters ? static_cast<int>(tensors.size()) : -1;
       if (sink.scatters)
-        copiesBefore[nest].push_back(addCopy(tensors, old, Role::Temporary, -1));
+        copiesBefore[nest].push_back(addCopy(tensors, old, Role::Temporary, -1, nests[nest].stage));
     }
   }
 
@@ -84,10 +92,12 @@ void orderOverwrites(NestProgram &program) {
   for (auto [update, input] : inputOfUpdate) {
     if (firstVersion(tensors, update) == input)
       continue;
-    ordered.push_back(addCopy(tensors, update, Role::Update, input));
+    int stage = tensors[input].role == Role::Input ? program.lastStage() : nests[writers[update]].stage;
+    ordered.push_back(addCopy(tensors, update, Role::Update, input, stage));
     tensors[update].role = Role::Temporary;
-    cuts.push_back({update, "the input that it replaces is still needed"});
+    program.cuts.push_back({update, "the input that it replaces is still needed"});
   }
+  std::ranges::stable_sort(ordered, {}, &Nest::stage);
   nests = std::move(ordered);
 }
 

@@ -107,11 +107,13 @@ std::vector<Value> Inliner::compute(const Node &node, const Coordinates &at, con
     op.kind = nest::Random{random->stream, linearize(at, node.shape)};
   } else if (const auto *host = node.as<prim::Host>()) {
     op.kind = *host;
+  } else if (const auto *assembly = node.as<prim::Assembly>()) {
+    op.kind = *assembly;
   } else {
     op.kind = std::get<prim::Constant>(node.primitive);
   }
   op.operands = elements(node.operands, at, guard);
-  return {builder.add(std::move(op))};
+  return resultsOf(builder.add(std::move(op)), node.types.size());
 }
 
 std::vector<Value> Inliner::unrollReduction(const Node &node, const Coordinates &at,

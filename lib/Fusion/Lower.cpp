@@ -9,6 +9,7 @@
 
 #include "fusec/Fusion/Axes.h"
 #include "fusec/Fusion/Hazards.h"
+#include "fusec/Graph/Loops.h"
 
 #include <algorithm>
 
@@ -28,7 +29,8 @@ class Lowering {
 public:
   Lowering(const Graph &original, const Options &options)
       : graph(withEqualSizesUnified(original)), options(options),
-        realized(chooseRealized(graph, options)), keepsOrder(findFixedLayouts(graph, options)) {
+        realized(chooseRealized(graph, options)), keepsOrder(findFixedLayouts(graph, options)),
+ loopOf(enclosingLoops(graph)) {
     program.interface = original.interface;
     program.origins = original.origins;
   }
@@ -38,18 +40,50 @@ public:
     for (const Parameter &input : graph.interface.inputs)
       addTensor(tensorOf(input, Role::Input, static_cast<int>(program.tensors.size())));
     collectResults();
-    for (int number = 0; number < static_cast<int>(graph.nodes.size()); ++number) {
-      if (realized[number])
-        lowerNode(number);
-      for (auto [result, end] = copiedResults.equal_range(number); result != end; ++result)
-        addCopy(result->second.first, result->second.second);
-    }
+    for (int number = 0; number < static_cast<int>(graph.nodes.size()); ++number)
+      bodies[loopOf[number]].push_back(number);
+    lowerBody(outsideLoops);
     for (const Assertion &assertion : graph.assertions)
       lowerAssertion(assertion);
     return std::move(program);
   }
 
 private:
+  void lowerBody(int loop) {
+    for (int number : bodies[loop]) {
+      if (realized[number])
+        lowerNode(number);
+      for (auto [result, end] = copiedResults.equal_range(number); result != end; ++result)
+        addCopy(result->second.first, result->second.second);
+    }
+  }
+
+  /// Each carried value has a tensor, which the end of a round updates as it would an input.
+  void lowerLoop(int number) {
+    const std::vector<Value> &pairs = graph.nodes[number].operands;
+    for (size_t i = 0; i < pairs.size(); i += 2) {
+      NestTensor carried = temporary(pairs[i]);
+      carried.role = Role::Carried;
+      int tensor = addCopy(graph[pairs[i]].operands[0], carried);
+      stored[pairs[i]] = tensor;
+    }
+    const int firstStage = ++stage;
+    lowerBody(number);
+    for (size_t i = 0; i < pairs.size(); i += 2) {
+      NestTensor next = temporary(pairs[i]);
+      next.name += ".next";
+      next.role = Role::Update;
+      next.overwrites = stored.at(pairs[i]);
+      addCopy(pairs[i + 1], next);
+    }
+    program.loops.push_back({firstStage, stage++, stored.at(pairs[0])});
+  }
+
+  void append(Nest nest) {
+    nest.stage = stage;
+    program.nests.push_back(std::move(nest));
+  }
+
   /// A scatter writes straight into its result's memory, and so do the scatters below it.
   void collectResults() {
     auto collect = [&](Value value, const NestTensor &result) {
@@ -73,7 +107,8 @@ private:
       Value base = graph.nodes[number].operands[0];
       earlier.role = Role::Temporary;
       earlier.name = temporary(base).name;
-      if (graph[base].as<prim::Scatter>() && destinations.emplace(base.node, earlier).second)
+      if (graph[base].as<prim::Scatter>() && loopOf[base.node] == loopOf[number] &&
+ destinations.emplace(base.node, earlier).second)
         continuesBase.insert(number);
     }
   }
@@ -132,7 +167,7 @@ private:
       nest = build();
       stored = std::move(before);
     }
-    program.nests.push_back(std::move(nest));
+    append(std::move(nest));
   }
 
   int addCopy(Value value, const NestTensor &target) {
@@ -156,8 +191,12 @@ private:
       constant.role = Role::Constant;
       constant.bytes = data->bytes;
       stored[{number}] = addTensor(constant);
-    } else if (isEmpty(node.shape)) {
+    } else if (isEmpty(node.shape) || node.as<prim::Carried>()) {
       return;
+    } else if (node.as<prim::Loop>()) {
+      lowerLoop(number);
+    } else if (node.as<prim::Final>()) {
+      stored[{number}] = stored.at(node.operands[1]);
     } else if (node.as<prim::Scatter>()) {
       lowerScatter(number);
     } else if (node.as<prim::Scan>() || node.as<prim::ArgSort>() ||
@@ -203,7 +242,7 @@ private:
       results = {inliner.builder.constant(Literal::ofInt(DType::I64, 0))};
     for (Value result : resultsOf({number}, results.size()))
       store(inliner, results[result.result], stored[result] = addTensor(temporary(result)));
-    program.nests.push_back(finish(inliner));
+    append(finish(inliner));
   }
 
   void lowerScatter(int number) {
@@ -262,13 +301,16 @@ private:
                              .axes = inliner.builder.peek().allAxes(),
                              .message = assertion.message,
                              .setsStatus = assertion.setsStatus});
-    program.nests.push_back(finish(inliner));
+    append(finish(inliner));
   }
 
   Graph graph;
   const Options &options;
   std::vector<bool> realized;
   std::set<int> keepsOrder;
+  std::vector<int> loopOf;
+  std::map<int, std::vector<int>> bodies;
+  int stage = 0;
   NestProgram program;
   std::map<Value, int> stored;
   std::multimap<int, std::pair<Value, NestTensor>> copiedResults;

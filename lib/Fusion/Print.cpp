@@ -43,6 +43,7 @@ struct OpSpeller {
   std::string operator()(const nest::Random &op) const {
     return fmt::format("random stream {} at {},", op.stream, toString(op.position));
   }
+  std::string operator()(const nest::Assembly &op) const { return fmt::format("assembly {:?},", op.text); }
   std::string operator()(const nest::Reduce &op) const {
     return fmt::format("reduce {} over {}", toString(op.combiner), axisList(op.over)) +
            (op.libraryType ? fmt::format(" library={}", toString(*op.libraryType)) : "");
@@ -68,6 +69,7 @@ std::string_view spell(NestTensor::Role role) {
   case NestTensor::Role::Input: return "input";
   case NestTensor::Role::Output: return "output";
   case NestTensor::Role::Constant: return "constant";
+  case NestTensor::Role::Carried: return "carried";
   case NestTensor::Role::Update: return "update";
   default: return "temporary";
   }
@@ -99,6 +101,8 @@ std::string toString(const NestProgram &program) {
   std::set<int> used;
   std::string nests;
   for (const Nest &nest : program.nests) {
+    if (!program.loops.empty())
+      nests += fmt::format("\nstage {}:", nest.stage);
     used.merge(tensorsRead(nest, program.tensors));
     for (const Sink &sink : nest.sinks)
       if (sink.isStore())
@@ -118,6 +122,9 @@ std::string toString(const NestProgram &program) {
       text += " overwrites " + program.tensors[tensor.overwrites].name;
     text += "\n";
   }
+  for (const NestLoop &loop : program.loops)
+    text += fmt::format("stages {} to {} repeat while {}\n", loop.firstStage, loop.lastStage,
+                        program.tensors[loop.flag].name);
   return text + nests;
 }
 

@@ -107,7 +107,8 @@ private:
     if (isInSlabs(node))
       return graph[node.operands[0]].as<prim::Reduce>() && realized[node.operands[0].node];
     return node.as<prim::Input>() || node.as<prim::Data>() || node.as<prim::Scan>() ||
-           node.as<prim::ArgSort>() || node.as<prim::Scatter>();
+           node.as<prim::ArgSort>() || node.as<prim::Scatter>() || node.as<prim::Carried>() ||
+ node.as<prim::Loop>() || node.as<prim::Final>();
   }
 
   /// The node and all that is inlined into it, down to realized nodes.

@@ -2,6 +2,7 @@
 #include "fusec/Graph/Builder.h"
 
 #include <algorithm>
+#include <utility>
 
 namespace fusec {
 
@@ -90,6 +91,19 @@ Value Builder::scatter(prim::Scatter scatter, Value base, Value updates, Value m
   return add(std::move(scatter), std::move(operands), shape(base), {type(base)});
 }
 
+Value Builder::carried(Value start) {
+  return add(prim::Carried{int(nodes.size())}, {start}, shape(start), {type(start)});
+}
+
+Value Builder::loop(std::vector<Value> pairs) {
+  graph.interface.synchronizes = true;
+  return add(prim::Loop{}, std::move(pairs), {}, {DType::Bool});
+}
+
+Value Builder::finalValue(Value loop, Value carried) {
+  return add(prim::Final{}, {loop, carried}, shape(carried), {type(carried)});
+}
+
 void Builder::require(Requirement requirement) {
   if (!always(requirement.condition) && required.insert(requirement.condition).second)
     graph.interface.requirements.push_back(std::move(requirement));
@@ -98,6 +112,10 @@ void Builder::require(Requirement requirement) {
 void Builder::addAssertion(Assertion assertion) {
   graph.interface.usesStatus |= assertion.setsStatus;
   graph.assertions.push_back(std::move(assertion));
+}
+
+std::vector<Assertion> Builder::swapAssertions(std::vector<Assertion> others) {
+  return std::exchange(graph.assertions, std::move(others));
 }
 
 void Builder::addOutput(Parameter parameter, Value value) {

@@ -2,11 +2,24 @@
 #include "fusec/Graph/Builder.h"
 
 #include <algorithm>
+#include <charconv>
 
 namespace fusec {
 namespace {
 
 bool isIndexType(DType type) { return type == DType::I32 || type == DType::I64; }
+
+bool fillsRegister(DType type) { return byteSize(type) > 1 && !isNarrowFloat(type); }
+
+bool namesRegistersBelow(std::string_view text, size_t count) {
+  for (size_t at = text.find('$'); at != text.npos; at = text.find('$', at + 2)) {
+    size_t number = count;
+    std::from_chars(text.data() + at + 1, text.data() + text.size(), number);
+    if (number >= count && !text.substr(at).starts_with("$$"))
+      return false;
+  }
+  return text.find('\0') == text.npos;
+}
 
 /// Whether the variables of `expr` are axes of `shape`, or below `indexOperands` in number.
 bool runsOver(const Expr &expr, const Shape &shape, size_t indexOperands) {
@@ -184,6 +197,44 @@ struct NodeRules {
       return "a scatter combines by sum, product, max or min";
     return map(scatter.target, shape(1), 3);
   }
+
+  const char *operator()(const prim::Assembly &assembly) const {
+    std::vector<DType> types = node.types;
+    for (size_t i = 0; i < operands.size(); ++i) {
+      if (shape(i) != node.shape)
+        return "assembly's operands have its shape";
+      types.push_back(type(i));
+    }
+    if (!std::ranges::all_of(types, fillsRegister))
+      return "registers are i16, i32, i64, f32 or f64";
+    return namesRegistersBelow(assembly.text, types.size())
+               ? nullptr
+               : "a $ in assembly is doubled, or has the number of a register";
+  }
+
+  bool isLike(size_t operand, DType otherType, const Shape &otherShape) const {
+    return type(operand) == otherType && shape(operand) == otherShape;
+  }
+
+  const char *operator()(const prim::Carried &) const {
+    bool holds = operands.size() == 1 && isLike(0, node.types[0], node.shape);
+    return holds ? nullptr : "a carried value starts as one of its dtype and shape";
+  }
+
+  const char *operator()(const prim::Loop &) const {
+    bool holds = !operands.empty() && operands.size() % 2 == 0 && isLike(0, DType::Bool, {});
+    for (size_t i = 0; holds && i < operands.size(); i += 2)
+      holds = operands[i]->as<prim::Carried>() && isLike(i + 1, type(i), shape(i));
+    return holds ? nullptr : "a loop pairs carried values with like ones, a 0-d bool first";
+  }
+
+  const char *operator()(const prim::Final &) const {
+    bool holds = false;
+    if (operands.size() == 2 && operands[0]->as<prim::Loop>() && isLike(1, node.types[0], node.shape))
+      for (size_t i = 0; i < operands[0]->operands.size(); i += 2)
+        holds |= operands[0]->operands[i] == node.operands[1];
+    return holds ? nullptr : "a final value is one that its loop carries";
+  }
 };
 
 bool exists(const Graph &graph, Value value, size_t before) {
@@ -220,11 +271,13 @@ void verifyNode(const Graph &graph, size_t number) {
 } // namespace
 
 const char *brokenRule(const Node &node, std::span<const Node *const> operands) {
-  bool isTuple = node.as<prim::Reduce>() || node.as<prim::Scan>();
+  bool isTuple = node.as<prim::Reduce>() || node.as<prim::Scan>() || node.as<prim::Assembly>();
   if (node.types.empty() || (!isTuple && node.types.size() > 1))
-    return "only reductions and scans have several results";
+    return "only reductions, scans and assembly have several results";
   if (std::ranges::any_of(node.types, isComplex))
     return "elements are real";
+  if (!node.as<prim::Final>() && std::ranges::any_of(operands, &Node::as<prim::Loop>))
+    return "only a final value uses a loop";
   if (std::ranges::any_of(node.shape, &Expr::hasIndices))
     return "sizes have no indices";
   return std::visit(NodeRules{node, operands}, node.primitive);

@@ -53,6 +53,8 @@ public:
         out.line("multiply(call, &product{0}, &algorithm{0});", products);
       else if (const auto *choice = std::get_if<Choice>(&step))
         write(*choice);
+      else if (const auto *loop = std::get_if<While>(&step))
+        write(*loop);
       else
         write(std::get<Repeat>(step));
     }
@@ -62,6 +64,13 @@ private:
   void write(const Repeat &repeat) {
     out.openLoop(repeat.counter, repeat.count);
     write(repeat.steps);
+    out.close();
+  }
+
+  void write(const While &loop) {
+    const std::string flag = address(loop.flag);
+    out.open(fmt::format("for (int first = 1; {}; first = 0)", out.call("goes_on", {"call", flag, "first"})));
+    write(loop.steps);
     out.close();
   }
 

@@ -37,7 +37,8 @@ size_t $name_workspace_size(const $name_module *module, const $name_args *args);
 
 /* Checks the sizes and the pointers and, only if all are good, enqueues the kernels in `stream`.
  * It never allocates or synchronizes, is thread-safe, and can be captured in a CUDA graph.
- * A stub that calls cuBLASLt needs one launch before it is captured.
+ * A stub that calls cuBLASLt needs one launch before it is captured. One with a while_loop waits
+ * for the stream before each round, and cannot be captured.
  *
  * A tensor is aligned to its elements, and may be null if it is empty. One that is written shares
  * no element with another. The workspace is aligned to 256 bytes, holds anything on entry, serves

@@ -75,11 +75,11 @@ static int describe_operation(cublasLtMatmulDesc_t operation, const struct produ
                                                    &bias, sizeof bias));
 }
 
-/* Tells the alignment that every matrix of the batch has. */
+/* Tells the alignment that every matrix of the batch has, and `other` too. */
 static int describe_alignment(cublasLtMatmulPreference_t preference,
                               cublasLtMatmulPreferenceAttributes_t attribute,
-                              const struct matrix *matrix) {
-  const uint32_t bits = (uint32_t)matrix->address | 256u |
+                              const struct matrix *matrix, uintptr_t other) {
+  const uint32_t bits = (uint32_t)(matrix->address | other) | 256u |
                         (uint32_t)matrix->batch_stride * (uint32_t)matrix->element_bytes;
   const uint32_t bytes = bits & (0u - bits);
   return !cublasLtMatmulPreferenceSetAttribute(preference, attribute, &bytes, sizeof bytes);
@@ -93,10 +93,12 @@ static int describe_preference(cublasLtMatmulPreference_t wish, const struct pro
                                                &product->scratch_bytes, sizeof(uint64_t)) &&
          !cublasLtMatmulPreferenceSetAttribute(wish, CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
                                                &schemes, sizeof schemes) &&
-         describe_alignment(wish, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, &product->right) &&
-         describe_alignment(wish, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, &product->left) &&
-         describe_alignment(wish, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, &product->result) &&
-         describe_alignment(wish, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, &product->result);
+         describe_alignment(wish, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, &product->right, 0) &&
+         describe_alignment(wish, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, &product->left, 0) &&
+         describe_alignment(wish, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, &product->result, 0) &&
+         /* A bias has no attribute of its own. PyTorch also gives its alignment as D's. */
+         describe_alignment(wish, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, &product->result,
+                            product->bias);
 }
 
 static int find_algorithm(struct call *call, const struct product *product,

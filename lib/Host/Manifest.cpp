@@ -135,6 +135,7 @@ std::string emitManifest(std::span<const DeviceCode> targets) {
   manifest["workspace_alignment"] = 256;
   manifest["uses_random"] = interface.usesRandom;
   manifest["uses_status"] = interface.usesStatus;
+  manifest["synchronizes"] = interface.synchronizes;
   manifest["uses_cublaslt"] = targets.front().plan->callsLibrary();
   for (const DeviceCode &code : targets)
     manifest["targets"].push_back(describe(*code.plan));

@@ -147,6 +147,15 @@ static void check_tensor(struct call *call, const void *pointer, int64_t element
   check_alignment(call, pointer, alignment);
 }
 )"},
+    {"goes_on", R"(/* Whether a loop has another round. While faults are sought, it has just one. */
+static int goes_on(struct call *call, uintptr_t flag, int is_first) {
+  unsigned char holds = 0;
+  if (!call->enqueues) return is_first;
+  if (!call->status) call->status = driver_result(cuMemcpyDtoHAsync(&holds, flag, 1, call->stream));
+  if (!call->status) call->status = driver_result(cuStreamSynchronize(call->stream));
+  return !call->status && holds;
+}
+)"},
     {"enqueue",
      R"(static void enqueue(struct call *call, int index, int64_t blocks, int64_t shared_bytes,
                     void **params) {

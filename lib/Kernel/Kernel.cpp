@@ -101,6 +101,13 @@ struct InstrPrinter {
     return fmt::format("for {} from {} to {} by {}", define(i.counter), name(i.begin), name(i.end),
                        name(i.step));
   }
+  std::string operator()(const instr::Assembly &i) const {
+    std::vector<std::string> results;
+    for (Reg result : i.results)
+      results.push_back(define(result));
+    return fmt::format("{} = assembly {:?}, {}", fmt::join(results, ", "), i.text, names(i.operands));
+  }
+
   std::string operator()(const instr::Trap &i) const { return fmt::format("trap {:?}", i.message); }
 };
 

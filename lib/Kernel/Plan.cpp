@@ -12,6 +12,8 @@ bool hasProduct(const Steps &steps) {
       return std::ranges::any_of(choice->variants, hasProduct, &Variant::steps);
     if (const auto *repeat = std::get_if<Repeat>(&step))
       return hasProduct(repeat->steps);
+    if (const auto *loop = std::get_if<While>(&step))
+      return hasProduct(loop->steps);
     return std::holds_alternative<MatrixProduct>(step);
   });
 }

@@ -56,6 +56,13 @@ public:
     }
   }
 
+  void operator()(const While &loop) {
+    const size_t head = result.launches.size();
+    result.launches.emplace_back();
+    walk(loop.steps);
+    result.launches[head] = ResolvedLoop{loop.flag, result.launches.size() - head - 1};
+  }
+
   /// A legal variant that was passed over, and the enclosing variants that lead to it.
   struct Alternative {
     const Choice *choice;

@@ -68,6 +68,12 @@ public:
     close();
   }
 
+  void operator()(const While &loop) {
+    open("while " + plan.buffers[loop.flag.index].name);
+    print(loop.steps);
+    close();
+  }
+
 private:
   static std::string place(const Buffer &buffer) {
     switch (buffer.kind) {

@@ -51,6 +51,13 @@ public:
       define(i.result, isComparison(i.op) ? DType::Bool : type);
   }
 
+  void operator()(const instr::Assembly &i) {
+    for (Reg operand : i.operands)
+      use(operand);
+    for (Reg result : i.results)
+      define(result, typeOf(result));
+  }
+
   void operator()(const instr::Load &i) {
     checkAccess(i.address, i.results.size(), i.mask);
     check(!i.isUnaligned || (i.address.offset && i.results.size() * byteSize(i.address.type) >= 4),

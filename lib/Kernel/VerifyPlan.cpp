@@ -113,6 +113,11 @@ public:
     symbols.erase(repeat.counter);
   }
 
+  void operator()(const While &loop) {
+    check(loop.flag);
+    check(loop.steps);
+  }
+
 private:
   void check(const Kernel &kernel) const {
     verify(kernel);

@@ -100,6 +100,8 @@ Val randomBits(Trace &trace, const Shape &shape) {
   Builder &builder = trace.builder;
   builder.interface().usesRandom = true;
   Value seed = builder.host({HostValue::Kind::Seed}, DType::I64);
+  if (trace.roundKey)
+    seed = (Val(trace, seed) ^ *trace.roundKey).node();
   Value offset = builder.host({HostValue::Kind::Offset}, DType::I64);
   return {trace, builder.random(shape, trace.newRandomStream(), seed, offset)};
 }

@@ -51,9 +51,6 @@ std::span<const Refusal> refusals() {
       {"has a result whose size depends on data, but fusec must know every size at launch",
        {"_unique*", "argwhere", "bincount", "masked_select", "nonzero", "nonzero_numpy",
         "unique_*"}},
-      {"repeats as often as data says, but a launch never waits for the device", {"while_loop"}},
-      {"holds PTX of its own, which fusec can neither check nor emulate",
-       {"inline_asm_elementwise"}},
   };
   return table;
 }

@@ -4,6 +4,8 @@
 #include "Combining.h"
 #include "Positions.h"
 
+#include "fusec/Graph/Loops.h"
+
 #include <array>
 #include <cmath>
 
@@ -186,6 +188,15 @@ private:
       result().set(target, update);
   }
 
+  void fill(const prim::Assembly &) const {
+    fail(graph.origins[node.origin].loc, "inline_asm_elementwise: only a GPU can run PTX");
+  }
+
+  /// The interpreter gives a carried value its tensors, the last of which stays.
+  void fill(const prim::Carried &) { result() = *operands[0]; }
+  void fill(const prim::Loop &) {}
+  void fill(const prim::Final &) { result() = *operands[1]; }
+
   /// A narrow float rounds after each update, as it does under atomics.
   void accumulate(Combiner combiner, const std::vector<std::pair<int64_t, Literal>> &writes) {
     const DType type = isNarrowFloat(result().type) ? DType::F32 : result().type;
@@ -226,6 +237,65 @@ std::vector<int> lastUses(const Graph &graph) {
   return last;
 }
 
+class Interpreter {
+public:
+  Interpreter(const Graph &graph, const RunArguments &arguments, Arithmetic arithmetic)
+      : graph(graph), arguments(arguments), rounding(arithmetic), last(lastUses(graph)),
+        values(graph.nodes.size()) {
+    const std::vector<int> loopOf = enclosingLoops(graph);
+    for (int index = 0; index < std::ssize(graph.nodes); ++index)
+      if (last[index] != unused && !graph.nodes[index].as<prim::Carried>())
+        bodies[loopOf[index]].push_back(index);
+    runBody(outsideLoops);
+  }
+
+  const Tensor &operator()(Value value) const { return values[value.node][value.result]; }
+
+private:
+  void compute(int index) {
+    const Node &node = graph.nodes[index];
+    Operands operands;
+    for (Value operand : node.operands)
+      operands.push_back(&(*this)(operand));
+    values[index] = NodeRun(graph, node, std::move(operands), arguments, rounding).run();
+  }
+
+  void runBody(int loop) {
+    for (int index : bodies[loop]) {
+      if (graph.nodes[index].as<prim::Loop>())
+        runLoop(index);
+      else
+        compute(index);
+      // A later round may need any tensor again.
+      for (Value operand : graph.nodes[index].operands)
+        if (last[operand.node] == index && !graph.interface.synchronizes)
+          values[operand.node].clear();
+    }
+  }
+
+  void runLoop(int index) {
+    const std::vector<Value> &pairs = graph.nodes[index].operands;
+    for (size_t i = 0; i < pairs.size(); i += 2)
+      compute(pairs[i].node);
+    while ((*this)(pairs[0]).get(0).bits != 0) {
+      runBody(index);
+      std::vector<Tensor> next;
+      for (size_t i = 0; i < pairs.size(); i += 2)
+        next.push_back((*this)(pairs[i + 1]));
+      for (size_t i = 0; i < pairs.size(); i += 2)
+        values[pairs[i].node][0] = std::move(next[i / 2]);
+    }
+    values[index].resize(1);
+  }
+
+  const Graph &graph;
+  const RunArguments &arguments;
+  Rounding rounding;
+  const std::vector<int> last;
+  std::map<int, std::vector<int>> bodies;
+  std::vector<std::vector<Tensor>> values;
+};
+
 /// Undoes `realView`.
 Tensor asParameter(Tensor tensor, const Parameter &parameter) {
   if (isComplex(parameter.type)) {
@@ -240,26 +310,7 @@ Tensor asParameter(Tensor tensor, const Parameter &parameter) {
 
 Outcome interpret(const Graph &graph, const RunArguments &arguments, Arithmetic arithmetic) {
   using namespace reference;
-  Rounding rounding(arithmetic);
-  const std::vector<int> last = lastUses(graph);
-  std::vector<std::vector<Tensor>> values(graph.nodes.size());
-  const auto tensor = [&](Value value) -> const Tensor & {
-    return values[value.node][value.result];
-  };
-
-  for (int index = 0; index < std::ssize(graph.nodes); ++index) {
-    if (last[index] == unused)
-      continue;
-    const Node &node = graph.nodes[index];
-    Operands operands;
-    for (Value operand : node.operands)
-      operands.push_back(&tensor(operand));
-    values[index] = NodeRun(graph, node, std::move(operands), arguments, rounding).run();
-    for (Value operand : node.operands)
-      if (last[operand.node] == index)
-        values[operand.node].clear();
-  }
-
+  const Interpreter tensor(graph, arguments, arithmetic);
   Outcome results;
   for (const Assertion &assertion : graph.assertions) {
     if (tensor(assertion.condition).bytes.find('\0') == std::string::npos)

@@ -145,10 +145,25 @@ Runner::Staged Runner::stage(const Invocation &invocation, const ForcedVariants 
   return staged;
 }
 
+void Runner::follow(const Staged &staged, std::span<const ResolvedStep> steps) {
+  const auto isLoop = [](const ResolvedStep &step) { return std::holds_alternative<ResolvedLoop>(step); };
+  for (;;) {
+    const auto head = std::ranges::find_if(steps, isLoop);
+    execute(staged, {steps.begin(), head});
+    if (head == steps.end())
+      return;
+    const auto &loop = std::get<ResolvedLoop>(*head);
+    steps = {head + 1, steps.end()};
+    while (fetch(staged.buffers[loop.flag.index]).at(0) != std::byte{})
+      follow(staged, steps.first(loop.length));
+    steps = steps.subspan(loop.length);
+  }
+}
+
 RunResult Runner::run(const Invocation &invocation, const ForcedVariants &forced) {
   releaseMemory();
   const Staged staged = stage(invocation, forced);
-  execute(staged);
+  follow(staged, staged.resolved.launches);
 
   RunResult result;
   for (Allocation output : staged.outputs)

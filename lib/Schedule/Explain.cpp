@@ -50,6 +50,9 @@ private:
         describe(*call, indent);
       } else if (const auto *choice = std::get_if<Choice>(&step)) {
         describe(*choice, indent, runs);
+      } else if (const auto *loop = std::get_if<While>(&step)) {
+        text += fmt::format("{:{}}while {}:\n", "", indent, plan.buffers[loop->flag.index].name);
+        describe(loop->steps, indent + 2, runs);
       } else {
         const auto &repeat = std::get<Repeat>(step);
         text += fmt::format("{:{}}{} times:\n", "", indent, toString(repeat.count));

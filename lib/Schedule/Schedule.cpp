@@ -11,35 +11,88 @@
 #include <algorithm>
 
 namespace fusec {
+namespace {
+
+/// Some nests, by number, and the steps that run them.
+struct Piece {
+  std::vector<int> nests;
+  Steps steps;
+};
+
+class Scheduler {
+public:
+  Scheduler(const NestProgram &program, Planner &planner) : program(program), planner(planner) {
+    for (int number = 0; number < std::ssize(program.nests); ++number)
+      stages[program.nests[number].stage].push_back(number);
+  }
+
+  /// Goes on from the start of `firstStage`, which has no loop left to open.
+  std::vector<Piece> planStages(int firstStage, int lastStage) {
+    std::vector<Piece> pieces;
+    for (int stage = firstStage; stage <= lastStage; ++stage) {
+      auto loop = std::ranges::find(program.loops, stage, &NestLoop::firstStage);
+      if (stage == firstStage || loop == program.loops.end()) {
+        planStage(stages[stage], pieces);
+        continue;
+      }
+      pieces.push_back(planLoop(*loop));
+      stage = loop->lastStage;
+    }
+    return pieces;
+  }
+
+private:
+  Piece planLoop(const NestLoop &loop) {
+    std::vector<int> nests;
+    While step{planner.buffers.of(loop.flag)};
+    for (Piece &piece : planStages(loop.firstStage, loop.lastStage)) {
+      std::ranges::copy(piece.nests, std::back_inserter(nests));
+      std::ranges::move(piece.steps, std::back_inserter(step.steps));
+    }
+    return {std::move(nests), {std::move(step)}};
+  }
+
+  std::vector<Nest> pick(std::span<const int> numbers) const {
+    std::vector<Nest> nests;
+    for (int number : numbers)
+      nests.push_back(withExchangesInOnePoint(program.nests[number], program.tensors));
+    return nests;
+  }
+
+  static std::vector<int> among(std::span<const int> numbers, std::vector<int> places) {
+    for (int &place : places)
+      place = numbers[place];
+    return places;
+  }
+
+  void planStage(std::span<const int> numbers, std::vector<Piece> &pieces) {
+    for (const Stretch &stretch : divideIntoStretches(pick(numbers), planner)) {
+      std::vector<int> nests = among(numbers, stretch.nests);
+      if (stretch.isInSlabs) {
+        pieces.push_back({nests, planInSlabs(pick(nests), planner)});
+        continue;
+      }
+      for (const std::vector<int> &places : groupIntoLaunches(pick(nests), planner.buffers)) {
+        std::vector<int> group = among(nests, places);
+        pieces.push_back({group, planGroup(pick(group), planner)});
+      }
+    }
+  }
+
+  const NestProgram &program;
+  Planner &planner;
+  std::map<int, std::vector<int>> stages;
+};
+
+} // namespace
 
 Schedule schedule(const NestProgram &program, const Target &target, const Options &options) {
   Schedule result{{.interface = program.interface, .target = target}};
   Plan &plan = result.plan;
   Planner planner(program, plan, options);
-  std::vector<Nest> all;
-  for (const Nest &nest : program.nests)
-    all.push_back(withExchangesInOnePoint(nest, program.tensors));
-  auto pick = [&](const std::vector<int> &numbers) {
-    std::vector<Nest> nests;
-    for (int number : numbers)
-      nests.push_back(all[number]);
-    return nests;
-  };
-  auto append = [&](std::vector<int> nests, Steps steps) {
-    result.groups.push_back({std::move(nests), plan.steps.size(), steps.size()});
-    std::ranges::move(steps, std::back_inserter(plan.steps));
-  };
-
-  for (const Stretch &stretch : divideIntoStretches(all, planner)) {
-    if (stretch.isInSlabs) {
-      append(stretch.nests, planInSlabs(pick(stretch.nests), planner));
-      continue;
-    }
-    for (std::vector<int> &group : groupIntoLaunches(pick(stretch.nests), planner.buffers)) {
-      for (int &nest : group)
-        nest = stretch.nests[nest];
-      append(group, planGroup(pick(group), planner));
-    }
+  for (Piece &piece : Scheduler(program, planner).planStages(0, program.lastStage())) {
+    result.groups.push_back({std::move(piece.nests), plan.steps.size(), piece.steps.size()});
+    std::ranges::move(piece.steps, std::back_inserter(plan.steps));
   }
   planWorkspace(plan);
   return result;

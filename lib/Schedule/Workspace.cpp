@@ -29,12 +29,19 @@ private:
       } else if (const auto *choice = std::get_if<Choice>(&step)) {
         for (const Variant &variant : choice->variants)
           visit(variant.steps);
+      } else if (const auto *loop = std::get_if<While>(&step)) {
+        visitRounds(loop->steps);
+        use(loop->flag);
       } else {
-        // Twice, as what the last launch of one round writes, the first of the next may read.
-        visit(std::get<Repeat>(step).steps);
-        visit(std::get<Repeat>(step).steps);
+        visitRounds(std::get<Repeat>(step).steps);
       }
     }
+  }
+
+  /// Twice, as what the last launch of one round writes, the first of the next may read.
+  void visitRounds(const Steps &steps) {
+    visit(steps);
+    visit(steps);
   }
 
   void use(const Launch &launch) {

@@ -2,6 +2,7 @@
 #include "fusec/Transforms/Decompose.h"
 
 #include "Scope.h"
+#include "fusec/Graph/Loops.h"
 #include "fusec/Ops/Bind.h"
 #include "fusec/Ops/Memory.h"
 #include "fusec/Support/Suggest.h"
@@ -311,7 +312,9 @@ Graph decompose(const OpGraph &graph, const Options &options, const SymbolValues
   Tracer(trace, graph, defines).run();
   if (filesRead)
     *filesRead = trace.filesRead();
-  return std::move(trace.builder).finish();
+  Graph primitives = std::move(trace.builder).finish();
+  enclosingLoops(primitives); // Refuses loops that are spelled wrongly.
+  return primitives;
 }
 
 } // namespace fusec

@@ -30,6 +30,8 @@ bool decides(const Node &node) {
     return !isFloat(node.types[0]) || op == Bitcast || op == Rem || op == NextAfter ||
            (op >= Floor && op <= RoundEven);
   }
+  if (node.as<prim::Loop>() || node.as<prim::Assembly>())
+    return true;
   return (node.as<prim::Reduce>() || node.as<prim::Scan>()) && !isFloat(node.types.back());
 }
 

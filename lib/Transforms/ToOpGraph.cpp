@@ -303,6 +303,23 @@ private:
     return op;
   }
 
+  OpNode spell(const prim::Assembly &assembly, const Node &node) const {
+    return call("assembly", {nameAll(node.operands), word(assembly.text),
+                             listOf(node.types, [](DType type) { return word(toString(type)); })});
+  }
+
+  OpNode spell(const prim::Carried &, const Node &node) const {
+    return call("carried", {name(node.operands[0])});
+  }
+
+  OpNode spell(const prim::Loop &, const Node &node) const {
+    return call("loop", {nameAll(node.operands)});
+  }
+
+  OpNode spell(const prim::Final &, const Node &node) const {
+    return call("final", {name(node.operands[0]), name(node.operands[1])});
+  }
+
   const Graph &graph;
   const Interface &interface;
   OpGraph result;

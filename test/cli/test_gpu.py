@@ -87,6 +87,9 @@ class Cubins(GpuProgram):
     def test_a_replay_draws_afresh(self) -> None:
         self.check("random")
 
+    def test_a_loop_that_data_ends(self) -> None:
+        self.check("loop")
+
     def test_tensors_past_32_bits(self) -> None:
         self.check("large")
 

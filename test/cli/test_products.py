@@ -16,9 +16,9 @@ GRAPH = """\
 symbol M with min=9
 input a: TYPE[2, M, 16]
 input b: TYPE[2, 16, 16]
-input c: TYPE[24]
+input c: TYPE[16]
 plain = a @ b
-biased = linear(a, b[1, 3:14], c[8:19])
+biased = linear(a, b[1, 3:14], c[2:13])
 turned = transpose(transpose(b, 1, 2)[:, :10] @ transpose(a, 1, 2), 1, 2)
 shared = expand(a[1], [2, M, 16]) @ b
 output plain, biased, turned, shared
@@ -44,7 +44,7 @@ def expected_outputs(a: list[int], b: list[int], c: list[int]) -> list[list[int]
 
     return [
         table(16, lambda n, i, j: dot(n, i, 256 * n + j, 16)),
-        table(11, lambda n, i, j: dot(n, i, 256 + 16 * (3 + j), 1) + c[8 + j]),
+        table(11, lambda n, i, j: dot(n, i, 256 + 16 * (3 + j), 1) + c[2 + j]),
         table(10, lambda n, i, j: dot(n, i, 256 * n + j, 16)),
         table(16, lambda n, i, j: dot(1, i, 256 * n + j, 16)),
     ]
@@ -80,17 +80,15 @@ class StubTest(CommandTest):
         stub.g_error_string.restype = ctypes.c_char_p
         return stub
 
-    def launch(self, stub: ctypes.CDLL, dtype: str, bias_skew: int = 8) -> tuple[int, bool]:
-        """Gives the status, and whether the outputs are right. Other tensors are one element off."""
+    def launch(self, stub: ctypes.CDLL, dtype: str) -> tuple[int, bool]:
+        """Gives the status, and whether the outputs are right. Tensors are one element off."""
         numbers = random.Random(0)
-        inputs = [numbers.choices(range(-3, 4), k=n) for n in (2 * ROWS * DEPTH, 512, 24)]
+        inputs = [numbers.choices(range(-3, 4), k=n) for n in (2 * ROWS * DEPTH, 512, 16)]
         outputs = expected_outputs(*inputs)
         contents = [*inputs, *([0] * len(output) for output in outputs)]
-        pads = [encode(dtype, [0] * skew) for skew in (1, 1, bias_skew, 1, 1, 1, 1)]
-        padded = list(zip(pads, contents, strict=True))
-        buffers = [ctypes.create_string_buffer(pad + encode(dtype, each)) for pad, each in padded]
-        starts = (ctypes.addressof(b) + len(pad) for b, pad in zip(buffers, pads, strict=True))
-        args = struct.pack("7Pq", *starts, ROWS)
+        buffers = [ctypes.create_string_buffer(encode(dtype, [0, *each])) for each in contents]
+        skew = len(encode(dtype, [0]))
+        args = struct.pack("7Pq", *(ctypes.addressof(each) + skew for each in buffers), ROWS)
 
         module = ctypes.c_void_p()
         self.assertEqual(stub.g_load(ctypes.byref(module)), 0)
@@ -99,7 +97,7 @@ class StubTest(CommandTest):
         status = stub.g_launch(module, args, workspace, ctypes.c_void_p(1))
         stub.g_unload(module)
         self.assertEqual(ctypes.c_int.in_dll(stub, "fakeLiveHandles").value, 0)
-        results = [each.raw[len(pads[-1]) : -1] for each in buffers[3:]]
+        results = [each.raw[skew:-1] for each in buffers[3:]]
         return status, results == [encode(dtype, output) for output in outputs]
 
     def test_descriptors_give_the_product(self) -> None:
@@ -115,12 +113,10 @@ class StubTest(CommandTest):
         self.assertEqual(self.launch(stub, "f32"), (0, True))
         self.assertEqual(ctypes.c_int.in_dll(stub, "fakeComputeType").value, COMPUTE_32F)
         self.assertEqual(products.value, 4)
-        self.assertEqual(self.launch(stub, "f32", bias_skew=1)[0], 0)
-        self.assertEqual(products.value, 4 + 3, "a misaligned bias is kept from the library")
 
         ctypes.c_int.in_dll(stub, "fakeMultiplyFails").value = 1
         self.assertEqual(stub.g_error_string(self.launch(stub, "f32")[0]), ERROR_LIBRARY)
 
         ctypes.c_int.in_dll(stub, "fakeHasAlgorithms").value = 0
         self.assertEqual(self.launch(stub, "f32")[0], 0)
-        self.assertEqual(products.value, 4 + 3)
+        self.assertEqual(products.value, 4)

@@ -2,6 +2,7 @@
 #define _POSIX_C_SOURCE 200809L
 
 #include "Job.h"
+#include "collatz.h"
 #include "large.h"
 #include "noise.h"
 
@@ -130,6 +131,18 @@ static void replayDrawsAfresh(void) {
   }
 }
 
+static void loopOnData(void) {
+  static const int64_t endsAndSteps[][2] = {{2, 0}, {28, 111}, {1000000, 524}};
+  const CUstream stream = newStream();
+  collatz_module *module;
+  CALL(collatz_load(&module));
+  for (int i = 0; i < 3; ++i) {
+    const collatz_args args = {.steps = onDevice(8), .N = endsAndSteps[i][0]};
+    CALL(collatz_launch(module, &args, onDevice(collatz_workspace_size(module, &args)), stream));
+    EXPECT(holds(args.steps, &endsAndSteps[i][1], 8, stream));
+  }
+}
+
 /* No shift by a power of two maps it onto itself, so an index that wraps shows. */
 static uint8_t pattern(int64_t row, int64_t column) {
   return (uint8_t)(((uint32_t)row * 2654435761U + (uint32_t)column * 2246822519U) >> 24);
@@ -236,7 +249,7 @@ int main(int argc, char **argv) {
                    {"contexts", twoContexts},
                    {"capture", captureAndReplay},
                    {"random", replayDrawsAfresh},
-                   {"large", largeTensors},
+                   {"loop", loopOnData}, {"large", largeTensors},
                    {"time", hostTime}};
   CALL(cuInit(0));
   newContext();

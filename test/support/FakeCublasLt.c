@@ -169,7 +169,7 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t opaq
   const void *pointers[] = {dataA, dataB, dataC, dataD};
   int isValid = handle && stream && layoutC == layoutD && get(beta, operation->scale, 0) == 0 &&
                 scratch && (uintptr_t)scratch % 256 == 0 && scratchBytes >= promised->scratchBytes;
-  isValid = isValid && (uintptr_t)operation->bias % 16 == 0;
+  isValid = isValid && (uintptr_t)operation->bias % promised->alignments[3] == 0;
   for (int i = 0; i < 4; ++i)
     isValid = isValid && (uintptr_t)pointers[i] % promised->alignments[i] == 0;
   if (!isValid || fakeMultiplyFails)

@@ -17,7 +17,7 @@ constexpr bool includes(AxisSet set, AxisSet subset) { return (subset & ~set) ==
 
 /// One version of some memory. It is written once, by one sink.
 struct NestTensor {
-  enum class Role : uint8_t { Temporary, Input, Output, Constant, Update };
+  enum class Role : uint8_t { Temporary, Input, Output, Constant, Carried, Update };
 
   std::string name;
   DType type = DType::F32;
@@ -25,7 +25,7 @@ struct NestTensor {
   Role role = Role::Temporary;
   int index = 0;                            ///< Of the input, output or updated input.
   std::shared_ptr<const std::string> bytes; ///< Of a constant.
-  /// The tensor whose memory this one takes over: a scatter's base, or an updated input.
+  /// The tensor whose memory this one takes over: a scatter's base, an updated input, or a value that a loop carries.
   int overwrites = -1;
   bool inSlabs = false; ///< As for `prim::Reindex`.
 };
@@ -33,6 +33,7 @@ struct NestTensor {
 /// In a nest's expressions, `d<k>` is the value of the Coordinate op numbered k.
 namespace nest {
 
+using prim::Assembly;
 using prim::Constant;
 using prim::Host;
 using prim::Index;
@@ -80,7 +81,7 @@ struct Sweep {
 
 struct NestOp {
   std::variant<nest::Constant, nest::Host, nest::Index, nest::Compute, nest::Coordinate, nest::Load,
-               nest::Random, nest::Reduce, nest::Sweep>
+               nest::Random, nest::Reduce, nest::Sweep, nest::Assembly>
       kind;
   std::vector<Value> operands;
   std::vector<DType> types;
@@ -119,6 +120,7 @@ struct Nest {
   std::vector<NestOp> ops; ///< Each comes after those it uses.
   std::vector<Sink> sinks;
   std::set<int> origins; ///< The user's ops that it holds parts of.
+  int stage = 0; ///< Counts the starts and ends of loops before it. Only nests of one stage fuse.
 
   const NestOp &operator[](Value value) const { return ops[value.node]; }
   DType type(Value value) const { return ops[value.node].types[value.result]; }
@@ -134,12 +136,22 @@ struct Cut {
   std::string reason;
 };
 
+/// Runs the nests of some stages for as long as the 0-d tensor `flag` is true before them.
+/// The last stage holds the updates of the carried tensors, and later ones read those in place.
+struct NestLoop {
+  int firstStage = 0, lastStage = 0;
+  int flag = 0;
+};
+
 struct NestProgram {
   Interface interface;
   std::vector<Origin> origins;
   std::vector<NestTensor> tensors;
   std::vector<Nest> nests; ///< In an order in which they can run.
+  std::vector<NestLoop> loops;
   std::vector<Cut> cuts;
+
+  int lastStage() const { return 2 * static_cast<int>(loops.size()); }
 };
 
 /// Calls `visit` on each expression that an op holds.

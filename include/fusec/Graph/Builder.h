@@ -39,10 +39,16 @@ public:
   Value argSort(Value keys);
   Value scatter(prim::Scatter scatter, Value base, Value updates, Value mask,
                 std::span<const Value> indices = {});
+  Value carried(Value start);
+  /// `pairs` as for `prim::Loop`.
+  Value loop(std::vector<Value> pairs);
+  Value finalValue(Value loop, Value carried);
 
   /// Drops a condition that always holds or is already required.
   void require(Requirement requirement);
   void addAssertion(Assertion assertion);
+  /// Gives the assertions so far, and goes on with `others` in their place.
+  std::vector<Assertion> swapAssertions(std::vector<Assertion> others);
   void addOutput(Parameter parameter, Value value);
   void addUpdate(Update update);
 

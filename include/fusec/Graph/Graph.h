@@ -108,11 +108,36 @@ struct Scatter {
   bool operator==(const Scatter &) const = default;
 };
 
+/// The user's PTX, at each element. Its registers `$0`, `$1`... are the results and then the
+/// operands, which have the node's shape. All are i16, i32, i64, f32 or f64.
+struct Assembly {
+  std::string text;
+  bool operator==(const Assembly &) const = default;
+};
+
+/// A value at the start of a loop's round: in the first, its operand. What depends on it is the
+/// loop's body, and reaches the graph's results only through a `Final`.
+struct Carried {
+  int number = 0; ///< Tells apart those with one operand.
+  bool operator==(const Carried &) const = default;
+};
+
+/// Operands: pairs of a `Carried` and its value for the next round. A round runs whenever the first,
+/// a 0-d bool, is true. The result is a 0-d bool that only a `Final` uses.
+struct Loop {
+  bool operator==(const Loop &) const = default;
+};
+
+/// Operands: a `Loop` and one of its `Carried`, whose value after the last round this is.
+struct Final {
+  bool operator==(const Final &) const = default;
+};
+
 } // namespace prim
 
 using Primitive = std::variant<prim::Input, prim::Host, prim::Constant, prim::Data, prim::Index,
                                prim::Random, prim::Pointwise, prim::Reindex, prim::Reduce,
-                               prim::Scan, prim::ArgSort, prim::Scatter>;
+                               prim::Scan, prim::ArgSort, prim::Scatter, prim::Assembly, prim::Carried, prim::Loop, prim::Final>;
 
 struct Node {
   Primitive primitive;

@@ -34,6 +34,7 @@ struct Interface {
   std::vector<Requirement> requirements;
   bool usesRandom = false; ///< Takes `seed`, `offset` and `device_offset`.
   bool usesStatus = false; ///< Takes `device_status`.
+  bool synchronizes = false; ///< Has a loop, before each round of which a launch waits.
 };
 
 /// A number that the caller passes by value, other than a size.

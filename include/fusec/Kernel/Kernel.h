@@ -63,6 +63,13 @@ struct Compute {
   std::vector<Reg> operands;
 };
 
+/// As `prim::Assembly`. Only a GPU can run it.
+struct Assembly {
+  std::vector<Reg> results;
+  std::string text;
+  std::vector<Reg> operands;
+};
+
 /// Consecutive elements; zeros when masked off.
 struct Load {
   std::vector<Reg> results;
@@ -154,7 +161,7 @@ struct Trap {
 } // namespace instr
 
 struct Instr
-    : std::variant<instr::Constant, instr::Param, instr::Special, instr::Compute, instr::Load,
+    : std::variant<instr::Constant, instr::Param, instr::Special, instr::Compute, instr::Assembly, instr::Load,
                    instr::Store, instr::Atomic, instr::AsyncCopy, instr::Shuffle, instr::Sync,
                    instr::Read, instr::Write, instr::If, instr::Loop, instr::Trap> {
   using variant::variant;

@@ -98,7 +98,14 @@ struct Repeat {
   Steps steps;
 };
 
-struct Step : std::variant<Launch, MatrixProduct, Choice, Repeat> {
+/// Runs `steps` for as long as the byte at `flag` is not 0. The host waits for the device to tell.
+/// It stands outside any choice.
+struct While {
+  BufferRef flag;
+  Steps steps;
+};
+
+struct Step : std::variant<Launch, MatrixProduct, Choice, Repeat, While> {
   using variant::variant;
 };
 

@@ -49,8 +49,16 @@ struct ResolvedLaunch {
   std::vector<uint64_t> arguments; ///< Bits, to be truncated to the parameters' types.
 };
 
+/// A `While`, whose body is the `length` steps that follow.
+struct ResolvedLoop {
+  BufferRef flag;
+  size_t length = 0;
+};
+
+using ResolvedStep = std::variant<ResolvedLaunch, ResolvedProduct, ResolvedLoop>;
+
 struct ResolvedPlan {
-  std::vector<std::variant<ResolvedLaunch, ResolvedProduct>> launches;
+  std::vector<ResolvedStep> launches;
   std::vector<const Variant *> variants; ///< Those taken, each once, in the order of first use.
 };
 

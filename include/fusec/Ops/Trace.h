@@ -56,6 +56,8 @@ public:
       runSubgraph;
   /// Within a branch: whether it is not taken, which silences its assertions.
   std::optional<Val> isSkipped;
+  /// Within a loop: an i64 that differs in each round, and changes the key of random draws.
+  std::optional<Val> roundKey;
 
   /// A size as a Python integer, and a condition on sizes as a Python bool.
   Val scalar(const Expr &size);
@@ -76,6 +78,7 @@ public:
   void assertThat(const Val &condition, const std::string &message, bool setsStatus = false);
 
   int newRandomStream() { return randomStreams++; }
+  int randomStreamCount() const { return randomStreams; }
   /// How many results the graph names. An op whose count would depend on a symbol requires this
   /// one.
   size_t wantedResults() const;

@@ -73,13 +73,14 @@ protected:
   virtual void releaseMemory() = 0;
   virtual void upload(uint64_t address, std::span<const std::byte> bytes) = 0;
   virtual void download(std::span<std::byte> bytes, uint64_t address) = 0;
-  /// Runs the launches to their end.
-  virtual void execute(const Staged &staged) = 0;
+  /// Runs steps without loops to their end.
+  virtual void execute(const Staged &staged, std::span<const ResolvedStep> steps) = 0;
 
   const Plan &plan;
 
 private:
   PlanInputs planInputs(const Invocation &invocation) const;
+  void follow(const Staged &staged, std::span<const ResolvedStep> steps);
   Staged placeTensors(const Invocation &invocation);
   Allocation place(size_t size, size_t skew, std::span<const std::byte> contents = {});
   TensorBytes fetch(Allocation allocation);

@@ -63,7 +63,7 @@ Values InlinePtx::emit(const std::string &text, bool hasEffects) {
     operandTypes.push_back(operand->getType());
   auto *assembly =
       llvm::InlineAsm::get(llvm::FunctionType::get(returned, operandTypes, false),
-                           guard + text + ";", llvm::join(constraints, ","), hasEffects);
+                           guard + text, llvm::join(constraints, ","), hasEffects);
   llvm::CallInst *call = builder.CreateCall(assembly, operands);
   call->setDoesNotThrow();
   call->addFnAttr(llvm::Attribute::WillReturn);

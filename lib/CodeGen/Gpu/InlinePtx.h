@@ -10,7 +10,7 @@ class InlinePtx {
 public:
   InlinePtx(Builder &builder, llvm::Type *resultType, int results)
       : builder(builder), resultTypes(results, resultType) {}
-  explicit InlinePtx(Builder &builder) : builder(builder) {}
+  explicit InlinePtx(Builder &builder, llvm::ArrayRef<llvm::Type *> resultTypes = {}) : builder(builder), resultTypes(resultTypes) {}
 
   /// Each gives the text that stands for its operands; several are a vector, in braces.
   std::string results() const;
@@ -20,9 +20,11 @@ public:
   void predicate(Value *mask);
 
   /// An instruction that LLVM may move, share or drop.
-  Values emitPure(const std::string &text) { return emit(text, false); }
+  Values emitPure(const std::string &text) { return emit(text + ";", false); }
   /// An instruction that keeps its place among the others of its kind.
-  Values emitOrdered(const std::string &text) { return emit(text, true); }
+  Values emitOrdered(const std::string &text) { return emit(text + ";", true); }
+  /// Pure statements, whose names of registers and labels are their own.
+  Values emitScope(const std::string &text) { return emit("{\n" + text + "\n}", false); }
 
 private:
   Values emit(const std::string &text, bool hasEffects);

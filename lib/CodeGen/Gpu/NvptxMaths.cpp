@@ -21,6 +21,13 @@ Value *overflowE5m2(Builder &b, Value *word, Value *value, int lane) {
 
 } // namespace
 
+Values NvptxMachine::assemble(const std::string &text, llvm::ArrayRef<llvm::Type *> resultTypes,
+                              ValueList operands) {
+  InlinePtx ptx(builder, resultTypes);
+  ptx.inputs(operands);
+  return ptx.emitScope(text);
+}
+
 Value *NvptxMachine::tryCompute(ScalarOp op, Accuracy accuracy, DType type, ValueList operands) {
   if (op == ScalarOp::MulHighUnsigned && byteSize(type) >= 4)
     return purePtx(builder, type == DType::I32 ? "mul.hi.u32" : "mul.hi.u64", builder.typeOf(type),

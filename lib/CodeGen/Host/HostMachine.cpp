@@ -3,6 +3,7 @@
 
 #include "../NarrowFloats.h"
 #include "fusec/CodeGen/HostJit.h"
+#include "fusec/Support/Error.h"
 
 #include <cstring>
 
@@ -169,6 +170,10 @@ void HostMachine::sync(const Instr &sync) {
 
 void HostMachine::trap(const Instr &trap) {
   call(runtime::trap, {function->getArg(Host), pointerTo(&trap)});
+}
+
+Values HostMachine::assemble(const std::string &, llvm::ArrayRef<llvm::Type *>, ValueList) {
+  fail({}, "inline_asm_elementwise: only a GPU can run PTX");
 }
 
 Value *HostMachine::callMaths(ScalarOp op, DType type, ValueList operands) {

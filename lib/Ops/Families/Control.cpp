@@ -1,41 +1,12 @@
 // Ops that run subgraphs. Each run is traced in place, so it fuses with what surrounds it.
+#include "Control.h"
+
 #include "Families.h"
 #include "fusec/Ops/Maths.h"
 #include "fusec/Ops/Memory.h"
 
 namespace fusec {
 namespace {
-
-/// Runs the subgraph that `parameter` names, which must not write its operands.
-Vals runPure(Trace &trace, const char *parameter, const std::string &name, Vals operands) {
-  for (Val &x : operands)
-    if (!x.isScalar())
-      x = trace.memory().allocate(x, eagerStrides(x));
-  Vals results = trace.runSubgraph(parameter, name, operands);
-  for (const Val &x : operands)
-    if (!x.isScalar() && trace.memory().wasWritten(x))
-      trace.fail(parameter, fmt::format("'{}' must not write its operands", name));
-  return results;
-}
-
-/// Checks that `results` of the subgraph that `parameter` names are like `models`.
-Vals likeModels(Trace &trace, const char *parameter, Vals results, const Vals &models) {
-  if (results.size() != models.size())
-    trace.fail(parameter, fmt::format("expected as many results from '{}' as {}, not {}", parameter,
-                                      models.size(), results.size()));
-  for (size_t i = 0; i < results.size(); ++i) {
-    const Val &model = models[i];
-    std::string message = fmt::format("expected result {} of '{}' to be {}, not {}", i, parameter,
-                                      describe(model), describe(results[i]));
-    if (results[i].type() != model.type() || results[i].rank() != model.rank())
-      trace.fail(parameter, message);
-    for (int axis = 0; axis < model.rank(); ++axis)
-      trace.require(eq(results[i].size(axis), model.size(axis)), parameter, message);
-    if (model.rank() > 0)
-      results[i] = withShape(results[i], model.shape());
-  }
-  return results;
-}
 
 Vals choose(Trace &trace, Val predicate, std::string ifTrue, std::string ifFalse, Vals operands) {
   expect(predicate, eq(predicate.numel(), 1), "one element");
@@ -118,6 +89,35 @@ Vals associativeScan(Trace &trace, std::string name, Vals xs, Vals extras) {
 }
 
 } // namespace
+
+Vals runPure(Trace &trace, const char *parameter, const std::string &name, Vals operands) {
+  for (Val &x : operands)
+    if (!x.isScalar())
+      x = trace.memory().allocate(x, eagerStrides(x));
+  Vals results = trace.runSubgraph(parameter, name, operands);
+  for (const Val &x : operands)
+    if (!x.isScalar() && trace.memory().wasWritten(x))
+      trace.fail(parameter, fmt::format("'{}' must not write its operands", name));
+  return results;
+}
+
+Vals likeModels(Trace &trace, const char *parameter, Vals results, const Vals &models) {
+  if (results.size() != models.size())
+    trace.fail(parameter, fmt::format("expected as many results from '{}' as {}, not {}", parameter,
+                                      models.size(), results.size()));
+  for (size_t i = 0; i < results.size(); ++i) {
+    const Val &model = models[i];
+    std::string message = fmt::format("expected result {} of '{}' to be {}, not {}", i, parameter,
+                                      describe(model), describe(results[i]));
+    if (results[i].type() != model.type() || results[i].rank() != model.rank())
+      trace.fail(parameter, message);
+    for (int axis = 0; axis < model.rank(); ++axis)
+      trace.require(eq(results[i].size(axis), model.size(axis)), parameter, message);
+    if (model.rank() > 0)
+      results[i] = withShape(results[i], model.shape());
+  }
+  return results;
+}
 
 void addControlOps(OpTable &ops) {
   ops.add("invoke_subgraph(str subgraph, Tensor[] operands) -> Tensor[]", Promote::None,

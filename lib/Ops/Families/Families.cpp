@@ -43,6 +43,8 @@ const OpTable &opTable() {
     addGammaOps(ops);
     addBesselOps(ops);
     addControlOps(ops);
+    addWhileOps(ops);
+    addAssemblyOps(ops);
     addAssertOps(ops);
     addPrimitiveOps(ops);
     return ops;

@@ -42,7 +42,13 @@ void addSpecialOps(OpTable &ops);
 void addGammaOps(OpTable &ops);
 void addBesselOps(OpTable &ops);
 void addControlOps(OpTable &ops);
+void addWhileOps(OpTable &ops);
+void addAssemblyOps(OpTable &ops);
 void addAssertOps(OpTable &ops);
 void addPrimitiveOps(OpTable &ops);
+
+/// Adds a node, unless it breaks a rule of the primitive graph.
+Vals addNode(Trace &trace, Primitive primitive, const Vals &operands, Shape shape,
+             std::vector<DType> types);
 
 } // namespace fusec

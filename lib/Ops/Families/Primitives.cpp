@@ -11,25 +11,6 @@ namespace {
 
 using Texts = std::vector<std::string>;
 
-/// Adds a node, unless it breaks a rule of the primitive graph.
-Vals addNode(Trace &trace, Primitive primitive, const Vals &operands, Shape shape,
-             std::vector<DType> types) {
-  expectSizes(trace, shape, "size");
-  Node node{std::move(primitive), {}, std::move(shape), std::move(types)};
-  std::vector<const Node *> operandNodes;
-  for (const Val &x : operands) {
-    expect(x, !isComplex(x.type()), "real numbers");
-    operandNodes.push_back(&trace.builder[node.operands.emplace_back(x.node())]);
-  }
-  if (const char *rule = brokenRule(node, operandNodes))
-    trace.fail("", fmt::format("this breaks the rule that {}", rule));
-  Value first = trace.builder.add(node.primitive, node.operands, node.shape, node.types);
-  Vals results;
-  for (int result = 0; result < int(node.types.size()); ++result)
-    results.emplace_back(trace, Value{first.node, result});
-  return results;
-}
-
 /// Reads an expression in which `i<k>` runs over `shape` and `d<k>` over `extents`.
 Expr parseIndex(Trace &trace, const std::string &text, const Shape &shape,
                 const Shape &extents = {}) {
@@ -167,6 +148,14 @@ void addMaps(OpTable &ops) {
             operands.insert(operands.begin(), x);
             return addNode(x.trace(), map, operands, shape, {x.type()})[0];
           });
+  ops.add("fusec.assembly(Tensor[] operands, str text, str[] dtypes) -> Tensor[]",
+          [](Trace &trace, Vals operands, std::string text, Texts names) {
+            std::vector<DType> types;
+            for (const std::string &name : names)
+              types.push_back(parseDType(name).value_or(DType::Bool));
+            Shape shape = operands.empty() ? Shape() : operands[0].shape();
+            return addNode(trace, prim::Assembly{text}, operands, shape, types);
+          });
   ops.add("fusec.scatter(Tensor self, Tensor updates, Tensor mask, str[] target, *, "
           "Tensor[] indices=[], SymInt[] extents=[], str? combiner=None)",
           [](Val x, Val updates, Val mask, Texts target, Vals operands, Shape extents,
@@ -205,6 +194,20 @@ void addFolds(OpTable &ops) {
   });
 }
 
+void addLoops(OpTable &ops) {
+  ops.add("fusec.carried(Tensor start)", [](Val start) {
+    expect(start, !isComplex(start.type()), "real numbers");
+    return Val(start.trace(), start.trace().builder.carried(start.node()));
+  });
+  ops.add("fusec.loop(Tensor[] pairs)", [](Trace &trace, Vals pairs) {
+    trace.builder.interface().synchronizes = true;
+    return addNode(trace, prim::Loop{}, pairs, {}, {DType::Bool})[0];
+  });
+  ops.add("fusec.final(Tensor loop, Tensor carried)", [](Val loop, Val carried) {
+    return addNode(loop.trace(), prim::Final{}, {loop, carried}, carried.shape(), {carried.type()})[0];
+  });
+}
+
 void addEffects(OpTable &ops) {
   ops.add("fusec.require(str condition, str message) -> ()",
           [](Trace &trace, std::string text, std::string message) {
@@ -224,12 +227,31 @@ void addEffects(OpTable &ops) {
 
 } // namespace
 
+Vals addNode(Trace &trace, Primitive primitive, const Vals &operands, Shape shape,
+             std::vector<DType> types) {
+  expectSizes(trace, shape, "size");
+  Node node{std::move(primitive), {}, std::move(shape), std::move(types)};
+  std::vector<const Node *> operandNodes;
+  for (const Val &x : operands) {
+    expect(x, !isComplex(x.type()), "real numbers");
+    operandNodes.push_back(&trace.builder[node.operands.emplace_back(x.node())]);
+  }
+  if (const char *rule = brokenRule(node, operandNodes))
+    trace.fail("", fmt::format("this breaks the rule that {}", rule));
+  Value first = trace.builder.add(node.primitive, node.operands, node.shape, node.types);
+  Vals results;
+  for (int result = 0; result < int(node.types.size()); ++result)
+    results.emplace_back(trace, Value{first.node, result});
+  return results;
+}
+
 void addPrimitiveOps(OpTable &ops) {
   addLeaves(ops);
 #define SCALAR_OP(Name, ...) addScalarOp(ops, ScalarOp::Name);
 #include "fusec/Support/ScalarOps.def"
   addMaps(ops);
   addFolds(ops);
+  addLoops(ops);
   addEffects(ops);
 }
 

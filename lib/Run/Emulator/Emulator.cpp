@@ -55,7 +55,7 @@ private:
     return buffer.kind != Buffer::Kind::Constant && buffer.kind != Buffer::Kind::DeviceOffset;
   }
 
-  void execute(const Staged &staged) override {
+  void execute(const Staged &staged, std::span<const ResolvedStep> steps) override {
     emulator::GlobalMemory memory;
     std::vector<uint64_t> addresses;
     std::vector<std::span<std::byte>> buffers;
@@ -64,7 +64,7 @@ private:
       buffers.push_back(bytes);
       addresses.push_back(memory.map(plan.buffers[i].name, bytes, isWritable(plan.buffers[i])));
     }
-    for (const auto &step : staged.resolved.launches) {
+    for (const auto &step : steps) {
       if (const auto *product = std::get_if<ResolvedProduct>(&step)) {
         emulator::multiply(*product, buffers);
         continue;

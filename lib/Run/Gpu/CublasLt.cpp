@@ -103,8 +103,9 @@ CublasLt::Handle CublasLt::describePreference(const ResolvedProduct &product) co
   set(kind, preference, ScratchBytes, product.scratchBytes);
   set(kind, preference, ReductionSchemes, reducesInComputeType);
   int attribute = AlignmentOfA; // Those of B, C and D follow.
-  for (const ResolvedMatrix &matrix :
-       {product.right, product.left, product.result, product.result}) {
+  ResolvedMatrix biased = product.result; // A bias has no attribute of its own.
+  biased.address |= product.bias ? product.bias->address : 0;
+  for (const ResolvedMatrix &matrix : {product.right, product.left, product.result, biased}) {
     const uint64_t bits = matrix.address | matrix.batchStride * byteSize(matrix.type) | 256;
     set(kind, preference, attribute++, uint32_t{1} << std::countr_zero(bits));
   }

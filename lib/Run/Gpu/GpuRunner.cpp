@@ -59,15 +59,17 @@ public:
   }
 
   double time(const Invocation &invocation, const ForcedVariants &forced) override {
+    if (plan.interface.synchronizes)
+      fail({}, "a graph with a while_loop cannot be timed, since it cannot be captured");
     const std::vector<Staged> copies = stageCopies(invocation, forced);
     // Also loads the kernels, and reports their failures, before the capture.
-    execute(copies.front());
+    execute(copies.front(), copies.front().resolved.launches);
     if (copies.front().resolved.launches.empty())
       return 0;
 
     driver.beginCapture(stream.get(), cuda::CaptureMode::ThreadLocal);
     for (const Staged &copy : copies)
-      enqueue(copy);
+      enqueue(copy.resolved.launches);
     Owned graph(driver.destroyGraph);
     graph.create([&](cuda::Graph *captured) { driver.endCapture(stream.get(), captured); });
     Owned executable(driver.destroyGraphExec);
@@ -132,15 +134,15 @@ private:
     driver.download(bytes.data(), address, bytes.size());
   }
 
-  void execute(const Staged &staged) override {
+  void execute(const Staged &, std::span<const ResolvedStep> steps) override {
     driver.synchronize();
-    enqueue(staged);
+    enqueue(steps);
     driver.synchronize();
   }
 
-  void enqueue(const Staged &staged) const {
+  void enqueue(std::span<const ResolvedStep> steps) const {
     const LaunchAttribute early{LaunchAttribute::Id::ProgrammaticStreamSerialization, {1}};
-    for (const auto &step : staged.resolved.launches) {
+    for (const auto &step : steps) {
       if (const auto *product = std::get_if<ResolvedProduct>(&step)) {
         library->enqueue(*product, stream.get());
         continue;

@@ -33,6 +33,8 @@ Reg Evaluator::at(Value value, Point point) {
     const int user = std::exchange(b.origin, op.origin);
     if (op.as<nest::Sweep>())
       sweep(value.node);
+    else if (const auto *assembly = op.as<nest::Assembly>())
+      define(value.node, point, b.assemble(assembly->text, op.types, at(op.operands, point)));
     else
       define(value.node, point, {compute(op, point)});
     b.origin = user;

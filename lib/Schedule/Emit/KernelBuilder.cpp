@@ -81,6 +81,15 @@ Reg KernelBuilder::apply(ScalarOp op, std::vector<Reg> operands, Accuracy accura
   return compute(op, resultType, std::move(operands), accuracy);
 }
 
+std::vector<Reg> KernelBuilder::assemble(std::string text, std::span<const DType> resultTypes,
+                                         std::vector<Reg> operands) {
+  std::vector<Reg> results;
+  for (DType resultType : resultTypes)
+    results.push_back(newReg(resultType));
+  emit(instr::Assembly{results, std::move(text), std::move(operands)});
+  return results;
+}
+
 Reg KernelBuilder::select(Reg mask, Reg whenTrue, Reg whenFalse) {
   return mask ? apply(ScalarOp::Select, {mask, whenTrue, whenFalse}) : whenTrue;
 }

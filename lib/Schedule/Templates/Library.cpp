@@ -41,9 +41,6 @@ public:
     call.result = use(result, product.rows, product.columns);
     if (product.bias) {
       require(product.bias->guard);
-      // The library cannot be told a bias's alignment, and some of its kernels assume this much.
-      require(eq(mod(product.bias->start * byteSize(call.resultType), rowAlignmentBytes), 0));
-      variant.alignments.push_back({buffers.of(product.bias->tensor), rowAlignmentBytes});
       call.bias = {buffers.of(product.bias->tensor), product.bias->start};
     }
     call.scratch = buffers.libraryScratch();

@@ -5,6 +5,7 @@
 #include "../Rewrite/Rewrite.h"
 
 #include <algorithm>
+#include <bit>
 
 namespace fusec {
 namespace {
@@ -70,6 +71,39 @@ Tiling streamRows(const NestLayout &layout, const Vectors &vectors) {
   return tiling;
 }
 
+/// How many times the bytes of a row's own loads are those that it shares with other rows.
+int sharedPerOwnByte(const NestLayout &layout) {
+  AxisSet inner = layout.form.inner & ~layout.unrolled, outer = layout.form.outer & ~layout.unrolled;
+  int shared = 0, own = 0;
+  for (const NestOp &op : layout.nest.ops)
+    if (op.as<nest::Load>() && includes(op.axes, inner))
+      ((op.axes & outer) != 0 ? own : shared) += byteSize(op.types[0]) * layout.unrolledPoints(op.axes);
+  return own == 0 ? 0 : shared / own;
+}
+
+/// Narrow weights times a vector would wait for the vector's loads, unless a thread uses each of
+/// them for several rows.
+void offerRowsTogether(const NestLayout &layout, Offers &offers) {
+  constexpr int threadsPerSm = 1024, leastSteps = 2;
+  const int together = std::min<int>(std::bit_floor<unsigned>(sharedPerOwnByte(layout) * knob("MMUL", 1)), knob("MROWS", 4));
+  if (together < 2 || !layout.form.sweeps.empty() || !offers.maySplit)
+    return;
+  Expr length = layout.spread(layout.form.inner);
+  Expr groups = floorDiv(layout.spread(layout.form.outer), together);
+  for (const Vectors &vectors : layout.vectors(layout.form.inner, false)) {
+    int64_t wanted = atHints(smCount()) * threadsPerSm / std::max<int64_t>(atHints(groups), 1);
+    int64_t useful = atHints(length) / (int64_t{vectors.lanes} * leastSteps);
+    int threads = knob("MTHREADS", std::clamp(powerOfTwoAtLeast(std::min(wanted, useful)), warpSize, 256));
+    Tiling tiling = rowTiling(layout, vectors, {threads, knob("MREP", 1)}, knob("MBLOCK", 128));
+    tiling.dims[0].loops = true;
+    tiling.dims[1].repeats = together;
+    tiling.minBlocksPerSm = knob("MOCC", 1);
+    if (vectors.isAligned)
+      offers.add({fmt::format("{} rows to a thread, {}", together, vectors.label), vectors.nest, tiling,
+                  {vectors.required}, ge(groups, smCount()) && ge(length, warpSize * vectors.lanes)});
+  }
+}
+
 std::vector<Vectors> rowVectors(const NestLayout &layout) {
   return layout.vectors(layout.form.inner, layout.form.sweeps.empty());
 }
@@ -108,6 +142,8 @@ void offerRows(const NestLayout &layout, Offers &offers) {
                     std::max(layout.pointBudget() / layout.unrolledPoints(layout.unrolled), 1);
   if (!rereads && !length.isConstant())
     longest /= 2;
+  if (!rereads)
+    offerRowsTogether(layout, offers);
   offerRegisters(layout, longest, offers);
   if (always(le(length, longest)))
     return offerFallback(online, streaming, offers);

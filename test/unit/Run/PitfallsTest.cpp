@@ -1,6 +1,6 @@
 // Faults that fusion compilers are known for, in every variant: emulated, and on a GPU if there is
 // one. Races and overflows need large tensors, which only the GPU gets.
-#include "Formulas.h"
+#include "Devices.h"
 #include "fusec/Driver/Compile.h"
 #include "fusec/Run/Runner.h"
 
@@ -10,30 +10,6 @@
 using namespace fusec;
 
 namespace {
-
-const std::optional<GpuInfo> &gpu() {
-  static const std::optional<GpuInfo> found = findGpu();
-  return found;
-}
-
-std::vector<Device> devices() {
-  return gpu() ? std::vector{Device::Emulator, Device::Gpu} : std::vector{Device::Emulator};
-}
-
-CompileFlags flagsFor(Device device) {
-  return {.targets = {device == Device::Gpu ? Target{gpu()->sm} : Target{}}};
-}
-
-void checkOnEachDevice(const std::vector<Row> &rows) {
-  for (Device device : devices()) {
-    for (const Row &row : rows) {
-      INFO(row.formula << (device == Device::Gpu ? ", on the GPU" : ", emulated"));
-      RunOptions options{.device = device, .flags = flagsFor(device), .allVariants = true};
-      CHECK(spell(runFormula(options, row.inputs, row.formula).outputs.at("y")) ==
-            spell(parseTensor(row.expected)));
-    }
-  }
-}
 
 /// The tensor whose element i is `element(i)`.
 template <typename F> TensorBytes tabulate(int64_t count, F element) {

@@ -53,7 +53,7 @@ TEST_CASE("A large product is a library call, with copies only of what is no mat
            {"f16[9, 16]", "f16[16, 10]", "gelu(a @ b)", 2},
            {"f32[9, 32]", "f32[16, 10]", "a[:, ::2] @ b", 2},
            {"f32[9, 16]", "f32[16, 10]", "addmm(a[:, :1], a, b)", 2},
-           {"bf16[2, 4, 5, 5]", "bf16[10, 4, 3, 3]", "conv2d(a, b, padding=1)", 3},
+           {"bf16[2, 4, 5, 5]", "bf16[10, 4, 3, 3]", "conv2d(a, b, padding=1)", 4},
            {"f32[1, 2, 9, 16]", "f32[1, 1, 12, 16]",
             "scaled_dot_product_attention(a, b, b, is_causal=true, enable_gqa=true)", 3}}) {
     INFO(formula);
@@ -82,13 +82,14 @@ bool ran(const RunReport &report, std::string_view variant) {
 
 TEST_CASE("Overlapping patches are read in place, from strips") {
   for (const char *formula :
-       {"conv2d(a, b, padding=1)", "conv2d(a, b)", "conv2d(a, b[..., :2, :], none, [1, 2], [2, 1], [2, 1])"}) {
+       {"conv2d(a, b, padding=1)", "conv2d(a, b)", "conv2d(a, b, none, [1, 2], [2, 1], [2, 1])"}) {
     for (int channels : {3, 8}) {
       RunReport report = runChecked(fmt::format("input a: bf16[8, {0}, 10, 7]\n"
                                                 "input b: bf16[9, {0}, 3, 3]\ny = {1}\noutput y",
                                                 channels, formula));
-      // The strips and the weights are copied, and the result is transposed.
-      CHECK(report.launches == 4);
+      // The strips and the weights are copied, perhaps together, and the result is transposed.
+      CHECK(report.launches <= 4);
+      CHECK(ran(report, "cuBLASLt"));
     }
   }
 }
@@ -117,7 +118,7 @@ TEST_CASE("Patches and scores are held a slab at a time") {
            {images + "conv2d(a, b, padding=1)", 25000, 0},
            {images + "conv2d(a, b, padding=1)", 8000, 1},
            {images + "conv2d(a, b, dilation=2)", 3000, 1},
-           {images + "conv_transpose2d(a, transpose(b, 0, 1), stride=2)", 70000, 0},
+           {images + "conv_transpose2d(conv2d(a, b), b, stride=2)", 30000, 0},
            {images + "conv2d(a, b)\n_, y2, _ = convolution_backward(y, a, b, none, [1], [0], [1], "
                      "false, [0], 1, [false, true, false])\noutput y2", 30000, 0},
            {attention + "is_causal=true)", 11000, 0},

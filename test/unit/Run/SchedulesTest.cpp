@@ -90,6 +90,15 @@ TEST_CASE("Row templates", "[schedules]") {
         "held in shared memory by clusters*peeled", "split across blocks", "streamed, vectors of 8",
         "streamed, peeled vectors", "streamed, any alignment"}},
       {"f32[M, 37]", "layer_norm(x, [37])", {{"M", 70}}, {"in registers, scalar"}},
+      {"bf16[M, N]",
+       "input w: bf16[N]\ninput b: f32[N]\ny = layer_norm(x, [N], w) + b",
+       {{"M", 9}, {"N", 301}},
+       {"in registers, peeled vectors", "streamed, peeled vectors"}},
+      {"u8[70, 1024]",
+       "input v: bf16[2048]\nw = reshape(stack([x & 15, x >> 4], 2), [70, 2048])\n"
+       "y = mv(_to_copy(w, dtype=bf16) - 8, v)",
+       {},
+       {"4 rows to a thread"}},
       {"f32[2, 20001]", "layer_norm(x, [20001])", {}, {"held in shared memory*peeled"}, 80},
       {"f16[2, 20000]", "softmax(x, 1)", {}, {"held in shared memory, vectors of 8"}, 75},
       {"f32[2, N]",
@@ -140,6 +149,8 @@ TEST_CASE("Rows with reductions on the side", "[schedules]") {
   checkCases({
       {"f32[M, 256]", rowsAndColumns, {{"M", 75}}, {"persistent*vectors", "rows, then columns"}},
       {"f32[M, 101]", rowsAndColumns, {{"M", 40}}, {"persistent rows*scalar"}},
+      {"f32[M, 2049]", rowsAndColumns, {{"M", 70}}, {"persistent rows*peeled"}},
+      {"f32[M, 12000]", rowsAndColumns, {{"M", 9}}, {"persistent rows of up to 12000"}},
       {"f32[M, 16384]", rowsAndColumns, {{"M", 3}}, {"persistent rows of up to 16384"}},
   });
 }
