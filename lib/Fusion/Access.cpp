@@ -141,12 +141,10 @@ double Cost::microseconds() const {
 Cost costOf(const Nest &nest, const std::vector<NestTensor> &tensors) {
   Cost cost;
   std::map<int, double> touched;
-  AxisSet combined = 0;
-  for (const NestOp &op : nest.ops) {
-    combined |= op.combinedAxes();
+  AxisSet combined = nest.combinedAxes();
+  for (const NestOp &op : nest.ops)
     if (const auto *load = op.as<nest::Load>())
       touched[load->tensor] += pointCount(nest, op.axes);
-  }
   for (const Sink &sink : nest.sinks)
     if (sink.isStore())
       touched[sink.tensor] += pointCount(nest, sink.axes);

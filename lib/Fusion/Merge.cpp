@@ -8,6 +8,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 
 namespace fusec {
 namespace {
@@ -33,9 +34,15 @@ public:
     });
   }
 
-  void pairRemaining() {
+  /// No access asks for these pairs, so they cut a row only once, as for the results of a top-k.
+  void pairRemaining(AxisSet firstCombined, AxisSet secondCombined) {
+    auto cuts = [](AxisSet combined, const Piece &piece, const Piece &by) {
+      return std::popcount(combined) > 1 && has(combined, piece.axis) && exactDiv(piece.extent, by.extent);
+    };
     pairWhile([](const Piece &a, const Piece &b) { return a.extent == b.extent; });
-    pairWhile([](const Piece &, const Piece &) { return true; });
+    pairWhile([&](const Piece &a, const Piece &b) {
+      return a.extent == b.extent || (!cuts(firstCombined, a, b) && !cuts(secondCombined, b, a));
+    });
   }
 
   /// Whether all pieces of one nest are paired, so that the other's domain holds its domain.
@@ -143,7 +150,7 @@ AxisPairing pairAxes(const Nest &first, const Nest &second) {
     pairWithLoadsOf(sink.tensor, sink.offset);
   for (const auto &[tensor, offset] : loadsOf(first))
     pairWithLoadsOf(tensor, offset);
-  pairing.pairRemaining();
+  pairing.pairRemaining(first.combinedAxes(), second.combinedAxes());
   return pairing;
 }
 

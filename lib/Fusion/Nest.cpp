@@ -23,6 +23,13 @@ template <typename Op, typename Visit> void visitExprs(Op &op, const Visit &visi
 
 } // namespace
 
+AxisSet Nest::combinedAxes() const {
+  AxisSet axes = 0;
+  for (const NestOp &op : ops)
+    axes |= op.combinedAxes();
+  return axes;
+}
+
 AxisSet NestOp::combinedAxes() const {
   if (const auto *reduce = as<nest::Reduce>())
     return reduce->over;

@@ -80,7 +80,7 @@ Steps Planner::plan(const Nest &nest, Purpose purpose) {
   bool isFallback = (isCall && (covered >= wanted || !mayBeSmall(nest, *product, options))) ||
                     (rowAxis && always(le(nest.extents[*rowAxis], covered)));
   offers.add("generated", {}, 1,
-             [&] { return generate(own, {.maySplit = !isFallback, .isFallback = isFallback}); });
+             [&] { return generate(own, {.maySplit = !isFallback, .isFallback = isFallback, .shortestRow = purpose.shortestRow}); });
   return std::move(offers).finish();
 }
 

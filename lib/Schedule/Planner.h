@@ -31,6 +31,7 @@ struct Purpose {
   bool maySplit = true;
   bool isFallback = false; ///< It runs only where a better variant cannot.
   bool reversed = false;   ///< The kernel before has just read the same tensors.
+  int shortestRow = 32;    ///< Shorter ones are too rare to have variants of their own.
 };
 
 class Planner {
@@ -66,7 +67,7 @@ private:
 class Offers {
 public:
   explicit Offers(Planner &planner, Purpose purpose = {})
-      : planner(planner), maySplit(purpose.maySplit), isFallback(purpose.isFallback) {}
+      : planner(planner), maySplit(purpose.maySplit), shortestRow(purpose.shortestRow), isFallback(purpose.isFallback) {}
 
   void add(const Candidate &candidate);
   /// A step that is a choice of only one variant passes its conditions on to the new variant.
@@ -77,6 +78,7 @@ public:
 
   Planner &planner;
   const bool maySplit;
+  const int shortestRow;
 
 private:
   bool isReachable(std::span<const Expr> required, const Expr &preferred) const;

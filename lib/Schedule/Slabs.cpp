@@ -154,12 +154,14 @@ public:
       held[tensor] =
           buffers.addTemporary(buffers.tensors()[tensor].name + ".slab", part.type,
                                min(part.elements, floorDiv(mostBytes, byteSize(part.type))));
+    // A slab this deep is part of a matrix or a few that fill the budget.
+    Purpose purpose = loops.size() > 1 ? Purpose{.shortestRow = 2048} : Purpose{};
     Steps steps;
     for (Nest nest : nests) {
       forEachAccess(nest, [&](int &tensor, const Expr &, const Expr &) {
         tensor = held.contains(tensor) ? held[tensor] : tensor;
       });
-      std::ranges::move(planner.plan(nest), std::back_inserter(steps));
+      std::ranges::move(planner.plan(nest, purpose), std::back_inserter(steps));
     }
     for (size_t k = loops.size(); k-- > 0;)
       steps = {Repeat{loops[k].counter, loops[k].count, std::move(steps)}};

@@ -124,6 +124,8 @@ struct Nest {
 
   const NestOp &operator[](Value value) const { return ops[value.node]; }
   DType type(Value value) const { return ops[value.node].types[value.result]; }
+  /// Those that any op reduces, scans or sorts.
+  AxisSet combinedAxes() const;
   AxisSet allAxes() const {
     return extents.empty() ? 0 : ~AxisSet{0} >> (maxAxes - extents.size());
   }

@@ -38,9 +38,7 @@ std::optional<int> symbolicRowAxis(const Nest &nest, const std::vector<NestTenso
   for (const Sink &sink : nest.sinks)
     if (sink.isStore() && tensors[sink.tensor].overwrites >= 0)
       return std::nullopt;
-  AxisSet combined = 0;
-  for (const NestOp &op : nest.ops)
-    combined |= op.combinedAxes();
+  AxisSet combined = nest.combinedAxes();
   for (const NestOp &op : nest.ops) {
     const auto *compute =
         op.as<nest::Reduce>() ? nest[op.operands[0]].as<nest::Compute>() : nullptr;

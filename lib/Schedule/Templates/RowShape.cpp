@@ -39,13 +39,19 @@ Tiling rowTiling(const NestLayout &layout, const Vectors &vectors, RowShape shap
   return tiling;
 }
 
-std::vector<int64_t> lengthClasses(const Expr &length, int64_t least, int64_t most) {
-  Interval range = length.range();
-  std::vector<int64_t> classes;
-  for (int64_t limit = least; range.min <= most; limit += std::bit_floor(uint64_t(limit)) / knob("FINE", 2)) {
-    int64_t longest = std::min({limit, most, range.max});
-    if (longest >= range.min)
-      classes.push_back(longest);
+std::vector<RowClass> rowClasses(const NestLayout &layout, int64_t least, int64_t most,
+                                 int64_t shortestPeeled) {
+  Interval range = layout.spread(layout.form.inner).range();
+  std::vector<RowClass> classes;
+  for (int64_t limit = least; range.min <= most; limit *= 2) {
+    int64_t longest = std::min({limit, most, range.max}), halfway = limit / 4 * 3;
+    if (longest < range.min)
+      continue;
+    for (const Vectors &vectors : layout.vectors(layout.form.inner, longest >= shortestPeeled)) {
+      if (knob("FINE", 1) > vectors.isAligned && limit > least && range.min <= halfway && halfway < longest)
+        classes.push_back({halfway, vectors});
+      classes.push_back({longest, vectors});
+    }
     if (longest == most || longest == range.max)
       break;
   }

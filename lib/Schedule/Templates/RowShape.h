@@ -21,7 +21,16 @@ int repeatsFor(const NestLayout &layout, const Vectors &vectors, int points);
 /// With as many rows to a block as fit in `blockThreads`, and at least one.
 Tiling rowTiling(const NestLayout &layout, const Vectors &vectors, RowShape shape,
                  int blockThreads);
-/// The longest rows that variants are made for: the length if it is fixed, else powers of two.
-std::vector<int64_t> lengthClasses(const Expr &length, int64_t least, int64_t most);
+
+/// The rows that one variant is made for.
+struct RowClass {
+  int64_t longest = 0;
+  Vectors vectors;
+};
+
+/// Best first: the length if it is fixed, else powers of two from `least` to `most`. Unaligned rows
+/// cost more for each idle lane, and also get the lengths halfway between.
+std::vector<RowClass> rowClasses(const NestLayout &layout, int64_t least, int64_t most,
+                                 int64_t shortestPeeled);
 
 } // namespace fusec

@@ -20,13 +20,12 @@ void offerRegisters(const NestLayout &layout, int64_t longest, Offers &offers) {
   int points = gathers && length.range().max <= longest / 2 ? layout.pointBudget() / 2
                                                             : layout.pointBudget();
   // The length hardly matters to one block's worth of rows.
-  int64_t shortest = rows.range().max <= 4 || !offers.maySplit ? longest : 32;
+  int64_t shortest = rows.range().max <= 4 || !offers.maySplit ? longest : offers.shortestRow;
   // Merging long tuples across threads costs more than loading half lines.
   bool mergesLists =
       std::ranges::any_of(layout.nest.ops, [](const NestOp &op) { return op.types.size() > 3; });
-  for (int64_t limit : lengthClasses(length, shortest, longest)) {
-    bool mayPeel = layout.form.sweeps.empty() && limit >= shortestPeeledRow;
-    for (const Vectors &vectors : layout.vectors(layout.form.inner, mayPeel)) {
+  int64_t shortestPeeled = layout.form.sweeps.empty() ? knob("PEEL", shortestPeeledRow) : Interval::infinity;
+  for (const auto &[limit, vectors] : rowClasses(layout, shortest, longest, shortestPeeled)) {
       int64_t count = divideUp(limit, vectors.lanes);
       int mostRepeats = repeatsFor(layout, vectors, points);
       auto offer = [&](std::string_view kind, int repeats, const Expr &preferred) {
@@ -48,7 +47,6 @@ void offerRegisters(const NestLayout &layout, int64_t longest, Offers &offers) {
         offer("few rows", divideUp(count, threadsPerSm), areFew);
       if (!length.isConstant() || mostRepeats == 1 || !always(areFew))
         offer("rows", mostRepeats, 1);
-    }
   }
 }
 

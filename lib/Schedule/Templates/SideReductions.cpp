@@ -73,10 +73,9 @@ void offerRowsWithSideReductions(const NestLayout &layout, Offers &offers) {
       std::max(std::min(layout.pointBudget(), 16) / layout.unrolledPoints(layout.unrolled), 1);
   int64_t longest = perBlock * (planner.target.hasClusters() ? 8 : 1);
   bool hasRows = !layout.ordered(layout.form.outer).empty();
-  for (int64_t limit : hasRows ? lengthClasses(length, 64, longest) : std::vector<int64_t>()) {
-    bool mayPeel = limit >= knob("SPEEL", 512) &&
-                   layout.ordered(layout.form.outer).size() == 1 && layout.pointBudget() >= 16;
-    for (const Vectors &vectors : layout.vectors(layout.form.inner, mayPeel)) {
+  bool mayPeel = layout.ordered(layout.form.outer).size() == 1 && layout.pointBudget() >= 16;
+  if (hasRows) {
+    for (const auto &[limit, vectors] : rowClasses(layout, 64, longest, mayPeel ? knob("SPEEL", 512) : Interval::infinity)) {
       // Two smaller blocks to a multiprocessor take turns at waiting for their clusters.
       int cluster =
           limit <= perBlock ? 1 : std::min(divideUp(limit, perBlock / knob("HALF", 2)), 8);

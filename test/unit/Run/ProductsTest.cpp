@@ -139,6 +139,7 @@ TEST_CASE("The launch picks the axis of the slabs") {
     output y, sums)";
   RunOptions options;
   options.flags.options.slabBytes = 2000;
+  options.mostForcedThreads = 20'000;
   for (auto [batch, tokens] : {std::pair(0, 9), {2, 0}, {5, 10}, {2, 20}, {2, 37}})
     runChecked(graph, {{"B", batch}, {"T", tokens}}, options);
 }
