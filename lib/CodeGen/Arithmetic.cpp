@@ -95,8 +95,8 @@ Value *shift(Builder &b, llvm::Instruction::BinaryOps kind, Value *x, Value *cou
   Value *shifted = b.CreateBinOp(kind, x, b.CreateSelect(fits, count, most));
   if (kind == llvm::Instruction::AShr || fits == b.getTrue())
     return shifted;
-  // A count that does not fit shifts once more. With a select of 0 in its place, LLVM would emit one
-  // PTX shift, which sees only 32 bits of the count.
+  // A count that does not fit shifts once more. With a select of 0 in its place, LLVM would emit
+  // one PTX shift, which sees only 32 bits of the count.
   return b.CreateBinOp(kind, shifted, b.CreateZExt(b.CreateNot(fits), x->getType()));
 }
 

@@ -98,7 +98,8 @@ std::optional<Biased> asBiasedFloat(Builder &b, Value *integer, bool isSigned) {
   const auto bias = static_cast<float>((1U << (mantissaBits - field.first)) + signBit);
   Value *word = b.CreateZExtOrTrunc(field.word, b.getInt32Ty());
   Value *kept = b.CreateAnd(word, ((1U << field.width) - 1) << field.first);
-  return Biased{b.fromBits(b.CreateXor(kept, std::bit_cast<uint32_t>(bias)), DType::F32), bias, field.width};
+  return Biased{b.fromBits(b.CreateXor(kept, std::bit_cast<uint32_t>(bias)), DType::F32), bias,
+                field.width};
 }
 
 } // namespace fusec::codegen

@@ -172,7 +172,8 @@ Element convert(Machine &machine, const Element &element, DType from, DType to) 
   if (isNarrowFloat(from) && isNarrowFloat(to) && byteSize(from) < byteSize(to))
     return exactlyNarrow(machine, {widenNarrow(machine, element, from)}, to);
   if (isNarrowFloat(from))
-    return convert(machine, {.value = widenNarrow(machine, element, from), .biased = element.biased},
+    return convert(machine,
+                   {.value = widenNarrow(machine, element, from), .biased = element.biased},
                    DType::F32, to);
   if (!isFloat(from) && (to == DType::F32 || isNarrowFloat(to))) {
     if (auto biased = asBiasedFloat(machine.builder, element.value, from != DType::U8)) {

@@ -12,8 +12,8 @@ struct Element {
   Value *value = nullptr;
   Value *word = nullptr; ///< An i32 that holds the element at `lane`.
   int lane = 0;
-  Value *unrounded = nullptr; ///< The f32 that a narrow float was rounded from.
-  bool isExact = false;       ///< That rounding changed nothing.
+  Value *unrounded = nullptr;   ///< The f32 that a narrow float was rounded from.
+  bool isExact = false;         ///< That rounding changed nothing.
   std::optional<Biased> biased; ///< Its value, if it was made from a small integer.
 };
 using Elements = llvm::SmallVector<Element, 8>;

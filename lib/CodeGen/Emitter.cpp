@@ -126,8 +126,8 @@ private:
   Values loadUnaligned(Access access) {
     const int count = access.bytes / access.scale;
     const int64_t odd = access.displacement & (access.bytes - 1);
-    Value *start = b.CreateAdd(access.offset, llvm::ConstantInt::get(access.offset->getType(),
-                                                                     odd / access.scale));
+    Value *start = b.CreateAdd(
+        access.offset, llvm::ConstantInt::get(access.offset->getType(), odd / access.scale));
     Value *skipped = b.CreateAnd(start, count - 1);
     access.offset = b.CreateSub(start, skipped);
     access.displacement -= odd;

@@ -91,7 +91,8 @@ private:
     for (const Sink &sink : program.nests[nest].sinks)
       if (sink.isStore())
         tensors.insert(sink.tensor);
-    return std::ranges::any_of(tensors, [&](int tensor) { return program.tensors[tensor].inSlabs; });
+    return std::ranges::any_of(tensors,
+                               [&](int tensor) { return program.tensors[tensor].inSlabs; });
   }
 
   std::set<int> candidates(int nest, bool withSiblings) const {

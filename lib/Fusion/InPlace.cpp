@@ -72,7 +72,9 @@ void orderOverwrites(NestProgram &program) {
       // After its loop, a carried tensor is wanted as the last round left it.
       if (tensors[old].role == Role::Carried)
         std::erase_if(oldReaders, isInLaterStage);
-      auto comesAfter = [&](int reader) { return isInLaterStage(reader) || dependences.reaches(nest, reader); };
+      auto comesAfter = [&](int reader) {
+        return isInLaterStage(reader) || dependences.reaches(nest, reader);
+      };
       if (std::ranges::none_of(oldReaders, comesAfter)) {
         for (int reader : oldReaders)
           dependences.addEdge(reader, nest);
@@ -92,7 +94,8 @@ void orderOverwrites(NestProgram &program) {
   for (auto [update, input] : inputOfUpdate) {
     if (firstVersion(tensors, update) == input)
       continue;
-    int stage = tensors[input].role == Role::Input ? program.lastStage() : nests[writers[update]].stage;
+    int stage =
+        tensors[input].role == Role::Input ? program.lastStage() : nests[writers[update]].stage;
     ordered.push_back(addCopy(tensors, update, Role::Update, input, stage));
     tensors[update].role = Role::Temporary;
     program.cuts.push_back({update, "the input that it replaces is still needed"});

@@ -34,9 +34,12 @@ Shape stridesLikeLoads(const Nest &nest, const std::vector<NestTensor> &tensors)
   std::vector<Access> loads = accessesOf(nest, tensors);
   std::erase_if(loads, [&](const Access &load) {
     bool isReshaped = false;
-    forEachAtom(load.offset, [&](const AtomRef &atom) { isReshaped |= atom->kind == AtomKind::Mod && atom->hasIndices; });
-    return isReshaped || std::ranges::any_of(
-        order, [&](int axis) { return load.strides[axis] == 0 || std::isinf(load.strides[axis]); });
+    forEachAtom(load.offset, [&](const AtomRef &atom) {
+      isReshaped |= atom->kind == AtomKind::Mod && atom->hasIndices;
+    });
+    return isReshaped || std::ranges::any_of(order, [&](int axis) {
+             return load.strides[axis] == 0 || std::isinf(load.strides[axis]);
+           });
   });
   auto largest = std::ranges::max_element(loads, {}, &Access::bytes);
   if (largest == loads.end())

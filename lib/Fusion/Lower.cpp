@@ -30,7 +30,7 @@ public:
   Lowering(const Graph &original, const Options &options)
       : graph(withEqualSizesUnified(original)), options(options),
         realized(chooseRealized(graph, options)), keepsOrder(findFixedLayouts(graph, options)),
- loopOf(enclosingLoops(graph)) {
+        loopOf(enclosingLoops(graph)) {
     program.interface = original.interface;
     program.origins = original.origins;
   }
@@ -108,7 +108,7 @@ private:
       earlier.role = Role::Temporary;
       earlier.name = temporary(base).name;
       if (graph[base].as<prim::Scatter>() && loopOf[base.node] == loopOf[number] &&
- destinations.emplace(base.node, earlier).second)
+          destinations.emplace(base.node, earlier).second)
         continuesBase.insert(number);
     }
   }

@@ -37,7 +37,8 @@ public:
   /// No access asks for these pairs, so they cut a row only once, as for the results of a top-k.
   void pairRemaining(AxisSet firstCombined, AxisSet secondCombined) {
     auto cuts = [](AxisSet combined, const Piece &piece, const Piece &by) {
-      return std::popcount(combined) > 1 && has(combined, piece.axis) && exactDiv(piece.extent, by.extent);
+      return std::popcount(combined) > 1 && has(combined, piece.axis) &&
+             exactDiv(piece.extent, by.extent);
     };
     pairWhile([](const Piece &a, const Piece &b) { return a.extent == b.extent; });
     pairWhile([&](const Piece &a, const Piece &b) {

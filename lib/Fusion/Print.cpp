@@ -43,7 +43,9 @@ struct OpSpeller {
   std::string operator()(const nest::Random &op) const {
     return fmt::format("random stream {} at {},", op.stream, toString(op.position));
   }
-  std::string operator()(const nest::Assembly &op) const { return fmt::format("assembly {:?},", op.text); }
+  std::string operator()(const nest::Assembly &op) const {
+    return fmt::format("assembly {:?},", op.text);
+  }
   std::string operator()(const nest::Reduce &op) const {
     return fmt::format("reduce {} over {}", toString(op.combiner), axisList(op.over)) +
            (op.libraryType ? fmt::format(" library={}", toString(*op.libraryType)) : "");

@@ -108,7 +108,7 @@ private:
       return graph[node.operands[0]].as<prim::Reduce>() && realized[node.operands[0].node];
     return node.as<prim::Input>() || node.as<prim::Data>() || node.as<prim::Scan>() ||
            node.as<prim::ArgSort>() || node.as<prim::Scatter>() || node.as<prim::Carried>() ||
- node.as<prim::Loop>() || node.as<prim::Final>();
+           node.as<prim::Loop>() || node.as<prim::Final>();
   }
 
   /// The node and all that is inlined into it, down to realized nodes.

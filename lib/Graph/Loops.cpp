@@ -33,7 +33,8 @@ std::vector<int> enclosingLoops(const Graph &graph) {
   for (int number = 0; number < count; ++number) {
     const Node &node = graph.nodes[number];
     std::set<int> &own = around[number];
-    for (Value operand : std::span(node.operands).first(node.as<prim::Final>() ? 1 : node.operands.size()))
+    for (Value operand :
+         std::span(node.operands).first(node.as<prim::Final>() ? 1 : node.operands.size()))
       own.insert(around[operand.node].begin(), around[operand.node].end());
     // A carried value that no loop has stays within one that never ends.
     if (node.as<prim::Carried>())
@@ -45,7 +46,8 @@ std::vector<int> enclosingLoops(const Graph &graph) {
   for (auto [carried, loop] : loops)
     if (int start = graph.nodes[carried].operands[0].node;
         innermost[carried] != loop || around[start].contains(loop))
-      fail(locate(graph, carried), "a carried value starts within its loop, or within an inner one");
+      fail(locate(graph, carried),
+           "a carried value starts within its loop, or within an inner one");
   auto checkResult = [&](Value result) {
     if (innermost[result.node] != outsideLoops)
       fail(locate(graph, result.node), "a value of a loop's body is used outside it");

@@ -230,7 +230,8 @@ struct NodeRules {
 
   const char *operator()(const prim::Final &) const {
     bool holds = false;
-    if (operands.size() == 2 && operands[0]->as<prim::Loop>() && isLike(1, node.types[0], node.shape))
+    if (operands.size() == 2 && operands[0]->as<prim::Loop>() &&
+        isLike(1, node.types[0], node.shape))
       for (size_t i = 0; i < operands[0]->operands.size(); i += 2)
         holds |= operands[0]->operands[i] == node.operands[1];
     return holds ? nullptr : "a final value is one that its loop carries";

@@ -69,7 +69,8 @@ private:
 
   void write(const While &loop) {
     const std::string flag = address(loop.flag);
-    out.open(fmt::format("for (int first = 1; {}; first = 0)", out.call("goes_on", {"call", flag, "first"})));
+    out.open(fmt::format("for (int first = 1; {}; first = 0)",
+                         out.call("goes_on", {"call", flag, "first"})));
     write(loop.steps);
     out.close();
   }

@@ -65,8 +65,8 @@ struct InstrPrinter {
                        spell(i.accuracy, {"", ".relaxed", ".fast"}), names(i.operands));
   }
   std::string operator()(const instr::Load &i) const {
-    return fmt::format("{} = load{} {}{}", names(i.results), i.isUnaligned ? ".unaligned" : "", place(i.address),
-                       modifiers(i.mask, i.reuse));
+    return fmt::format("{} = load{} {}{}", names(i.results), i.isUnaligned ? ".unaligned" : "",
+                       place(i.address), modifiers(i.mask, i.reuse));
   }
   std::string operator()(const instr::Store &i) const {
     return fmt::format("store {} = {}{}", place(i.address), names(i.values),
@@ -88,7 +88,7 @@ struct InstrPrinter {
     return fmt::format("sync.{}{}",
                        spell(i.kind, {"block", "cluster_arrive", "cluster_started", "cluster_wait",
                                       "async_copies", "prior_kernels", "release_next"}),
- i.spared > 0 ? fmt::format(" but {}", i.spared) : "");
+                       i.spared > 0 ? fmt::format(" but {}", i.spared) : "");
   }
   std::string operator()(const instr::Read &i) const {
     return fmt::format("{} = v{}", define(i.result), i.variable);
@@ -105,7 +105,8 @@ struct InstrPrinter {
     std::vector<std::string> results;
     for (Reg result : i.results)
       results.push_back(define(result));
-    return fmt::format("{} = assembly {:?}, {}", fmt::join(results, ", "), i.text, names(i.operands));
+    return fmt::format("{} = assembly {:?}, {}", fmt::join(results, ", "), i.text,
+                       names(i.operands));
   }
 
   std::string operator()(const instr::Trap &i) const { return fmt::format("trap {:?}", i.message); }

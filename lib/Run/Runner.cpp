@@ -146,7 +146,9 @@ Runner::Staged Runner::stage(const Invocation &invocation, const ForcedVariants 
 }
 
 void Runner::follow(const Staged &staged, std::span<const ResolvedStep> steps) {
-  const auto isLoop = [](const ResolvedStep &step) { return std::holds_alternative<ResolvedLoop>(step); };
+  const auto isLoop = [](const ResolvedStep &step) {
+    return std::holds_alternative<ResolvedLoop>(step);
+  };
   for (;;) {
     const auto head = std::ranges::find_if(steps, isLoop);
     execute(staged, {steps.begin(), head});

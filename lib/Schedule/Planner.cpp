@@ -79,8 +79,11 @@ Steps Planner::plan(const Nest &nest, Purpose purpose) {
   int64_t covered = rowAxis ? offerFewRows(own, *rowAxis, wanted, offers) : 0;
   bool isFallback = (isCall && (covered >= wanted || !mayBeSmall(nest, *product, options))) ||
                     (rowAxis && always(le(nest.extents[*rowAxis], covered)));
-  offers.add("generated", {}, 1,
-             [&] { return generate(own, {.maySplit = !isFallback, .isFallback = isFallback, .shortestRow = purpose.shortestRow}); });
+  offers.add("generated", {}, 1, [&] {
+    return generate(
+        own,
+        {.maySplit = !isFallback, .isFallback = isFallback, .shortestRow = purpose.shortestRow});
+  });
   return std::move(offers).finish();
 }
 

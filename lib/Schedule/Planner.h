@@ -67,7 +67,8 @@ private:
 class Offers {
 public:
   explicit Offers(Planner &planner, Purpose purpose = {})
-      : planner(planner), maySplit(purpose.maySplit), shortestRow(purpose.shortestRow), isFallback(purpose.isFallback) {}
+      : planner(planner), maySplit(purpose.maySplit), shortestRow(purpose.shortestRow),
+        isFallback(purpose.isFallback) {}
 
   void add(const Candidate &candidate);
   /// A step that is a choice of only one variant passes its conditions on to the new variant.

@@ -65,7 +65,8 @@ std::vector<std::set<int>> findLoops(std::span<const Nest> nests, const Planner 
 }
 
 /// Whether the loop may hold too much, and its nests can all wait for the last and then take turns.
-bool isWorthLooping(const std::set<int> &loop, std::span<const Nest> nests, const Planner &planner) {
+bool isWorthLooping(const std::set<int> &loop, std::span<const Nest> nests,
+                    const Planner &planner) {
   const Buffers &buffers = planner.buffers;
   bool mayBeLarge = false;
   for (int member : loop) {
@@ -125,7 +126,8 @@ public:
   }
 
   /// The slab with `count` ranges of `length` along the next axis, if every nest can follow.
-  std::optional<Slab> narrowed(const Expr &count, const Expr &length, const Buffers &buffers) const {
+  std::optional<Slab> narrowed(const Expr &count, const Expr &length,
+                               const Buffers &buffers) const {
     Slab slab = *this;
     std::string name = fmt::format("$slab{}", loops.size());
     Interval range{0, std::max<int64_t>(count.range().max, 2)};
@@ -180,8 +182,10 @@ private:
   /// Whether every access to a slab crosses its whole tensor along `axis`, and by that alone. The
   /// rest of its offset then stays within one step, as it is in range at both ends of the axis.
   bool leads(const Nest &nest, size_t axis) const {
-    bool holds = std::ranges::all_of(nest.sinks, [&](const Sink &s) { return has(s.axes, axis); }) &&
-                 std::ranges::none_of(nest.ops, [&](const NestOp &op) { return has(op.combinedAxes(), axis); });
+    bool holds =
+        std::ranges::all_of(nest.sinks, [&](const Sink &s) { return has(s.axes, axis); }) &&
+        std::ranges::none_of(nest.ops,
+                             [&](const NestOp &op) { return has(op.combinedAxes(), axis); });
     forEachAccess(nest, [&](int tensor, const Expr &offset, const Expr &guard) {
       if (!parts.contains(tensor))
         return;

@@ -32,7 +32,8 @@ bool isModest(const Coordinates &map) {
 /// The map of a view that reads no indices and stays in range.
 const Coordinates *plainView(const Node &node) {
   const auto *view = node.as<prim::Reindex>();
-  return view && !view->isPartial && !view->inSlabs && node.operands.size() == 1 ? &view->source : nullptr;
+  return view && !view->isPartial && !view->inSlabs && node.operands.size() == 1 ? &view->source
+                                                                                 : nullptr;
 }
 
 class Simplifier {
@@ -107,7 +108,8 @@ private:
     if (view.isPartial || view.inSlabs)
       return graph.add(std::move(node));
 
-    if (const auto *inner = source.as<prim::Reindex>(); inner && !inner->inSlabs && source.operands.size() == 1) {
+    if (const auto *inner = source.as<prim::Reindex>();
+        inner && !inner->inSlabs && source.operands.size() == 1) {
       if (Coordinates composed = compose(inner->source, view.source); isModest(composed)) {
         view = {composed, inner->isPartial};
         node.operands[0] = source.operands[0];

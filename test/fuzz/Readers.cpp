@@ -12,7 +12,9 @@ namespace fusec {
 namespace {
 
 bool namesFile(const OpNode &node) {
-  const auto isString = [](const Argument &x) { return std::holds_alternative<std::string>(x.value); };
+  const auto isString = [](const Argument &x) {
+    return std::holds_alternative<std::string>(x.value);
+  };
   return node.op.text.find("constant") != std::string::npos &&
          (std::ranges::any_of(node.args | std::views::take(1), isString) ||
           std::ranges::any_of(node.kwargs, isString, &KeywordArgument::value));

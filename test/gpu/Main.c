@@ -244,13 +244,10 @@ int main(int argc, char **argv) {
   static const struct {
     const char *name;
     void (*run)(void);
-  } scenarios[] = {{"workspace", garbageInWorkspace},
-                   {"threads", eightThreads},
-                   {"contexts", twoContexts},
-                   {"capture", captureAndReplay},
-                   {"random", replayDrawsAfresh},
-                   {"loop", loopOnData}, {"large", largeTensors},
-                   {"time", hostTime}};
+  } scenarios[] = {{"workspace", garbageInWorkspace}, {"threads", eightThreads},
+                   {"contexts", twoContexts},         {"capture", captureAndReplay},
+                   {"random", replayDrawsAfresh},     {"loop", loopOnData},
+                   {"large", largeTensors},           {"time", hostTime}};
   CALL(cuInit(0));
   newContext();
   for (size_t i = 0; argc == 2 && i < sizeof scenarios / sizeof *scenarios; ++i)

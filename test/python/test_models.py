@@ -29,7 +29,9 @@ class ModelTest(TestCase):
         compiled = fusec.compile(fusec.export(model, (example,), dynamic_shapes=[sizes]))
         exact = copy.deepcopy(model).double()
         for x in inputs:
-            self.assert_right(compiled(x), model(x), exact(x.double() if x.is_floating_point() else x))
+            self.assert_right(
+                compiled(x), model(x), exact(x.double() if x.is_floating_point() else x)
+            )
 
 
 class SmallModels(ModelTest):

@@ -107,7 +107,9 @@ def main() -> int:
         # The builders are forked before this process first touches the GPU.
         pool = stack.enter_context(ProcessPoolExecutor(None, multiprocessing.get_context("fork")))
         builds = [
-            pool.submit(build, case, options.flags, root.resolve() / f"{case.model}_{case.precision}")
+            pool.submit(
+                build, case, options.flags, root.resolve() / f"{case.model}_{case.precision}"
+            )
             for case in cases
         ]
         if not options.build_only:

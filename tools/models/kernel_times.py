@@ -26,7 +26,9 @@ def stub_call(program: Program, inputs: dict[str, Tensor]) -> Callable[[], None]
         return stub.args({field: tensor.data_ptr() for field, tensor in tensors.items()})
 
     workspace = torch.empty(stub.workspace_size(args()), dtype=torch.uint8, device="cuda")
-    return lambda: stub.launch(args(), workspace.data_ptr(), torch.cuda.current_stream().cuda_stream)
+    return lambda: stub.launch(
+        args(), workspace.data_ptr(), torch.cuda.current_stream().cuda_stream
+    )
 
 
 def print_kernel_times(call: Callable[[], object]) -> None:

@@ -24,7 +24,9 @@ class Gpt2Layer(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         parts = self.qkv(self.attention_norm(x)).chunk(3, -1)
         q, k, v = (split_heads(part, self.head_size) for part in parts)
-        x = x + self.mix(join_heads(functional.scaled_dot_product_attention(q, k, v, is_causal=True)))
+        x = x + self.mix(
+            join_heads(functional.scaled_dot_product_attention(q, k, v, is_causal=True))
+        )
         return x + self.down(functional.gelu(self.up(self.mlp_norm(x)), approximate="tanh"))
 
 
@@ -119,7 +121,9 @@ class ResidualBlock(nn.Module):
         stride = outputs // inputs
         self.first = normalized_convolution(inputs, outputs, 3, stride)
         self.second = normalized_convolution(outputs, outputs, 3, 1)
-        self.shortcut = normalized_convolution(inputs, outputs, 1, 2) if stride > 1 else nn.Identity()
+        self.shortcut = (
+            normalized_convolution(inputs, outputs, 1, 2) if stride > 1 else nn.Identity()
+        )
 
     def forward(self, x: Tensor) -> Tensor:
         return (self.second(self.first(x).relu()) + self.shortcut(x)).relu()

@@ -25,7 +25,8 @@ struct NestTensor {
   Role role = Role::Temporary;
   int index = 0;                            ///< Of the input, output or updated input.
   std::shared_ptr<const std::string> bytes; ///< Of a constant.
-  /// The tensor whose memory this one takes over: a scatter's base, an updated input, or a value that a loop carries.
+  /// The tensor whose memory this one takes over: a scatter's base, an updated input, or a value
+  /// that a loop carries.
   int overwrites = -1;
   bool inSlabs = false; ///< As for `prim::Reindex`.
 };

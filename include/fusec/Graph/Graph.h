@@ -73,8 +73,8 @@ struct Reindex {
   /// Whether `source` may leave the source's shape, as for padding. Such elements hold any value,
   /// and nothing is read for them: a Select must discard them.
   bool isPartial = false;
-  /// Marks an op's own large tensor, such as patches or scores, which no view looks through. If it is
-  /// stored at all, it is contiguous, and only a slab of its outer axes is held at a time.
+  /// Marks an op's own large tensor, such as patches or scores, which no view looks through. If it
+  /// is stored at all, it is contiguous, and only a slab of its outer axes is held at a time.
   bool inSlabs = false;
   bool operator==(const Reindex &) const = default;
 };
@@ -122,8 +122,8 @@ struct Carried {
   bool operator==(const Carried &) const = default;
 };
 
-/// Operands: pairs of a `Carried` and its value for the next round. A round runs whenever the first,
-/// a 0-d bool, is true. The result is a 0-d bool that only a `Final` uses.
+/// Operands: pairs of a `Carried` and its value for the next round. A round runs whenever the
+/// first, a 0-d bool, is true. The result is a 0-d bool that only a `Final` uses.
 struct Loop {
   bool operator==(const Loop &) const = default;
 };
@@ -135,9 +135,10 @@ struct Final {
 
 } // namespace prim
 
-using Primitive = std::variant<prim::Input, prim::Host, prim::Constant, prim::Data, prim::Index,
-                               prim::Random, prim::Pointwise, prim::Reindex, prim::Reduce,
-                               prim::Scan, prim::ArgSort, prim::Scatter, prim::Assembly, prim::Carried, prim::Loop, prim::Final>;
+using Primitive =
+    std::variant<prim::Input, prim::Host, prim::Constant, prim::Data, prim::Index, prim::Random,
+                 prim::Pointwise, prim::Reindex, prim::Reduce, prim::Scan, prim::ArgSort,
+                 prim::Scatter, prim::Assembly, prim::Carried, prim::Loop, prim::Final>;
 
 struct Node {
   Primitive primitive;

@@ -32,8 +32,8 @@ struct Interface {
   std::vector<Parameter> inputs;
   std::vector<Parameter> outputs;
   std::vector<Requirement> requirements;
-  bool usesRandom = false; ///< Takes `seed`, `offset` and `device_offset`.
-  bool usesStatus = false; ///< Takes `device_status`.
+  bool usesRandom = false;   ///< Takes `seed`, `offset` and `device_offset`.
+  bool usesStatus = false;   ///< Takes `device_status`.
   bool synchronizes = false; ///< Has a loop, before each round of which a launch waits.
 };
 

@@ -76,8 +76,8 @@ struct Load {
   Address address;
   Reg mask;
   Reuse reuse = Reuse::Unknown;
-  /// Only the base is aligned. The elements, of 4 bytes or more together, are picked from the aligned
-  /// vector in which they start and the next, so both must be readable.
+  /// Only the base is aligned. The elements, of 4 bytes or more together, are picked from the
+  /// aligned vector in which they start and the next, so both must be readable.
   bool isUnaligned = false;
 };
 
@@ -161,9 +161,9 @@ struct Trap {
 } // namespace instr
 
 struct Instr
-    : std::variant<instr::Constant, instr::Param, instr::Special, instr::Compute, instr::Assembly, instr::Load,
-                   instr::Store, instr::Atomic, instr::AsyncCopy, instr::Shuffle, instr::Sync,
-                   instr::Read, instr::Write, instr::If, instr::Loop, instr::Trap> {
+    : std::variant<instr::Constant, instr::Param, instr::Special, instr::Compute, instr::Assembly,
+                   instr::Load, instr::Store, instr::Atomic, instr::AsyncCopy, instr::Shuffle,
+                   instr::Sync, instr::Read, instr::Write, instr::If, instr::Loop, instr::Trap> {
   using variant::variant;
 
   int origin = -1; ///< Into the graph's origins, for profilers. The kernel's text leaves it out.

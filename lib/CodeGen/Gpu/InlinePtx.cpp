@@ -61,9 +61,8 @@ Values InlinePtx::emit(const std::string &text, bool hasEffects) {
   llvm::SmallVector<llvm::Type *> operandTypes;
   for (Value *operand : operands)
     operandTypes.push_back(operand->getType());
-  auto *assembly =
-      llvm::InlineAsm::get(llvm::FunctionType::get(returned, operandTypes, false),
-                           guard + text, llvm::join(constraints, ","), hasEffects);
+  auto *assembly = llvm::InlineAsm::get(llvm::FunctionType::get(returned, operandTypes, false),
+                                        guard + text, llvm::join(constraints, ","), hasEffects);
   llvm::CallInst *call = builder.CreateCall(assembly, operands);
   call->setDoesNotThrow();
   call->addFnAttr(llvm::Attribute::WillReturn);

@@ -10,7 +10,8 @@ class InlinePtx {
 public:
   InlinePtx(Builder &builder, llvm::Type *resultType, int results)
       : builder(builder), resultTypes(results, resultType) {}
-  explicit InlinePtx(Builder &builder, llvm::ArrayRef<llvm::Type *> resultTypes = {}) : builder(builder), resultTypes(resultTypes) {}
+  explicit InlinePtx(Builder &builder, llvm::ArrayRef<llvm::Type *> resultTypes = {})
+      : builder(builder), resultTypes(resultTypes) {}
 
   /// Each gives the text that stands for its operands; several are a vector, in braces.
   std::string results() const;

@@ -37,7 +37,8 @@ public:
   Exchange compareAndSwap(const Access &access, Value *expected, Value *desired) override;
 
   // NvptxMaths.cpp
-  Values assemble(const std::string &text, llvm::ArrayRef<llvm::Type *> resultTypes, ValueList operands) override;
+  Values assemble(const std::string &text, llvm::ArrayRef<llvm::Type *> resultTypes,
+                  ValueList operands) override;
   Value *tryCompute(ScalarOp op, Accuracy accuracy, DType type, ValueList operands) override;
   Value *callMaths(ScalarOp op, DType type, ValueList operands) override;
   Value *floatToInt(Value *value, llvm::Type *type) override;

@@ -28,7 +28,8 @@ public:
   void sync(const Instr &sync) override;
   void trap(const Instr &trap) override;
 
-  Values assemble(const std::string &text, llvm::ArrayRef<llvm::Type *> resultTypes, ValueList operands) override;
+  Values assemble(const std::string &text, llvm::ArrayRef<llvm::Type *> resultTypes,
+                  ValueList operands) override;
   Value *tryCompute(ScalarOp, Accuracy, DType, ValueList) override { return nullptr; }
   Value *callMaths(ScalarOp op, DType type, ValueList operands) override;
   Value *floatToInt(Value *value, llvm::Type *type) override;

@@ -15,8 +15,11 @@ DType integerOfSize(int bytes) {
 class Registers {
 public:
   Registers(Trace &trace, std::string constraints) : trace(trace) {
-    static const std::map<std::string_view, DType> classes{
-        {"h", DType::I16}, {"r", DType::I32}, {"l", DType::I64}, {"f", DType::F32}, {"d", DType::F64}};
+    static const std::map<std::string_view, DType> classes{{"h", DType::I16},
+                                                           {"r", DType::I32},
+                                                           {"l", DType::I64},
+                                                           {"f", DType::F32},
+                                                           {"d", DType::F64}};
     std::erase(constraints, ' ');
     for (auto part : std::views::split(constraints, ',')) {
       std::string_view text(part.begin(), part.end());
@@ -24,7 +27,8 @@ public:
       auto found = classes.find(text.substr(isResult ? 1 : 0));
       if (found == classes.end())
         trace.fail("constraints", fmt::format("expected h, r, l, f or d, first the results with "
-                                              "an = each and then the inputs, not '{}'", text));
+                                              "an = each and then the inputs, not '{}'",
+                                              text));
       types.push_back(found->second);
       resultCount += isResult ? 1 : 0;
     }
@@ -35,8 +39,10 @@ public:
     if (next == types.size() || (next < resultCount) != isResult)
       failCount();
     DType type = types[next++];
-    if (isFloat(type) ? !isFloat(element) : byteSize(type) < byteSize(element) || isComplex(element))
-      trace.fail("constraints", fmt::format("register ${} cannot hold {}", next - 1, toString(element)));
+    if (isFloat(type) ? !isFloat(element)
+                      : byteSize(type) < byteSize(element) || isComplex(element))
+      trace.fail("constraints",
+                 fmt::format("register ${} cannot hold {}", next - 1, toString(element)));
     int64_t room = isFloat(type) ? 1 : byteSize(type) / byteSize(element);
     return {type, static_cast<int>(std::min(room, left))};
   }
@@ -97,7 +103,8 @@ Val fromGroups(Vals elements, const Shape &shape) {
     x = unsqueeze(x, 1);
   Grid i(elements[0].trace(), shape);
   Expr position = linearize(i.coordinates(), shape);
-  return i.read(cat(elements, 1), {floorDiv(position, std::ssize(elements)), mod(position, std::ssize(elements))});
+  return i.read(cat(elements, 1),
+                {floorDiv(position, std::ssize(elements)), mod(position, std::ssize(elements))});
 }
 
 Val inlineAssembly(Trace &trace, Vals inputs, std::string text, std::string constraints, DType type,
@@ -132,7 +139,8 @@ Val inlineAssembly(Trace &trace, Vals inputs, std::string text, std::string cons
   }
   registers.expectNoneLeft();
 
-  Vals words = addNode(trace, prim::Assembly{std::move(text)}, operands, operands[0].shape(), resultTypes);
+  Vals words =
+      addNode(trace, prim::Assembly{std::move(text)}, operands, operands[0].shape(), resultTypes);
   Vals elements;
   for (auto [word, position] : places)
     elements.push_back(unpackFrom(words[word], position, type));

@@ -140,7 +140,8 @@ private:
     for (int k = 0; k < count; ++k)
       source.push_back(reach(k, i[2 + k], i[2 + count + k]));
     Val all = Factor{i.readOr(image, source, 0), byPosition()}.ordered(order);
-    bool overlap = std::ranges::any_of(labelRange(0, count), [&](int k) { return overlapsAlong(k); });
+    bool overlap =
+        std::ranges::any_of(labelRange(0, count), [&](int k) { return overlapsAlong(k); });
     return {overlap ? inSlabs(all) : all, order};
   }
 

@@ -141,7 +141,8 @@ void addLeaves(OpTable &ops) {
 void addMaps(OpTable &ops) {
   ops.add("fusec.reindex(Tensor self, SymInt[] size, str[] source, *, Tensor[] indices=[], "
           "SymInt[] extents=[], bool partial=False, bool slabs=False)",
-          [](Val x, Shape shape, Texts source, Vals operands, Shape extents, bool isPartial, bool inSlabs) {
+          [](Val x, Shape shape, Texts source, Vals operands, Shape extents, bool isPartial,
+             bool inSlabs) {
             prim::Reindex map{parseMap(x.trace(), source, shape, extents), isPartial, inSlabs};
             if (!isPartial)
               checkCorners(x, map.source, shape);
@@ -204,7 +205,8 @@ void addLoops(OpTable &ops) {
     return addNode(trace, prim::Loop{}, pairs, {}, {DType::Bool})[0];
   });
   ops.add("fusec.final(Tensor loop, Tensor carried)", [](Val loop, Val carried) {
-    return addNode(loop.trace(), prim::Final{}, {loop, carried}, carried.shape(), {carried.type()})[0];
+    return addNode(loop.trace(), prim::Final{}, {loop, carried}, carried.shape(),
+                   {carried.type()})[0];
   });
 }
 

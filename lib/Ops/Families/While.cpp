@@ -12,7 +12,8 @@ public:
   explicit LoopBuilder(Trace &trace) : trace(trace) {}
 
   Val carry(const Val &start) {
-    return mapParts(start, [&](const Val &x) { return Val(trace, trace.builder.carried(x.node(trace))); });
+    return mapParts(start,
+                    [&](const Val &x) { return Val(trace, trace.builder.carried(x.node(trace))); });
   }
 
   void setNext(const Val &carried, const Val &next) {
@@ -27,7 +28,9 @@ public:
   void close() { loop = trace.builder.loop(std::move(pairs)); }
 
   Val finalValue(const Val &carried) const {
-    return mapParts(carried, [&](const Val &x) { return Val(trace, trace.builder.finalValue(loop, x.node())); });
+    return mapParts(carried, [&](const Val &x) {
+      return Val(trace, trace.builder.finalValue(loop, x.node()));
+    });
   }
 
 private:
@@ -115,7 +118,8 @@ private:
   Val holds(const Vals &state) const {
     Vals results = call("cond_fn", condition, state);
     if (results.size() != 1 || results[0].type() != DType::Bool || results[0].numel() != 1)
-      trace.fail("cond_fn", fmt::format("expected '{}' to return one bool of one element", condition));
+      trace.fail("cond_fn",
+                 fmt::format("expected '{}' to return one bool of one element", condition));
     return reshape(results[0], {});
   }
 

@@ -32,7 +32,8 @@ int smallestSharedAccess(const Kernel &kernel) {
 
 } // namespace
 
-Cluster::Cluster(const KernelLaunch &launch, std::minstd_rand &random, std::deque<Stack> &stacks) : launch(launch), random(random), stacks(stacks) {
+Cluster::Cluster(const KernelLaunch &launch, std::minstd_rand &random, std::deque<Stack> &stacks)
+    : launch(launch), random(random), stacks(stacks) {
   const Kernel &kernel = launch.kernel;
   blocks.assign(kernel.clusterSize,
                 {SharedMemory(launch.sharedBytes, smallestSharedAccess(kernel))});

@@ -42,7 +42,7 @@ private:
   struct PendingCopy {
     HostAccess to;
     const std::byte *from; ///< Null for zeros.
-    int age = 0; ///< How many batches have ended since it began.
+    int age = 0;           ///< How many batches have ended since it began.
   };
 
   void run();

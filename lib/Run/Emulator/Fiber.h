@@ -27,7 +27,6 @@ public:
   Fiber(Stack &stack, std::function<void()> body);
   Fiber(const Fiber &) = delete;
   Fiber &operator=(const Fiber &) = delete;
-  
 
   /// Runs the body until it calls `pause`.
   void resume();

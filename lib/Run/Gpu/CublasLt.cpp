@@ -102,7 +102,7 @@ CublasLt::Handle CublasLt::describePreference(const ResolvedProduct &product) co
   Handle preference = create(kind);
   set(kind, preference, ScratchBytes, product.scratchBytes);
   set(kind, preference, ReductionSchemes, reducesInComputeType);
-  int attribute = AlignmentOfA; // Those of B, C and D follow.
+  int attribute = AlignmentOfA;           // Those of B, C and D follow.
   ResolvedMatrix biased = product.result; // A bias has no attribute of its own.
   biased.address |= product.bias ? product.bias->address : 0;
   for (const ResolvedMatrix &matrix : {product.right, product.left, product.result, biased}) {

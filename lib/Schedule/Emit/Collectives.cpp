@@ -243,7 +243,8 @@ void scanTile(KernelBuilder &b, const Team &team, const Folder &folder, int lane
         Tuple total = prefixes[run].through;
         if (!team.laneBits.empty())
           total = shuffled(b, Shuffle::From, total,
-                           mod(b.thread(), warpSize) + (team.lanes() - 1 - team.lane) * team.laneBits[0]);
+                           mod(b.thread(), warpSize) +
+                               (team.lanes() - 1 - team.lane) * team.laneBits[0]);
         inTile = folder.merge(inTile, total);
       }
       if (!prefixes[run].before.empty())

@@ -135,7 +135,8 @@ private:
     for (int number = 0; number < static_cast<int>(nest.ops.size()); ++number) {
       const NestOp &op = nest.ops[number];
       // Beside peeled rows, an operand that all rows share takes more registers.
-      bool isUnpacked = !knob("AHEAD", 0) && tiling.dims[0].peelTo && op.axes == tiling.dims[0].axisSet();
+      bool isUnpacked =
+          !knob("AHEAD", 0) && tiling.dims[0].peelTo && op.axes == tiling.dims[0].axisSet();
       if (op.as<nest::Load>() && inputsOf(op).empty() && (op.axes & later) == 0 && !isUnpacked)
         loads.push_back(number);
     }

@@ -173,7 +173,8 @@ Evaluator::Batch Evaluator::batch(std::span<const int> loads, bool mayBeUnaligne
         define(number, point, {b.integer(op.types[0], 0)});
         continue;
       }
-      elements.push_back({load.tensor, op.types[0], resolve(load.offset, point), b.mask(wanted), margin});
+      elements.push_back(
+          {load.tensor, op.types[0], resolve(load.offset, point), b.mask(wanted), margin});
       batch.readers.emplace_back(number, point);
     }
   }

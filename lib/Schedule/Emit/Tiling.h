@@ -6,7 +6,10 @@
 namespace fusec {
 
 constexpr int warpSize = 32;
-inline int knob(const char *name, int usual) { const char *v = std::getenv(name); return v ? std::atoi(v) : usual; } // KNOB
+inline int knob(const char *name, int usual) {
+  const char *v = std::getenv(name);
+  return v ? std::atoi(v) : usual;
+} // KNOB
 
 /// Some axes, flattened and cut into tiles of `repeats * threads` vectors of `lanes` points.
 struct TileDim {
@@ -49,7 +52,7 @@ struct Tiling {
   /// Loads that are copied to shared memory once, where each pass of a loop finds them.
   std::vector<int> stashed;
   bool copiesAsync = false;  ///< Fills the stash before the first pass, not during it.
-  int stages = 2; ///< Beside side reductions: how many iterations' rows the stash holds.
+  int stages = 2;            ///< Beside side reductions: how many iterations' rows the stash holds.
   bool fetchesLines = false; ///< A warp loads parts of cache lines, and its neighbours the rest.
   int maxSharedBytes = 0;    ///< Needed where the stash's size is symbolic.
 

@@ -24,29 +24,30 @@ void offerRegisters(const NestLayout &layout, int64_t longest, Offers &offers) {
   // Merging long tuples across threads costs more than loading half lines.
   bool mergesLists =
       std::ranges::any_of(layout.nest.ops, [](const NestOp &op) { return op.types.size() > 3; });
-  int64_t shortestPeeled = layout.form.sweeps.empty() ? knob("PEEL", shortestPeeledRow) : Interval::infinity;
+  int64_t shortestPeeled =
+      layout.form.sweeps.empty() ? knob("PEEL", shortestPeeledRow) : Interval::infinity;
   for (const auto &[limit, vectors] : rowClasses(layout, shortest, longest, shortestPeeled)) {
-      int64_t count = divideUp(limit, vectors.lanes);
-      int mostRepeats = repeatsFor(layout, vectors, points);
-      auto offer = [&](std::string_view kind, int repeats, const Expr &preferred) {
-        RowShape shape =
-            shapeRow(count, repeats, mergesLists ? threadsForOneLine / 2 : threadsForOneLine);
-        Tiling tiling = rowTiling(layout, vectors, shape, 128);
-        if (!vectors.peelTo && shape.repeats * vectors.lanes <= 8)
-          tiling.dims[1].repeats = std::clamp(repeats / shape.repeats, 1, 2);
-        offers.add({fmt::format("{} of up to {} in registers, {}", kind, limit, vectors.label),
-                    vectors.nest,
-                    tiling,
-                    {le(length, limit), vectors.required},
-                    preferred});
-      };
-      // Few rows take as many threads as they can use: only the latency counts.
-      constexpr int threadsPerSm = 512;
-      Expr areFew = le(rows * count, smCount() * threadsPerSm);
-      if (length.isConstant() && mostRepeats > 1 && atHints(areFew) != 0)
-        offer("few rows", divideUp(count, threadsPerSm), areFew);
-      if (!length.isConstant() || mostRepeats == 1 || !always(areFew))
-        offer("rows", mostRepeats, 1);
+    int64_t count = divideUp(limit, vectors.lanes);
+    int mostRepeats = repeatsFor(layout, vectors, points);
+    auto offer = [&](std::string_view kind, int repeats, const Expr &preferred) {
+      RowShape shape =
+          shapeRow(count, repeats, mergesLists ? threadsForOneLine / 2 : threadsForOneLine);
+      Tiling tiling = rowTiling(layout, vectors, shape, 128);
+      if (!vectors.peelTo && shape.repeats * vectors.lanes <= 8)
+        tiling.dims[1].repeats = std::clamp(repeats / shape.repeats, 1, 2);
+      offers.add({fmt::format("{} of up to {} in registers, {}", kind, limit, vectors.label),
+                  vectors.nest,
+                  tiling,
+                  {le(length, limit), vectors.required},
+                  preferred});
+    };
+    // Few rows take as many threads as they can use: only the latency counts.
+    constexpr int threadsPerSm = 512;
+    Expr areFew = le(rows * count, smCount() * threadsPerSm);
+    if (length.isConstant() && mostRepeats > 1 && atHints(areFew) != 0)
+      offer("few rows", divideUp(count, threadsPerSm), areFew);
+    if (!length.isConstant() || mostRepeats == 1 || !always(areFew))
+      offer("rows", mostRepeats, 1);
   }
 }
 
@@ -71,11 +72,13 @@ Tiling streamRows(const NestLayout &layout, const Vectors &vectors) {
 
 /// How many times the bytes of a row's own loads are those that it shares with other rows.
 int sharedPerOwnByte(const NestLayout &layout) {
-  AxisSet inner = layout.form.inner & ~layout.unrolled, outer = layout.form.outer & ~layout.unrolled;
+  AxisSet inner = layout.form.inner & ~layout.unrolled,
+          outer = layout.form.outer & ~layout.unrolled;
   int shared = 0, own = 0;
   for (const NestOp &op : layout.nest.ops)
     if (op.as<nest::Load>() && includes(op.axes, inner))
-      ((op.axes & outer) != 0 ? own : shared) += byteSize(op.types[0]) * layout.unrolledPoints(op.axes);
+      ((op.axes & outer) != 0 ? own : shared) +=
+          byteSize(op.types[0]) * layout.unrolledPoints(op.axes);
   return own == 0 ? 0 : shared / own;
 }
 
@@ -83,7 +86,8 @@ int sharedPerOwnByte(const NestLayout &layout) {
 /// them for several rows.
 void offerRowsTogether(const NestLayout &layout, Offers &offers) {
   constexpr int threadsPerSm = 1024, leastSteps = 2;
-  const int together = std::min<int>(std::bit_floor<unsigned>(sharedPerOwnByte(layout) * knob("MMUL", 1)), knob("MROWS", 4));
+  const int together = std::min<int>(
+      std::bit_floor<unsigned>(sharedPerOwnByte(layout) * knob("MMUL", 1)), knob("MROWS", 4));
   if (together < 2 || !layout.form.sweeps.empty() || !offers.maySplit)
     return;
   Expr length = layout.spread(layout.form.inner);
@@ -91,14 +95,18 @@ void offerRowsTogether(const NestLayout &layout, Offers &offers) {
   for (const Vectors &vectors : layout.vectors(layout.form.inner, false)) {
     int64_t wanted = atHints(smCount()) * threadsPerSm / std::max<int64_t>(atHints(groups), 1);
     int64_t useful = atHints(length) / (int64_t{vectors.lanes} * leastSteps);
-    int threads = knob("MTHREADS", std::clamp(powerOfTwoAtLeast(std::min(wanted, useful)), warpSize, 256));
+    int threads =
+        knob("MTHREADS", std::clamp(powerOfTwoAtLeast(std::min(wanted, useful)), warpSize, 256));
     Tiling tiling = rowTiling(layout, vectors, {threads, knob("MREP", 1)}, knob("MBLOCK", 128));
     tiling.dims[0].loops = true;
     tiling.dims[1].repeats = together;
     tiling.minBlocksPerSm = knob("MOCC", 1);
     if (vectors.isAligned)
-      offers.add({fmt::format("{} rows to a thread, {}", together, vectors.label), vectors.nest, tiling,
-                  {vectors.required}, ge(groups, smCount()) && ge(length, warpSize * vectors.lanes)});
+      offers.add({fmt::format("{} rows to a thread, {}", together, vectors.label),
+                  vectors.nest,
+                  tiling,
+                  {vectors.required},
+                  ge(groups, smCount()) && ge(length, warpSize * vectors.lanes)});
   }
 }
 

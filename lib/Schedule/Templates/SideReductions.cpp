@@ -75,7 +75,8 @@ void offerRowsWithSideReductions(const NestLayout &layout, Offers &offers) {
   bool hasRows = !layout.ordered(layout.form.outer).empty();
   bool mayPeel = layout.ordered(layout.form.outer).size() == 1 && layout.pointBudget() >= 16;
   if (hasRows) {
-    for (const auto &[limit, vectors] : rowClasses(layout, 64, longest, mayPeel ? knob("SPEEL", 512) : Interval::infinity)) {
+    for (const auto &[limit, vectors] :
+         rowClasses(layout, 64, longest, mayPeel ? knob("SPEEL", 512) : Interval::infinity)) {
       // Two smaller blocks to a multiprocessor take turns at waiting for their clusters.
       int cluster =
           limit <= perBlock ? 1 : std::min(divideUp(limit, perBlock / knob("HALF", 2)), 8);

@@ -35,9 +35,7 @@ std::vector<Point> allPoints() {
 int64_t valueAt(const Expr &expr, const Point &point) {
   return evaluate(expr, [&](const Atom &atom) {
     const std::string &name = atom.symbol.name;
-    return point.at(atom.kind == AtomKind::Index ? 2 + atom.number
-                    : name == "U"                ? 5
-                                                 : name == "T");
+    return point.at(atom.kind == AtomKind::Index ? 2 + atom.number : name == "U" ? 5 : name == "T");
   });
 }
 
@@ -106,8 +104,9 @@ private:
 
   static Outcome pythonMod(int64_t a, int64_t b) { return b == 0 ? Outcome() : (a % b + b) % b; }
   static Sample quotient(const Sample &a, const Sample &b) {
-    return zip(a, b, floorDiv(a.expr, b.expr),
-               [](int64_t x, int64_t y) { return y == 0 ? Outcome() : (x - *pythonMod(x, y)) / y; });
+    return zip(a, b, floorDiv(a.expr, b.expr), [](int64_t x, int64_t y) {
+      return y == 0 ? Outcome() : (x - *pythonMod(x, y)) / y;
+    });
   }
   static Sample remainder(const Sample &a, const Sample &b) {
     return zip(a, b, mod(a.expr, b.expr), pythonMod);

@@ -5,9 +5,11 @@
 namespace fusec {
 namespace {
 
-std::string assembly(const char *inputs, const char *text, const char *constraints, const char *rest) {
-  return fmt::format(R"(y = inline_asm_elementwise([{}], asm_str="{}", constraints="{}", dtype={}))",
-                     inputs, text, constraints, rest);
+std::string assembly(const char *inputs, const char *text, const char *constraints,
+                     const char *rest) {
+  return fmt::format(
+      R"(y = inline_asm_elementwise([{}], asm_str="{}", constraints="{}", dtype={}))", inputs, text,
+      constraints, rest);
 }
 
 TEST_CASE("The user's PTX gets its registers", "[devices]") {
@@ -21,7 +23,8 @@ TEST_CASE("The user's PTX gets its registers", "[devices]") {
             assembly("a, a", "mul.f16x2 $0, $1, $2;", "=r,r,r", "f16, pack=2"),
             "f16[5] 1 4 9 16 25"},
            {{"i64[3] 1 2 3"},
-            assembly("a", ".reg .b64 t; mov.b64 t, $3; neg.s64 $0, $2; neg.s64 $1, t;", "=l,=l,l,l", "i64, pack=2"),
+            assembly("a", ".reg .b64 t; mov.b64 t, $3; neg.s64 $0, $2; neg.s64 $1, t;", "=l,=l,l,l",
+                     "i64, pack=2"),
             "i64[3] -1 -2 -3"}}) {
     INFO(row.formula);
     std::string inputs;

@@ -120,7 +120,8 @@ TEST_CASE("Patches and scores are held a slab at a time") {
            {images + "conv2d(a, b, dilation=2)", 3000, 1},
            {images + "conv_transpose2d(conv2d(a, b), b, stride=2)", 30000, 0},
            {images + "conv2d(a, b)\n_, y2, _ = convolution_backward(y, a, b, none, [1], [0], [1], "
-                     "false, [0], 1, [false, true, false])\noutput y2", 30000, 0},
+                     "false, [0], 1, [false, true, false])\noutput y2",
+            30000, 0},
            {attention + "is_causal=true)", 11000, 0},
            {attention + "is_causal=true)", 3000, 1},
            {attention + "attn_mask=a[0, :, :, :12])", 1400, 2},
@@ -128,7 +129,8 @@ TEST_CASE("Patches and scores are held a slab at a time") {
     RunOptions options;
     options.flags.options.slabBytes = slabBytes;
     INFO(graph << " in " << slabBytes);
-    CHECK(ran(runChecked(graph + "\noutput y", {}, options), fmt::format("slabs along axis {}", axis)));
+    CHECK(ran(runChecked(graph + "\noutput y", {}, options),
+              fmt::format("slabs along axis {}", axis)));
   }
 }
 

@@ -60,9 +60,12 @@ TEST_CASE("A loop runs as often as its data says", "[devices]") {
       {{"i32[3] 1 0 0", "i64[] 2"}, counted("rolled"), "i32[3] 5 5 6"},
       {{"bf16[1] 1", "i64[] 4"}, counted("doubled_again"), "bf16[1] 64"},
       {{"f32[3] 0", "i64[] 2"}, counted("marked"), "f32[3] 9 9 0"},
-      {{"i64[] 1071", "i64[] 462"}, library + "y, _ = while_loop(unequal, euclid, [a, b])", "i64[] 21"},
+      {{"i64[] 1071", "i64[] 462"},
+       library + "y, _ = while_loop(unequal, euclid, [a, b])",
+       "i64[] 21"},
       {{"f32[2] 1 2", "i64[] 1"},
-       library + "c = a * 1\na += 5\n_, z = while_loop(below, doubled, [b * 0, c], [b])\ny = z + a + c",
+       library +
+           "c = a * 1\na += 5\n_, z = while_loop(below, doubled, [b * 0, c], [b])\ny = z + a + c",
        "f32[2] 9 13"},
       {{"f32[] 1", "i64[] 1"}, library + "y = cond(b > 2, spin, same, [a])", "f32[] 1"},
   };
@@ -71,7 +74,8 @@ TEST_CASE("A loop runs as often as its data says", "[devices]") {
 }
 
 TEST_CASE("Each round draws afresh") {
-  const Tensor y = runFormula({.check = true}, {"f32[6] 0", "i64[] 6"}, counted("drawn")).outputs.at("y");
+  const Tensor y =
+      runFormula({.check = true}, {"f32[6] 0", "i64[] 6"}, counted("drawn")).outputs.at("y");
   std::set<uint64_t> distinct;
   for (int64_t i = 0; i < y.count(); ++i)
     distinct.insert(y.get(i).bits);
