@@ -81,7 +81,8 @@ std::optional<Biased> Biased::plus(Value *addend, bool negated) const {
   return Biased{raised, static_cast<float>(total), width};
 }
 
-std::optional<Biased> asBiasedFloat(Builder &b, Value *integer, bool isSigned) {
+std::optional<Biased> asBiasedFloat(Machine &machine, Value *integer, bool isSigned) {
+  Builder &b = machine.builder;
   constexpr int mostSteps = 8;
   Field field = extended(integer, isSigned, mostSteps);
   if (field.width > 16 || bitsOf(integer) == 1)
@@ -97,9 +98,9 @@ std::optional<Biased> asBiasedFloat(Builder &b, Value *integer, bool isSigned) {
   const uint32_t signBit = field.isSigned ? 1U << (field.width - 1) : 0;
   const auto bias = static_cast<float>((1U << (mantissaBits - field.first)) + signBit);
   Value *word = b.CreateZExtOrTrunc(field.word, b.getInt32Ty());
-  Value *kept = b.CreateAnd(word, ((1U << field.width) - 1) << field.first);
-  return Biased{b.fromBits(b.CreateXor(kept, std::bit_cast<uint32_t>(bias)), DType::F32), bias,
-                field.width};
+  Value *raised = machine.maskAndFlip(word, ((1U << field.width) - 1) << field.first,
+                                      std::bit_cast<uint32_t>(bias));
+  return Biased{b.fromBits(raised, DType::F32), bias, field.width};
 }
 
 } // namespace fusec::codegen

@@ -1,7 +1,7 @@
 // Small integers as floats, without the slow conversion instruction.
 #pragma once
 
-#include "Builder.h"
+#include "Machine.h"
 
 #include <optional>
 
@@ -19,6 +19,6 @@ struct Biased {
 };
 
 /// An integer of at most 16 bits, or such a field of a wider one, moved into an f32's mantissa.
-std::optional<Biased> asBiasedFloat(Builder &b, Value *integer, bool isSigned);
+std::optional<Biased> asBiasedFloat(Machine &machine, Value *integer, bool isSigned);
 
 } // namespace fusec::codegen

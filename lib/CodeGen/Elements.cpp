@@ -176,7 +176,7 @@ Element convert(Machine &machine, const Element &element, DType from, DType to) 
                    {.value = widenNarrow(machine, element, from), .biased = element.biased},
                    DType::F32, to);
   if (!isFloat(from) && (to == DType::F32 || isNarrowFloat(to))) {
-    if (auto biased = asBiasedFloat(machine.builder, element.value, from != DType::U8)) {
+    if (auto biased = asBiasedFloat(machine, element.value, from != DType::U8)) {
       const Element wide{.value = biased->value(machine.builder), .biased = biased};
       // Both 16-bit floats hold every integer of 8 bits.
       return biased->width <= 8 && byteSize(to) == 2 ? exactlyNarrow(machine, wide, to)

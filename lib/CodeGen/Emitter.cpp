@@ -63,8 +63,9 @@ public:
   }
 
   void operator()(const instr::Store &i) {
-    machine.store(access(i.address, i.values.size(), i.mask, i.reuse),
-                  pack(machine, i.address.type, elements(i.values)));
+    Access place = access(i.address, i.values.size(), i.mask, i.reuse);
+    place.mailbox = value(i.mailbox);
+    machine.store(place, pack(machine, i.address.type, elements(i.values)));
   }
 
   void operator()(const instr::Atomic &i) {
@@ -84,7 +85,9 @@ public:
     regs[i.result.id] = unpack(b, type, words, 1)[0];
   }
 
-  void operator()(const instr::Sync &) { machine.sync(*current); }
+  void operator()(const instr::Sync &i) {
+    machine.sync(*current, value(i.mailbox), value(i.parity));
+  }
 
   void operator()(const instr::Read &i) {
     regs[i.result.id] = {b.CreateLoad(b.typeOf(kernel.type(i.result)), variables[i.variable])};

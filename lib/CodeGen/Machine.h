@@ -13,12 +13,13 @@ struct Access {
   Space space = Space::Global;
   int bytes = 0;
   Value *base = nullptr;
-  Value *offset = nullptr; ///< Optional, as are `clusterRank` and `mask`.
+  Value *offset = nullptr; ///< Optional, as are `clusterRank`, `mask` and `mailbox`.
   int scale = 1;
   int64_t displacement = 0;
   Value *clusterRank = nullptr;
   Value *mask = nullptr;
   Reuse reuse = Reuse::Unknown;
+  Value *mailbox = nullptr;
 
   int words() const { return (bytes + 3) / 4; }
 };
@@ -55,7 +56,7 @@ public:
   virtual Exchange compareAndSwap(const Access &access, Value *expected, Value *desired) = 0;
 
   virtual Value *shuffle(const Instr &shuffle, Value *word, Value *lane) = 0;
-  virtual void sync(const Instr &sync) = 0;
+  virtual void sync(const Instr &sync, Value *mailbox, Value *parity) = 0;
   virtual void trap(const Instr &trap) = 0;
 
   virtual Values assemble(const std::string &text, llvm::ArrayRef<llvm::Type *> resultTypes,
@@ -66,6 +67,8 @@ public:
   virtual Value *callMaths(ScalarOp op, DType type, ValueList operands) = 0;
   /// Truncates to i32 or i64, and saturates.
   virtual Value *floatToInt(Value *value, llvm::Type *type) = 0;
+  /// `(word & mask) ^ flips`
+  virtual Value *maskAndFlip(Value *word, uint32_t mask, uint32_t flips) = 0;
   /// A word that starts with `bytes` bytes of `low` and then as many of `high`.
   virtual Value *join(WordPart low, WordPart high, int bytes) = 0;
   /// Rounds two f32 values to neighbouring elements of a narrow float type, at a word's low end.

@@ -69,8 +69,8 @@ struct InstrPrinter {
                        place(i.address), modifiers(i.mask, i.reuse));
   }
   std::string operator()(const instr::Store &i) const {
-    return fmt::format("store {} = {}{}", place(i.address), names(i.values),
-                       modifiers(i.mask, i.reuse));
+    return fmt::format("store {} = {}{}{}", place(i.address), names(i.values),
+                       i.mailbox ? " mailbox=" + name(i.mailbox) : "", modifiers(i.mask, i.reuse));
   }
   std::string operator()(const instr::Atomic &i) const {
     return fmt::format("atomic.{} {} = {}{}", toString(i.combiner), place(i.address),
@@ -85,10 +85,13 @@ struct InstrPrinter {
                        spell(i.kind, {"xor", "up", "from"}), name(i.value), name(i.lane));
   }
   std::string operator()(const instr::Sync &i) const {
-    return fmt::format("sync.{}{}",
-                       spell(i.kind, {"block", "cluster_arrive", "cluster_started", "cluster_wait",
-                                      "async_copies", "prior_kernels", "release_next"}),
-                       i.spared > 0 ? fmt::format(" but {}", i.spared) : "");
+    return fmt::format(
+        "sync.{}{}{}{}",
+        spell(i.kind, {"block", "cluster_arrive", "cluster_started", "cluster_wait", "async_copies",
+                       "prior_kernels", "release_next", "open_mailbox", "mail"}),
+        i.spared > 0 ? fmt::format(" but {}", i.spared) : "",
+        i.mailbox ? " " + name(i.mailbox) : "",
+        i.parity ? fmt::format(" parity={} bytes={}", name(i.parity), i.bytes) : "");
   }
   std::string operator()(const instr::Read &i) const {
     return fmt::format("{} = v{}", define(i.result), i.variable);

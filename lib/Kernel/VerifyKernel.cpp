@@ -66,7 +66,13 @@ public:
       define(result, i.address.type);
   }
 
-  void operator()(const instr::Store &i) { checkWrite(i.address, i.values, i.mask); }
+  void operator()(const instr::Store &i) {
+    checkWrite(i.address, i.values, i.mask);
+    useOptional(i.mailbox, DType::I32);
+    check(!i.mailbox ||
+              (i.address.clusterRank && i.values.size() == 1 && byteSize(i.address.type) >= 4),
+          "mail is one value of 4 or 8 bytes, with a rank");
+  }
 
   void operator()(const instr::Atomic &i) {
     checkWrite(i.address, i.values, i.mask);
@@ -89,7 +95,12 @@ public:
   }
 
   void operator()(const instr::Sync &i) {
-    waitsForPriorKernels |= i.kind == instr::Sync::Kind::PriorKernels;
+    using Kind = instr::Sync::Kind;
+    waitsForPriorKernels |= i.kind == Kind::PriorKernels;
+    if (i.kind == Kind::OpenMailbox || i.kind == Kind::Mail)
+      use(i.mailbox, DType::I32);
+    if (i.kind == Kind::Mail)
+      use(i.parity, DType::I32);
   }
 
   void operator()(const instr::Read &i) { define(i.result, variableType(i.variable)); }

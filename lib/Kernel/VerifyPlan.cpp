@@ -22,6 +22,8 @@ bool targetHas(const Target &target, const Instr &instr) {
     case Kind::Block: return true;
     case Kind::ClusterArrive:
     case Kind::ClusterStarted:
+    case Kind::OpenMailbox:
+    case Kind::Mail:
     case Kind::ClusterWait: return target.hasClusters();
     case Kind::AsyncCopies: return target.hasAsyncCopy();
     case Kind::PriorKernels:

@@ -86,6 +86,9 @@ struct Store {
   Address address;
   Reg mask;
   Reuse reuse = Reuse::Unknown;
+  /// Optional, for one value of 4 or 8 bytes with a rank: that block's mailbox counts it on
+  /// arrival.
+  Reg mailbox;
 };
 
 /// Merges each value into its element of global memory atomically, without ordering. Takes Sum,
@@ -117,6 +120,10 @@ struct Shuffle {
   Reg lane; ///< i32
 };
 
+/// A mailbox is 8 aligned bytes of shared memory, named by their i32 offset. Unlike a cluster's
+/// barrier, it does not make a thread wait for its earlier stores to global memory.
+constexpr int mailboxBytes = 8;
+
 struct Sync {
   enum class Kind : uint8_t {
     Block,          ///< A barrier for the block's threads, which orders their memory accesses.
@@ -126,9 +133,14 @@ struct Sync {
     AsyncCopies,    ///< Ends a batch of this thread's copies, and waits for its batches.
     PriorKernels,   ///< Waits for earlier kernels; see `Kernel::launchesEarly`.
     ReleaseNext,    ///< Lets the next kernel be launched early.
+    OpenMailbox,    ///< By one thread, before `ClusterStarted`.
+    Mail,           ///< All the cluster's threads wait until their block has received `bytes`.
   };
   Kind kind = Kind::Block;
   int spared = 0; ///< How many of the latest batches of copies are not waited for.
+  Reg mailbox;
+  Reg parity; ///< i32: 0 for a mailbox's first wait, then 1, then 0...
+  int bytes = 0;
 };
 
 /// Variables carry values out of conditions and around loops.

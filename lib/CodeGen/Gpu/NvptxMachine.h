@@ -26,7 +26,7 @@ public:
   Value *param(int index, Value *element) override;
   Value *special(instr::Special::Kind kind) override;
   Value *shuffle(const Instr &shuffle, Value *word, Value *lane) override;
-  void sync(const Instr &sync) override;
+  void sync(const Instr &sync, Value *mailbox, Value *parity) override;
   void trap(const Instr &trap) override;
 
   // NvptxMemory.cpp
@@ -42,6 +42,7 @@ public:
   Value *tryCompute(ScalarOp op, Accuracy accuracy, DType type, ValueList operands) override;
   Value *callMaths(ScalarOp op, DType type, ValueList operands) override;
   Value *floatToInt(Value *value, llvm::Type *type) override;
+  Value *maskAndFlip(Value *word, uint32_t mask, uint32_t flips) override;
   Value *join(WordPart low, WordPart high, int bytes) override;
   Value *roundPair(DType type, Value *low, Value *high) override;
   Value *widen(DType type, Value *word, int lane) override;
@@ -51,6 +52,9 @@ private:
   Value *undisplaced(const Access &access);
   /// Makes the address an operand of `ptx`.
   std::string address(InlinePtx &ptx, const Access &access);
+  std::string mailboxAddress(InlinePtx &ptx, Value *mailbox, Value *clusterRank = nullptr);
+  void openMailbox(Value *mailbox);
+  void awaitMail(Value *mailbox, Value *parity, int bytes);
   Exchange compareAndSwapByte(const Access &access, Value *expected, Value *desired);
   Value *stringConstant(const std::string &text);
 

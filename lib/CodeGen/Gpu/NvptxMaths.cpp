@@ -57,6 +57,16 @@ Value *NvptxMachine::floatToInt(Value *value, llvm::Type *type) {
   return purePtx(builder, opcode, type, value);
 }
 
+Value *NvptxMachine::maskAndFlip(Value *word, uint32_t mask, uint32_t flips) {
+  // Left to itself, ptxas spends an instruction on each constant.
+  constexpr uint32_t truthTable = (0xf0 & 0xcc) ^ 0xaa;
+  Builder &b = builder;
+  InlinePtx ptx(b, b.getInt32Ty(), 1);
+  const std::string source = ptx.input(word);
+  return ptx.emitPure(
+      fmt::format("lop3.b32 $0, {}, {}, {}, {}", source, mask, flips, truthTable))[0];
+}
+
 Value *NvptxMachine::join(WordPart low, WordPart high, int bytes) {
   // Each hexadecimal digit picks one of the eight bytes.
   uint32_t selector = 0;

@@ -108,9 +108,42 @@ Values NvptxMachine::load(const Access &access) {
 void NvptxMachine::store(const Access &access, ValueList words) {
   InlinePtx ptx(builder);
   ptx.predicate(access.mask);
-  const std::string to = address(ptx, access);
-  ptx.emitOrdered(fmt::format("st.{}{}{} {}, {}", stateSpace(access), storeHint(access),
-                              dataType(access), to, ptx.inputs(words)));
+  std::string operands = address(ptx, access);
+  operands += ", " + ptx.inputs(words);
+  if (access.mailbox)
+    ptx.emitOrdered(fmt::format("st.async.shared::cluster.mbarrier::complete_tx::bytes{} {}, {}",
+                                dataType(access), operands,
+                                mailboxAddress(ptx, access.mailbox, access.clusterRank)));
+  else
+    ptx.emitOrdered(fmt::format("st.{}{}{} {}", stateSpace(access), storeHint(access),
+                                dataType(access), operands));
+}
+
+std::string NvptxMachine::mailboxAddress(InlinePtx &ptx, Value *mailbox, Value *clusterRank) {
+  return address(ptx, {.space = Space::Shared, .base = mailbox, .clusterRank = clusterRank});
+}
+
+void NvptxMachine::openMailbox(Value *mailbox) {
+  InlinePtx ptx(builder);
+  ptx.emitOrdered(fmt::format("mbarrier.init.shared.b64 {}, 1", mailboxAddress(ptx, mailbox)));
+  InlinePtx(builder).emitOrdered("fence.mbarrier_init.release.cluster");
+}
+
+void NvptxMachine::awaitMail(Value *mailbox, Value *parity, int bytes) {
+  InlinePtx expect(builder);
+  expect.predicate(builder.CreateIsNull(special(instr::Special::Kind::Thread)));
+  expect.emitOrdered(fmt::format("mbarrier.arrive.expect_tx.shared.b64 _, {}, {}",
+                                 mailboxAddress(expect, mailbox), bytes));
+  const auto isIncomplete = [&](ValueList) {
+    InlinePtx ptx(builder, builder.getInt1Ty(), 1);
+    std::string text =
+        std::string(std::getenv("CTA") ? "mbarrier.try_wait.parity.shared.b64 $0, " : // KNOB
+                        "mbarrier.try_wait.parity.acquire.cluster.shared.b64 $0, ") +
+        mailboxAddress(ptx, mailbox);
+    text += ", " + ptx.input(parity);
+    return builder.CreateNot(ptx.emitOrdered(text)[0]);
+  };
+  builder.createWhile({}, isIncomplete, [](ValueList) { return Values(); });
 }
 
 void NvptxMachine::asyncCopy(const Access &to, const Access &from) {

@@ -78,7 +78,7 @@ Value *NvptxMachine::shuffle(const Instr &shuffle, Value *word, Value *lane) {
   }
 }
 
-void NvptxMachine::sync(const Instr &sync) {
+void NvptxMachine::sync(const Instr &sync, Value *mailbox, Value *parity) {
   using Kind = instr::Sync::Kind;
   const auto call = [&](Intrinsic::ID id, ValueList operands = {}) {
     builder.CreateIntrinsic(id, operands);
@@ -94,6 +94,8 @@ void NvptxMachine::sync(const Instr &sync) {
                 builder.getInt32(std::get<instr::Sync>(sync).spared));
   case Kind::PriorKernels: return call(Intrinsic::nvvm_griddepcontrol_wait);
   case Kind::ReleaseNext: return call(Intrinsic::nvvm_griddepcontrol_launch_dependents);
+  case Kind::OpenMailbox: return openMailbox(mailbox);
+  case Kind::Mail: return awaitMail(mailbox, parity, std::get<instr::Sync>(sync).bytes);
   }
 }
 

@@ -164,7 +164,7 @@ Value *HostMachine::shuffle(const Instr &shuffle, Value *word, Value *lane) {
   return builder.CreateTrunc(result, builder.getInt32Ty());
 }
 
-void HostMachine::sync(const Instr &sync) {
+void HostMachine::sync(const Instr &sync, Value *, Value *) {
   call(runtime::sync, {function->getArg(Host), pointerTo(&sync)});
 }
 
@@ -187,6 +187,10 @@ Value *HostMachine::callMaths(ScalarOp op, DType type, ValueList operands) {
 
 Value *HostMachine::floatToInt(Value *value, llvm::Type *type) {
   return builder.CreateIntrinsic(llvm::Intrinsic::fptosi_sat, {type, value->getType()}, {value});
+}
+
+Value *HostMachine::maskAndFlip(Value *word, uint32_t mask, uint32_t flips) {
+  return builder.CreateXor(builder.CreateAnd(word, mask), flips);
 }
 
 Value *HostMachine::join(WordPart low, WordPart high, int bytes) {

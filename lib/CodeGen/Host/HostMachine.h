@@ -25,7 +25,7 @@ public:
   Exchange compareAndSwap(const Access &access, Value *expected, Value *desired) override;
 
   Value *shuffle(const Instr &shuffle, Value *word, Value *lane) override;
-  void sync(const Instr &sync) override;
+  void sync(const Instr &sync, Value *mailbox, Value *parity) override;
   void trap(const Instr &trap) override;
 
   Values assemble(const std::string &text, llvm::ArrayRef<llvm::Type *> resultTypes,
@@ -33,6 +33,7 @@ public:
   Value *tryCompute(ScalarOp, Accuracy, DType, ValueList) override { return nullptr; }
   Value *callMaths(ScalarOp op, DType type, ValueList operands) override;
   Value *floatToInt(Value *value, llvm::Type *type) override;
+  Value *maskAndFlip(Value *word, uint32_t mask, uint32_t flips) override;
   Value *join(WordPart low, WordPart high, int bytes) override;
   Value *roundPair(DType type, Value *low, Value *high) override;
   Value *widen(DType type, Value *word, int lane) override;

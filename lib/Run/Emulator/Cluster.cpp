@@ -58,6 +58,7 @@ void Cluster::reset() {
   for (Block &block : blocks) {
     block.memory.reset();
     block.usedUntil = 0;
+    block.mail.clear();
   }
   barrier = {};
 }

@@ -9,6 +9,7 @@
 #include <array>
 #include <deque>
 #include <exception>
+#include <map>
 #include <random>
 
 namespace fusec::emulator {
@@ -58,6 +59,7 @@ private:
   void waitForBlock(const Instr &instr);
   void arriveAtCluster(bool releases);
   void waitForCluster(const Instr &instr);
+  void waitForMail(const Instr &instr);
   void pause(const Instr &instr);
 
   Cluster &cluster;
@@ -92,6 +94,7 @@ private:
     /// Other blocks may use the memory until this many cluster barriers have completed.
     uint32_t usedUntil = 0;
     const Instr *lastRemoteAccess = nullptr;
+    std::map<uint32_t, int> mail; ///< The bytes sent to it, by the cluster barriers before them.
   };
   struct Barrier {
     int arrived = 0;

@@ -95,6 +95,8 @@ void Thread::store(const HostAccess &access, const void *from) {
       std::memcpy(globalBytes(access, true), from, access.bytes);
     else
       sharedMemory(access).write(access, clock, from);
+    if (const auto *store = std::get_if<instr::Store>(access.instr); store && store->mailbox)
+      cluster.blocks[access.clusterRank.value_or(0)].mail[clock.clusterWaits] += access.bytes;
   });
 }
 
@@ -165,6 +167,15 @@ void Thread::waitForCluster(const Instr &instr) {
   clock.acquired = barrier.released;
 }
 
+/// As a barrier. With another count of bytes, a GPU would go on too early or never.
+void Thread::waitForMail(const Instr &instr) {
+  arriveAtCluster(true);
+  waitForCluster(instr);
+  const int received = cluster.blocks[clock.block].mail[clock.clusterWaits - 1];
+  if (received != std::get<instr::Sync>(instr).bytes)
+    throw Fault{fmt::format("the block has received {} bytes of mail", received)};
+}
+
 void Thread::sync(const Instr &sync) {
   using Kind = instr::Sync::Kind;
   checked(sync, [&] {
@@ -175,6 +186,8 @@ void Thread::sync(const Instr &sync) {
     case Kind::ClusterWait: waitForCluster(sync); break;
     case Kind::AsyncCopies: finishCopies(std::get<instr::Sync>(sync).spared); break;
     case Kind::PriorKernels: maySeePriorKernels = true; break;
+    case Kind::Mail: waitForMail(sync); break;
+    case Kind::OpenMailbox:
     case Kind::ReleaseNext: break;
     }
   });

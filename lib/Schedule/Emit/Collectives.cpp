@@ -9,6 +9,8 @@ namespace {
 using Shuffle = instr::Shuffle::Kind;
 using Sync = instr::Sync::Kind;
 
+Reg asI32(KernelBuilder &b, const Expr &value) { return b.convert(b.index(value), DType::I32); }
+
 Tuple shuffled(KernelBuilder &b, Shuffle kind, Tuple tuple, const Expr &lane) {
   for (Reg &value : tuple)
     value = b.shuffle(kind, value, lane);
@@ -29,12 +31,12 @@ public:
   }
 
   void write(const Expr &row, const Expr &slot, const Tuple &tuple, const Expr &when,
-             const std::optional<Expr> &rank = {}) const {
+             const std::optional<Expr> &rank = {}, Reg mailbox = {}) const {
     for (size_t i = 0; i < types.size(); ++i) {
       Address address = at(i, row, slot);
       if (rank)
-        address.clusterRank = b.convert(b.index(*rank), DType::I32);
-      b.emit(instr::Store{{tuple[i]}, address, b.mask(when)});
+        address.clusterRank = asI32(b, *rank);
+      b.emit(instr::Store{{tuple[i]}, address, b.mask(when), Reuse::Unknown, mailbox});
     }
   }
 
@@ -83,14 +85,31 @@ public:
   }
 
   /// Each block writes to all, so that none reads from a block that may have left.
-  void acrossBlocks() {
+  void acrossBlocks(const Expr &mailboxes) {
+    int bytes = 0;
+    bool fitsMail = knob("MAIL", 1);
+    for (const Partials &reduction : reductions) {
+      for (DType type : reduction.folder.types) {
+        bytes += byteSize(type) * rowCount(reduction) * team.cluster * team.groups;
+        fitsMail &= byteSize(type) >= 4;
+      }
+    }
+    // A block can be one iteration ahead of another, so mailboxes take turns as boards do.
+    Reg mailbox =
+        fitsMail ? asI32(b, mailboxes + mod(b.loopCounter(), 2) * instr::mailboxBytes) : Reg();
     std::vector<Board> boards =
         post(team.cluster, [&](const Board &board, int row, const Tuple &tuple) {
           for (int first = 0; first < team.cluster; first += members)
-            board.write(row, team.rank, tuple, lt(first + member, team.cluster), first + member);
+            board.write(row, team.rank, tuple, lt(first + member, team.cluster), first + member,
+                        mailbox);
         });
-    b.sync(Sync::ClusterArrive);
-    b.sync(Sync::ClusterWait);
+    if (mailbox) {
+      Reg parity = asI32(b, mod(floorDiv(b.loopCounter(), 2), 2));
+      b.emit(instr::Sync{.kind = Sync::Mail, .mailbox = mailbox, .parity = parity, .bytes = bytes});
+    } else {
+      b.sync(Sync::ClusterArrive);
+      b.sync(Sync::ClusterWait);
+    }
     collect(std::move(boards));
   }
 
@@ -192,7 +211,22 @@ LanePrefix scanLanes(KernelBuilder &b, const Team &team, const Folder &folder, T
 
 } // namespace
 
-void allReduce(KernelBuilder &b, const Team &team, std::span<Partials> reductions) {
+std::vector<Expr> startCluster(KernelBuilder &b, int count) {
+  std::vector<Expr> pairs(count);
+  for (Expr &pair : pairs)
+    pair = b.allocateShared(2 * instr::mailboxBytes);
+  b.when(b.mask(eq(b.thread(), 0)), [&] {
+    for (const Expr &pair : pairs)
+      for (const Expr &mailbox : {pair, pair + instr::mailboxBytes})
+        if (knob("MAIL", 1)) // KNOB
+          b.emit(instr::Sync{.kind = Sync::OpenMailbox, .mailbox = asI32(b, mailbox)});
+  });
+  b.sync(Sync::ClusterStarted);
+  return pairs;
+}
+
+void allReduce(KernelBuilder &b, const Team &team, std::span<Partials> reductions,
+               const Expr &mailboxes) {
   if (reductions.empty())
     return;
   Reducer reducer(b, team, reductions);
@@ -200,7 +234,7 @@ void allReduce(KernelBuilder &b, const Team &team, std::span<Partials> reduction
   if (team.slots > 1)
     reducer.acrossSlots();
   if (team.cluster > 1)
-    reducer.acrossBlocks();
+    reducer.acrossBlocks(mailboxes);
 }
 
 void scanTile(KernelBuilder &b, const Team &team, const Folder &folder, int lanes,

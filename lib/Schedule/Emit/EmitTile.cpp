@@ -37,7 +37,9 @@ public:
 
   void run() {
     if (tiling.clusterSize() > 1)
-      b.sync(Sync::ClusterStarted);
+      mailboxes =
+          startCluster(b, static_cast<int>(std::ranges::count_if(
+                              passes, [](const Pass &pass) { return !pass.reductions.empty(); })));
     if (side.reductions.empty())
       return emitRow();
     for (int stage = 0; stage < tiling.stages - 1 && !tiling.stashed.empty(); ++stage) {
@@ -134,9 +136,9 @@ private:
     std::vector<int> loads;
     for (int number = 0; number < static_cast<int>(nest.ops.size()); ++number) {
       const NestOp &op = nest.ops[number];
-      // Beside peeled rows, an operand that all rows share takes more registers.
-      bool isUnpacked =
-          !knob("AHEAD", 0) && tiling.dims[0].peelTo && op.axes == tiling.dims[0].axisSet();
+      // Beside long peeled rows, an operand that all rows share takes too many registers.
+      bool isUnpacked = tiling.dims[0].tilePoints() > 2048 && tiling.dims[0].peelTo &&
+                        op.axes == tiling.dims[0].axisSet();
       if (op.as<nest::Load>() && inputsOf(op).empty() && (op.axes & later) == 0 && !isUnpacked)
         loads.push_back(number);
     }
@@ -308,7 +310,8 @@ private:
       return;
     b.origin = nest.ops[reductions.front()].origin;
     awaitCluster();
-    allReduce(b, tile.team(axes), partials);
+    Team team = tile.team(axes);
+    allReduce(b, team, partials, team.cluster > 1 ? mailboxes.at(usedMailboxes++) : 0);
     for (size_t i = 0; i < reductions.size(); ++i) {
       std::vector<Point> rows = rowsOf(reductions[i]);
       for (size_t row = 0; row < rows.size(); ++row)
@@ -372,6 +375,8 @@ private:
   Pass perRow; ///< Sinks that lack the row's axes.
   Pass side;
   std::map<int, Carried> carries;
+  std::vector<Expr> mailboxes;
+  size_t usedMailboxes = 0;
   bool hasAwaitedCluster = false;
   bool isStashFilled = false;
 };

@@ -11,10 +11,10 @@
 namespace fusec {
 namespace {
 
-/// The library's fast kernels need rows that start at multiples of this.
+/// The library's fast kernels need rows that start and end at multiples of this.
 constexpr int rowAlignmentBytes = 16;
 /// A matrix whose elements each take part in this many terms is worth a copy with such rows.
-constexpr int termsWorthAligning = 256;
+constexpr int termsWorthAligning = 128;
 /// With fewer rows, a batch of products leaves most of each tile empty.
 constexpr int leastBatchedRows = 32;
 
@@ -25,6 +25,7 @@ public:
 
   Variant build() && {
     batchUnevenRows();
+    choosePadding();
     MatrixProduct call{.type = product.type,
                        .resultType = buffers.tensors()[product.result.tensor].type,
                        .allowsTf32 = planner.options.tf32 && product.type == DType::F32,
@@ -34,24 +35,36 @@ public:
                        .depth = dimension(product.depth)};
     call.left = factor(product.left, product.rows, product.depth, product.columns);
     call.right = factor(product.right, product.depth, product.columns, product.rows);
-    bool isPadded = wantsAligning(product.result, product.rows, product.columns, product.depth);
+    bool isCopied = wantsAligning(product.result, product.rows, product.columns, product.depth);
     StridedAccess result =
-        isPadded ? addAligned("padded", call.resultType, product.rows, product.columns, true)
+        isCopied ? addAligned("padded", call.resultType, product.rows, product.columns, true)
                  : product.result;
     call.result = use(result, product.rows, product.columns);
     if (product.bias) {
       require(product.bias->guard);
-      call.bias = {buffers.of(product.bias->tensor), product.bias->start};
+      StridedAccess bias = isPadded(product.columns) ? paddedBias() : *product.bias;
+      call.bias = {buffers.of(bias.tensor), bias.start};
     }
     call.scratch = buffers.libraryScratch();
     variant.steps.emplace_back(std::move(call));
-    if (isPadded)
-      copyResult(result);
+    if (isCopied)
+      transfer(result, product.result, nest.sinks[0].axes);
     return std::move(variant);
   }
 
 private:
   Expr size(const AxisRun &run) const { return nest.size(toSet(run)); }
+
+  bool isPadded(const AxisRun &run) const { return (padded & toSet(run)) != 0; }
+
+  Expr roundedUp(const Expr &count) const {
+    int grain = rowAlignmentBytes / byteSize(product.type);
+    return ceilDiv(count, grain) * grain;
+  }
+
+  Expr sizeInCall(const AxisRun &run) const {
+    return isPadded(run) ? roundedUp(size(run)) : size(run);
+  }
 
   void require(const Expr &condition) {
     if (!always(condition) && std::ranges::count(variant.required, condition) == 0)
@@ -60,8 +73,8 @@ private:
 
   Expr dimension(const AxisRun &run) {
     require(gt(size(run), 0));
-    require(le(size(run), std::numeric_limits<int32_t>::max()));
-    return size(run);
+    require(le(sizeInCall(run), std::numeric_limits<int32_t>::max()));
+    return sizeInCall(run);
   }
 
   /// The matrix without its buffer, and the conditions under which the library takes it.
@@ -114,13 +127,46 @@ private:
     product.rows = all;
   }
 
-  /// Only tensor cores mind. `other` is the dimension that the matrix lacks.
+  /// Only tensor cores mind.
+  bool isMisaligned(const Expr &elements, DType type) const {
+    return (isNarrowFloat(product.type) || planner.options.tf32) &&
+           atHints(elements) * byteSize(type) % rowAlignmentBytes != 0;
+  }
+
+  bool isWorthAligning(const AxisRun &terms) const {
+    return atHints(size(terms)) >= termsWorthAligning;
+  }
+
+  /// Whether the loads behind `value` are contiguous along `run`, rather than along `other`.
+  bool runsAlong(Value value, const AxisRun &run, const AxisRun &other) const {
+    std::vector<Access> loads = accessesOf(nestOf(value, {}), buffers.tensors());
+    return has(toSet(run), contiguousAxis(loads, toSet(run) | toSet(other)));
+  }
+
+  /// Pads each misaligned dimension that some matrix is contiguous along.
+  void choosePadding() {
+    auto consider = [&](const AxisRun &run, DType type, const AxisRun &a, const AxisRun &b) {
+      if (isMisaligned(size(run), type) && isWorthAligning(a) && isWorthAligning(b))
+        padded |= toSet(run);
+    };
+    const AxisRun &rows = product.rows, &columns = product.columns, &depth = product.depth;
+    bool leftIsTransposed = runsAlong(product.left, rows, depth);
+    bool rightIsTransposed = !runsAlong(product.right, columns, depth);
+    if (leftIsTransposed)
+      consider(rows, product.type, columns, depth);
+    if (!leftIsTransposed || rightIsTransposed)
+      consider(depth, product.type, rows, columns);
+    consider(columns,
+             rightIsTransposed ? buffers.tensors()[product.result.tensor].type : product.type, rows,
+             depth);
+  }
+
+  /// `other` is the dimension that the matrix lacks.
   bool wantsAligning(const StridedAccess &access, const AxisRun &down, const AxisRun &across,
                      const AxisRun &other) const {
-    Expr rowBytes = describe(access, down, across).value().first.leading *
-                    byteSize(buffers.tensors()[access.tensor].type);
-    return (isNarrowFloat(product.type) || planner.options.tf32) &&
-           atHints(rowBytes) % rowAlignmentBytes != 0 && atHints(size(other)) >= termsWorthAligning;
+    Expr leading = describe(access, down, across).value().first.leading;
+    return isPadded(down) || isPadded(across) ||
+           (isMisaligned(leading, buffers.tensors()[access.tensor].type) && isWorthAligning(other));
   }
 
   Matrix factor(Value value, const AxisRun &down, const AxisRun &across, const AxisRun &other) {
@@ -145,14 +191,15 @@ private:
     StridedAccess access{.strides = Shape(nest.extents.size())};
     Expr elements = 1;
     auto place = [&](const AxisRun &run) {
+      Expr stride = elements;
       for (size_t k = run.size(); k-- > 0;) {
-        access.strides[run[k]] = elements;
-        elements = elements * nest.extents[run[k]];
+        access.strides[run[k]] = stride;
+        stride = stride * nest.extents[run[k]];
       }
+      elements = elements * sizeInCall(run);
     };
     place(inner);
-    int grain = rowAlignmentBytes / byteSize(type);
-    elements = ceilDiv(elements, grain) * grain;
+    elements = roundedUp(elements);
     place(outer);
     if (isBatched)
       place(product.batch);
@@ -162,7 +209,7 @@ private:
   }
 
   Expr offsetOf(const StridedAccess &access) const {
-    return dot(axisIndices(nest.extents), access.strides);
+    return access.start + dot(axisIndices(nest.extents), access.strides);
   }
 
   void run(const Nest &copy) {
@@ -172,8 +219,7 @@ private:
   /// Stores `value` as matrices that are contiguous where its loads are.
   StridedAccess copy(Value value, AxisRun outer, AxisRun inner) {
     AxisSet axes = toSet(outer) | toSet(inner);
-    int contiguous = contiguousAxis(accessesOf(nestOf(value, {}), buffers.tensors()), axes);
-    if (has(toSet(outer), contiguous))
+    if (runsAlong(value, outer, inner))
       std::swap(outer, inner);
     bool isBatched = (nest[value].axes & toSet(product.batch)) != 0;
     StridedAccess access =
@@ -181,14 +227,40 @@ private:
     run(nestOf(value, {.axes = axes | (isBatched ? toSet(product.batch) : 0),
                        .tensor = access.tensor,
                        .offset = offsetOf(access)}));
+    Expr matrices = isBatched ? size(product.batch) : 1;
+    clearPadding(access.tensor, matrices, outer, inner);
     return access;
   }
 
-  void copyResult(const StridedAccess &padded) {
+  /// Of a tensor from `addAligned`.
+  void clearPadding(int tensor, const Expr &matrices, const AxisRun &outer, const AxisRun &inner) {
+    Expr lines = sizeInCall(outer), leading = roundedUp(size(inner));
+    auto clearFrom = [&](const Expr &line, const Expr &place) {
+      NestBuilder builder({matrices, lines - line, leading - place});
+      Coordinates at = axisIndices(builder.peek().extents);
+      builder.addSink({.value = builder.constant(Literal{product.type, 0}),
+                       .axes = builder.peek().allAxes(),
+                       .tensor = tensor,
+                       .offset = (at[0] * lines + line + at[1]) * leading + place + at[2]});
+      run(std::move(builder).finish());
+    };
+    if (isPadded(outer))
+      clearFrom(size(outer), 0);
+    if (isPadded(inner))
+      clearFrom(0, size(inner));
+  }
+
+  StridedAccess paddedBias() {
+    StridedAccess bias = addAligned("bias", product.type, {}, product.columns, false);
+    transfer(*product.bias, bias, toSet(product.columns));
+    clearPadding(bias.tensor, 1, {}, product.columns);
+    return bias;
+  }
+
+  void transfer(const StridedAccess &from, const StridedAccess &to, AxisSet axes) {
     NestBuilder builder(nest.extents);
-    Sink sink = nest.sinks[0];
-    sink.value = builder.load(padded.tensor, nest.type(sink.value), offsetOf(padded));
-    builder.addSink(std::move(sink));
+    Value value = builder.load(from.tensor, buffers.tensors()[from.tensor].type, offsetOf(from));
+    builder.addSink({.value = value, .axes = axes, .tensor = to.tensor, .offset = offsetOf(to)});
     run(std::move(builder).finish());
   }
 
@@ -197,6 +269,7 @@ private:
   Planner &planner;
   Buffers &buffers;
   Variant variant{"cuBLASLt"};
+  AxisSet padded = 0; ///< The dimensions that the call lengthens with zeros.
 };
 
 } // namespace

@@ -34,7 +34,7 @@ Tiling rowTiling(const NestLayout &layout, const Vectors &vectors, RowShape shap
       {layout.ordered(layout.form.inner), vectors.lanes, shape.threads, shape.repeats, 1},
       {layout.ordered(layout.form.outer), 1, std::max(blockThreads / shape.threads, 1)}};
   tiling.dims[0].peelTo = vectors.peelTo;
-  tiling.dims[0].hasMargin = vectors.peelTo && layout.hasMinorRowLoads && knob("MARGIN", 1);
+  tiling.dims[0].hasMargin = vectors.peelTo && layout.hasMinorRowLoads;
   layout.addUnrolled(tiling);
   return tiling;
 }

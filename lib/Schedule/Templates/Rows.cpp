@@ -30,11 +30,11 @@ void offerRegisters(const NestLayout &layout, int64_t longest, Offers &offers) {
     int64_t count = divideUp(limit, vectors.lanes);
     int mostRepeats = repeatsFor(layout, vectors, points);
     auto offer = [&](std::string_view kind, int repeats, const Expr &preferred) {
-      RowShape shape =
-          shapeRow(count, repeats, mergesLists ? threadsForOneLine / 2 : threadsForOneLine);
+      RowShape shape = shapeRow(
+          count, repeats, mergesLists ? threadsForOneLine / 2 : knob("RLEAST", threadsForOneLine));
       Tiling tiling = rowTiling(layout, vectors, shape, 128);
       if (!vectors.peelTo && shape.repeats * vectors.lanes <= 8)
-        tiling.dims[1].repeats = std::clamp(repeats / shape.repeats, 1, 2);
+        tiling.dims[1].repeats = std::clamp(repeats / shape.repeats, 1, knob("RROWS", 2));
       offers.add({fmt::format("{} of up to {} in registers, {}", kind, limit, vectors.label),
                   vectors.nest,
                   tiling,
@@ -95,8 +95,9 @@ void offerRowsTogether(const NestLayout &layout, Offers &offers) {
   for (const Vectors &vectors : layout.vectors(layout.form.inner, false)) {
     int64_t wanted = atHints(smCount()) * threadsPerSm / std::max<int64_t>(atHints(groups), 1);
     int64_t useful = atHints(length) / (int64_t{vectors.lanes} * leastSteps);
-    int threads =
-        knob("MTHREADS", std::clamp(powerOfTwoAtLeast(std::min(wanted, useful)), warpSize, 256));
+    int threads = knob(
+        "MTHREADS", std::clamp(powerOfTwoAtLeast(std::min(std::max<int64_t>(wanted, 128), useful)),
+                               warpSize, 256));
     Tiling tiling = rowTiling(layout, vectors, {threads, knob("MREP", 1)}, knob("MBLOCK", 128));
     tiling.dims[0].loops = true;
     tiling.dims[1].repeats = together;

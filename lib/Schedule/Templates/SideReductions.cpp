@@ -11,7 +11,8 @@ namespace {
 
 /// Stashes the loads that each row starts with, as many rows ahead as there is room for.
 void addPrefetch(const Nest &nest, const Target &target, Tiling &tiling) {
-  const int mostStages = knob("STAGES", 3);
+  // A peeled row takes longer to start.
+  const int mostStages = knob("STAGES", tiling.dims[0].peelTo ? 3 : 2);
   std::vector<int> loads;
   int bytes = 0;
   for (int number = 0; number < static_cast<int>(nest.ops.size()); ++number) {
@@ -33,11 +34,12 @@ void addPrefetch(const Nest &nest, const Target &target, Tiling &tiling) {
 /// Blocks stay resident and walk over the rows, with the side reductions' totals in registers.
 Steps planPersistent(const NestLayout &layout, const Vectors &vectors, int64_t limit, int cluster,
                      Planner &planner) {
-  constexpr int threadsPerSm = 512;
+  const int threadsPerSm = knob("SOCC", 512);
   int points = std::min(layout.pointBudget(), 16);
   int mostRepeats = repeatsFor(layout, vectors, points);
-  RowShape shape = shapeRow(divideUp(limit, int64_t{vectors.lanes} * cluster), mostRepeats,
-                            vectors.peelTo ? warpSize : threadsForOneLine);
+  RowShape shape = shapeRow(divideUp(limit, int64_t{vectors.lanes} * cluster),
+                            std::min(mostRepeats, knob("SPTS", 16)),
+                            vectors.peelTo ? warpSize : knob("SLEAST", threadsForOneLine));
   Tiling tiling = rowTiling(layout, vectors, shape, vectors.peelTo ? 0 : 256);
   tiling.sideAxes = layout.form.outer;
   tiling.minBlocksPerSm = std::max(threadsPerSm / tiling.threads(), 1);
@@ -45,7 +47,7 @@ Steps planPersistent(const NestLayout &layout, const Vectors &vectors, int64_t l
   tiling.dims[0].clustered = cluster > 1;
   TileDim &rows = tiling.dims[1];
   rows.loops = true;
-  rows.repeats = vectors.peelTo ? 1 : std::clamp(mostRepeats / shape.repeats, 1, 2);
+  rows.repeats = vectors.peelTo ? 1 : std::clamp(mostRepeats / shape.repeats, 1, knob("SROWS", 2));
   // A cluster cannot span groups of multiprocessors, and leaves some of each unused.
   Expr usable = cluster > 2 ? floorDiv(smCount() * 10, 11) : smCount();
   Expr resident = floorDiv(usable * tiling.minBlocksPerSm, cluster);
@@ -80,6 +82,8 @@ void offerRowsWithSideReductions(const NestLayout &layout, Offers &offers) {
       // Two smaller blocks to a multiprocessor take turns at waiting for their clusters.
       int cluster =
           limit <= perBlock ? 1 : std::min(divideUp(limit, perBlock / knob("HALF", 2)), 8);
+      if (knob("POW", 1))
+        cluster = powerOfTwoAtLeast(cluster);
       offers.add(fmt::format("persistent rows of up to {}, {}", limit, vectors.label),
                  {le(length, limit), vectors.required}, 1,
                  [&] { return planPersistent(layout, vectors, limit, cluster, planner); });

@@ -104,6 +104,10 @@ const FaultCase faultCases[] = {
        meet(k, Kind::ClusterArrive);
        k.load(otherBlock(k));
      }},
+    {"0 bytes of mail",
+     [](TestKernel &k) {
+       k.add(instr::Sync{.kind = Kind::Mail, .mailbox = k.i32(0), .parity = k.i32(0), .bytes = 4});
+     }},
     {"without having arrived", [](TestKernel &k) { k.sync(Kind::ClusterWait); }},
     {"twice without a wait",
      [](TestKernel &k) {

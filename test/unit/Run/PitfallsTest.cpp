@@ -51,6 +51,16 @@ void checkAtScale(const std::string &graph, int64_t emulated, int64_t full,
   }
 }
 
+/// The bytes `first + i % 251`. Copying makes gigabytes quickly in an unoptimised test.
+TensorBytes cycle(size_t count, int first) {
+  TensorBytes bytes = tabulate(251, [&](int64_t i) { return uint8_t(first + i); });
+  size_t filled = bytes.size();
+  bytes.resize(count);
+  for (; filled < count; filled *= 2)
+    std::memcpy(bytes.data() + filled, bytes.data(), std::min(filled, count - filled));
+  return bytes;
+}
+
 float wholeFloat(int64_t i) { return static_cast<float>(i % 1000003); }
 uint16_t asBf16(int64_t i) { return std::bit_cast<uint32_t>(static_cast<float>(i)) >> 16; }
 
@@ -62,8 +72,8 @@ const std::string addOneToBytes =
 TEST_CASE("Offsets pass 32 bits", "[pitfalls]") {
   checkAtScale(addOneToBytes, 1, 49153, [](int64_t rows) {
     Large data;
-    data.inputs.push_back(tabulate(rows << 16, [](int64_t i) { return uint8_t(i % 251); }));
-    data.outputs.push_back(tabulate(rows << 16, [](int64_t i) { return uint8_t(i % 251 + 1); }));
+    data.inputs.push_back(cycle(rows << 16, 0));
+    data.outputs.push_back(cycle(rows << 16, 1));
     CHECK(static_cast<int>(data.outputs[0].back()) == (rows == 1 ? 25 : 180));
     return data;
   });

@@ -94,15 +94,28 @@ TEST_CASE("Overlapping patches are read in place, from strips") {
   }
 }
 
-TEST_CASE("Rows that are not aligned are copied where a product is large") {
-  const std::string graph = "input a: bf16[M, K]\ninput b: bf16[N, K]\ny = linear(a, b)\noutput y";
-  for (auto [sizes, launches] : {std::pair(SymbolValues{{"M", 9}, {"K", 256}, {"N", 11}}, 2),
-                                 {{{"M", 9}, {"K", 11}, {"N", 256}}, 2},
-                                 {{{"M", 9}, {"K", 256}, {"N", 16}}, 1}}) {
-    RunOptions options;
-    options.flags.fixedSymbols = sizes;
-    CHECK(runChecked(graph, {}, options).launches == launches);
+TEST_CASE("Dimensions that are not aligned are padded where a product is large") {
+  struct Case {
+    std::string a, b, product;
+    int launches;
+  };
+  for (const auto &[a, b, product, launches] :
+       std::vector<Case>{{"128, 128", "16, 128", "linear(a, b)", 1},
+                         {"9, 128", "11, 128", "linear(a, b)", 2},
+                         {"128, 128", "11, 128", "linear(a, b)", 4},
+                         {"128, 128", "11, 128", "linear(a, b, b[0, 3:14])", 6},
+                         {"128, 11", "128, 11", "linear(a, b)", 5},
+                         {"2, 129, 11", "2, 129, 128", "bmm(transpose(a, 1, 2), b)", 4},
+                         {"129, 131", "129, 133", "mm(t(a), b)", 6},
+                         {"129, 131", "131, 133", "mm(a, b)", 7}}) {
+    INFO(product << " of " << a << " and " << b);
+    RunOptions options{.mostForcedThreads = 20'000};
+    const std::string inputs = fmt::format("input a: bf16[{}]\ninput b: bf16[{}]\n", a, b);
+    CHECK(runChecked(inputs + "y = " + product + "\noutput y", {}, options).launches == launches);
   }
+  for (int depth : {0, 5, 16})
+    runChecked("symbol K with hint=11\ninput a: bf16[128, K]\ny = linear(a, a)\noutput y",
+               {{"K", depth}}, {.mostForcedThreads = 20'000});
 }
 
 TEST_CASE("Patches and scores are held a slab at a time") {
