@@ -59,7 +59,7 @@ Normalized normalize(const Val &x, const Axes &axes, const Val &eps) {
 
 /// The gradient of `unit`, a normalized tensor, with respect to its input but for the factor rstd.
 Val throughStatistics(const Val &grad, const Val &unit, const Axes &axes) {
-  return grad - mean(grad, axes, true) - unit * mean(grad * unit, axes, true);
+  return fma(unit, -mean(grad * unit, axes, true), grad - mean(grad, axes, true));
 }
 
 /// Each gradient that was asked for, in its dtype.

@@ -41,6 +41,15 @@ std::vector<void *> pointToParams(const Kernel &kernel, std::vector<uint64_t> &a
   return pointers;
 }
 
+struct DeviceMemory {
+  DeviceMemory(const cuda::Driver &driver, size_t size) : address(driver.free), size(size) {
+    address.create(driver.allocate, size);
+  }
+
+  Owned<uint64_t> address;
+  size_t size;
+};
+
 class CudaRunner final : public GpuRunner {
 public:
   CudaRunner(const Plan &plan, const std::string &image) : GpuRunner(plan) {
@@ -117,14 +126,18 @@ private:
     return library->hasAlgorithm(product);
   }
 
+  /// The driver is slow to map memory, and the runs of one invocation ask for the same sizes.
   uint64_t allocate(size_t size) override {
-    Owned<uint64_t> &memory = allocations.emplace_back(driver.free);
-    memory.create(driver.allocate, size);
-    driver.fill(memory.get(), static_cast<unsigned char>(poisonByte), size);
-    return memory.get();
+    while (allocationsInUse < allocations.size() && allocations[allocationsInUse].size != size)
+      allocations.pop_back();
+    if (allocationsInUse == allocations.size())
+      allocations.emplace_back(driver, size);
+    const uint64_t address = allocations[allocationsInUse++].address.get();
+    driver.fill(address, static_cast<unsigned char>(poisonByte), size);
+    return address;
   }
 
-  void releaseMemory() override { allocations.clear(); }
+  void releaseMemory() override { allocationsInUse = 0; }
 
   void upload(uint64_t address, std::span<const std::byte> bytes) override {
     driver.upload(address, bytes.data(), bytes.size());
@@ -196,7 +209,8 @@ private:
   Owned<cuda::Module> module{driver.unloadModule};
   std::vector<cuda::Function> functions;
   std::optional<cuda::CublasLt> library;
-  std::deque<Owned<uint64_t>> allocations;
+  std::deque<DeviceMemory> allocations;
+  size_t allocationsInUse = 0;
 };
 
 } // namespace

@@ -229,9 +229,27 @@ int stashBytes(std::span<const Chunk> chunks, int threads) {
 
 } // namespace
 
-/// A prefetch gains nothing from a copy that the thread must wait for.
+/// What is too short for an asynchronous copy is prefetched into registers.
 bool Evaluator::bypassesStash(const Chunk &chunk) const {
   return tiling.sideAxes != 0 && chunk.bytes() < leastAsyncBytes;
+}
+
+void Evaluator::enqueue(size_t place, const Chunk &chunk) {
+  std::vector<Reg> loaded = b.load(addressOf(chunk), chunk.count(), chunk.first.mask);
+  std::vector<int> &queue = queues[place];
+  while (queue.size() < loaded.size() * tiling.stages)
+    queue.push_back(b.newVariable(b.integer(chunk.first.type, 0)));
+  for (size_t i = 0; i < queue.size(); ++i) {
+    size_t next = i + loaded.size();
+    b.write(queue[i], next < queue.size() ? b.read(queue[next]) : loaded[next - queue.size()]);
+  }
+}
+
+std::vector<Reg> Evaluator::oldest(size_t place, const Chunk &chunk) {
+  std::vector<Reg> front;
+  for (int variable : std::span(queues.at(place)).first(chunk.count()))
+    front.push_back(b.read(variable));
+  return front;
 }
 
 /// A thread reads back only what it has stashed itself, so the stash needs no barrier.
@@ -256,8 +274,10 @@ void Evaluator::fillStash(const Expr &slot, const Expr &slots, bool isAsync) {
   for (size_t i = 0; i < places.size(); ++i) {
     const Chunk &chunk = stashed.chunks[i];
     b.origin = originOf(stashed, chunk);
-    if (bypassesStash(chunk))
+    if (bypassesStash(chunk)) {
+      enqueue(i, chunk);
       continue;
+    }
     if (isAsync && chunk.bytes() >= leastAsyncBytes) {
       b.emit(instr::AsyncCopy{places[i], addressOf(chunk), chunk.count(), chunk.first.mask});
       continue;
@@ -275,8 +295,7 @@ void Evaluator::readStash(const Expr &slot) {
   for (size_t i = 0; i < places.size(); ++i) {
     const Chunk &chunk = stashed.chunks[i];
     deliver(stashed, chunk,
-            bypassesStash(chunk) ? b.load(addressOf(chunk), chunk.count(), chunk.first.mask)
-                                 : b.load(places[i], chunk.count()));
+            bypassesStash(chunk) ? oldest(i, chunk) : b.load(places[i], chunk.count()));
   }
 }
 

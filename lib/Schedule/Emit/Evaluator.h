@@ -52,6 +52,8 @@ private:
   Address addressOf(const Chunk &chunk);
   Reuse reuseOf(AxisSet axes) const;
   bool bypassesStash(const Chunk &chunk) const;
+  void enqueue(size_t place, const Chunk &chunk);
+  std::vector<Reg> oldest(size_t place, const Chunk &chunk);
   std::vector<Address> stashAddresses(const Batch &batch, const Expr &slot);
   VectorRules rules(bool allowsHoles) const;
   void emitAssertion(const Sink &sink, Reg failed);
@@ -64,6 +66,8 @@ private:
   SweepHandler sweep;
   std::vector<std::map<Point, Tuple>> values;
   std::optional<Expr> stashRegion;
+  /// For each chunk that bypasses the stash, the variables of its stages, oldest first.
+  std::map<size_t, std::vector<int>> queues;
   Expr currentPart;
 };
 

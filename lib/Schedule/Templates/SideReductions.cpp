@@ -59,7 +59,7 @@ Steps planPersistent(const NestLayout &layout, const Vectors &vectors, int64_t l
   Spill spill{layout.form.sideReductions, layout.form.outer, keptAxes(layout, layout.form.outer),
               max(resident, step) * limit * layout.unrolledPoints(layout.form.inner)};
   std::vector<Nest> nests = splitAcrossBlocks(vectors.nest, spill, *rows.blocks, planner.buffers);
-  if (planner.target.hasAsyncCopy() && vectors.lanes > 1)
+  if (planner.target.hasAsyncCopy() && (vectors.lanes > 1 || knob("SPRE", 1)))
     addPrefetch(nests[0], planner.target, tiling);
   Variant first = planner.compile({"partial results", nests[0], tiling});
   return planner.followedBy({Choice{{std::move(first)}}}, std::span(nests).subspan(1));
