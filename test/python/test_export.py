@@ -56,6 +56,18 @@ class ExportTest(TestCase):
         assert_close(fusec.compile(exported)(x, y), (expected["a"], torch.tensor(10)))
         assert_close(x, eager_x)
 
+    def test_a_cast_that_changes_nothing_is_still_an_alias(self) -> None:
+        def function(x: torch.Tensor) -> torch.Tensor:
+            x.to(torch.float32)[1:].mul_(2)
+            with torch.no_grad():
+                return x + 1
+
+        x = torch.rand(4)
+        compiled = fusec.compile(fusec.export(function, (torch.ones(4),)))
+        expected = function(eager_x := x.clone())
+        assert_close(compiled(x), expected)
+        assert_close(x, eager_x)
+
     def test_a_branch_on_a_size_is_checked_at_launch(self) -> None:
         def function(x: torch.Tensor) -> torch.Tensor:
             return x + 1 if x.shape[0] % 3 == 1 else x - 1

@@ -45,6 +45,16 @@ class SmallModels(ModelTest):
         example, images = (torch.randn(batch, 3, 32, 32) for batch in (2, 3))
         self.check(model, example, {0: Dim("batch", max=64)}, images)
 
+    def test_an_export_takes_autocast(self) -> None:
+        sizes = {"layers": 1, "width": 64, "head_size": 8, "vocabulary": 101, "context": 16}
+        model = randomized(NETWORKS["LlamaStep"](**sizes))
+        eager, exact = copy.deepcopy(model), copy.deepcopy(model).double()
+        step = (torch.tensor([[7]]), torch.tensor([4]))
+        compiled = fusec.compile(fusec.export(model, step), ["--autocast=bf16"])
+        with torch.autocast("cpu", torch.bfloat16):
+            expected = eager(*step)
+        self.assert_right(compiled(*step), expected, exact(*step))
+
     def test_a_llama_step_updates_its_caches(self) -> None:
         sizes = {"layers": 2, "width": 64, "head_size": 8, "vocabulary": 101, "context": 16}
         model = randomized(NETWORKS["LlamaStep"](**sizes))

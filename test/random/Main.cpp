@@ -34,6 +34,7 @@ class Fuzzer {
 public:
   Device device = Device::Emulator;
   int jobs = 1;
+  int sm = 0; ///< Replaces the architecture that a graph draws.
   bool isVerbose = false;
   bool shrinks = true;
   int failures = 0;
@@ -89,7 +90,7 @@ private:
       if (auto own = suspects.size() == 1 ? failure : runIsolated([&] { checkSeed(seed); })) {
         fmt::print("seed {} failed: {}\n", seed, *own);
         ++failures;
-        runIsolated([&] { printSmall(generate(seed), *own); });
+        runIsolated([&] { printSmall(caseOf(seed), *own); });
       }
     }
     if (failures == before) {
@@ -98,7 +99,15 @@ private:
     }
   }
 
-  void checkSeed(uint64_t seed) const { check(generate(seed), fmt::format("seed {}", seed)); }
+  Lines caseOf(uint64_t seed) const {
+    Lines lines = generate(seed);
+    Settings settings = parseSettings(lines[0]);
+    settings["sm"] = sm != 0 ? sm : settings["sm"];
+    lines[0] = toLine(settings);
+    return lines;
+  }
+
+  void checkSeed(uint64_t seed) const { check(caseOf(seed), fmt::format("seed {}", seed)); }
 
   void check(const Lines &lines, const std::string &title) const {
     if (isVerbose)
@@ -146,6 +155,7 @@ int main(int argc, char **argv) {
       ->check(CLI::IsMember({"emulator", "gpu"}));
   app.add_option("--jobs", fuzzer.jobs, "Threads that check random graphs")
       ->check(CLI::Range(1, fusec::fuzz::mostJobs));
+  app.add_option("--sm", fuzzer.sm, "Compile every random graph for this architecture, such as 90");
   app.add_flag("--verbose", fuzzer.isVerbose, "Print each graph and its variants");
   app.add_flag("!--no-shrink", fuzzer.shrinks, "Print a failing graph as it is");
   CLI11_PARSE(app, argc, argv);

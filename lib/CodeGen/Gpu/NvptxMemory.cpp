@@ -137,9 +137,7 @@ void NvptxMachine::awaitMail(Value *mailbox, Value *parity, int bytes) {
   const auto isIncomplete = [&](ValueList) {
     InlinePtx ptx(builder, builder.getInt1Ty(), 1);
     std::string text =
-        std::string(std::getenv("CTA") ? "mbarrier.try_wait.parity.shared.b64 $0, " : // KNOB
-                        "mbarrier.try_wait.parity.acquire.cluster.shared.b64 $0, ") +
-        mailboxAddress(ptx, mailbox);
+        "mbarrier.try_wait.parity.acquire.cluster.shared.b64 $0, " + mailboxAddress(ptx, mailbox);
     text += ", " + ptx.input(parity);
     return builder.CreateNot(ptx.emitOrdered(text)[0]);
   };

@@ -38,7 +38,9 @@ void addAssertOps(OpTable &ops) {
               requireEqual(trace, x.shape(), *size, "size");
             if (stride)
               requireEqual(trace, eagerStrides(x), *stride, "stride");
-            if (type)
+            // An export records the dtypes that it saw without autocast.
+            bool mayBeCast = trace.options.autocast && type && isFloat(*type) && isFloat(x.type());
+            if (type && !mayBeCast)
               expect(x, x.type() == type, fmt::format("the dtype {}", toString(*type)));
           });
   ops.add("sym_constrain_range(SymInt size, *, int? min=None, int? max=None) -> ()",

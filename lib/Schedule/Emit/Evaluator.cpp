@@ -275,7 +275,8 @@ void Evaluator::fillStash(const Expr &slot, const Expr &slots, bool isAsync) {
     const Chunk &chunk = stashed.chunks[i];
     b.origin = originOf(stashed, chunk);
     if (bypassesStash(chunk)) {
-      enqueue(i, chunk);
+      if (knob("QUEUE", 1)) // KNOB
+        enqueue(i, chunk);
       continue;
     }
     if (isAsync && chunk.bytes() >= leastAsyncBytes) {
@@ -295,7 +296,10 @@ void Evaluator::readStash(const Expr &slot) {
   for (size_t i = 0; i < places.size(); ++i) {
     const Chunk &chunk = stashed.chunks[i];
     deliver(stashed, chunk,
-            bypassesStash(chunk) ? oldest(i, chunk) : b.load(places[i], chunk.count()));
+            bypassesStash(chunk)
+                ? (knob("QUEUE", 1) ? oldest(i, chunk)
+                                    : b.load(addressOf(chunk), chunk.count(), chunk.first.mask))
+                : b.load(places[i], chunk.count()));
   }
 }
 

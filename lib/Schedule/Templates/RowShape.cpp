@@ -48,8 +48,7 @@ std::vector<RowClass> rowClasses(const NestLayout &layout, int64_t least, int64_
     if (longest < range.min)
       continue;
     for (const Vectors &vectors : layout.vectors(layout.form.inner, longest >= shortestPeeled)) {
-      if (knob("FINE", 1) > vectors.isAligned && limit > least && range.min <= halfway &&
-          halfway < longest)
+      if (!vectors.isAligned && limit > least && range.min <= halfway && halfway < longest)
         classes.push_back({halfway, vectors});
       classes.push_back({longest, vectors});
     }

@@ -24,17 +24,17 @@ void offerRegisters(const NestLayout &layout, int64_t longest, Offers &offers) {
   // Merging long tuples across threads costs more than loading half lines.
   bool mergesLists =
       std::ranges::any_of(layout.nest.ops, [](const NestOp &op) { return op.types.size() > 3; });
-  int64_t shortestPeeled =
-      layout.form.sweeps.empty() ? knob("PEEL", shortestPeeledRow) : Interval::infinity;
+  int64_t shortestPeeled = layout.form.sweeps.empty() ? shortestPeeledRow : Interval::infinity;
   for (const auto &[limit, vectors] : rowClasses(layout, shortest, longest, shortestPeeled)) {
     int64_t count = divideUp(limit, vectors.lanes);
     int mostRepeats = repeatsFor(layout, vectors, points);
     auto offer = [&](std::string_view kind, int repeats, const Expr &preferred) {
-      RowShape shape = shapeRow(
-          count, repeats, mergesLists ? threadsForOneLine / 2 : knob("RLEAST", threadsForOneLine));
+      RowShape shape =
+          shapeRow(count, repeats, mergesLists ? threadsForOneLine / 2 : threadsForOneLine);
       Tiling tiling = rowTiling(layout, vectors, shape, 128);
-      if (!vectors.peelTo && shape.repeats * vectors.lanes <= 8)
-        tiling.dims[1].repeats = std::clamp(repeats / shape.repeats, 1, knob("RROWS", 2));
+      if (!vectors.peelTo &&
+          shape.repeats * vectors.lanes <= (vectors.lanes == 1 ? knob("RMAX", 8) : 8))
+        tiling.dims[1].repeats = std::clamp(repeats / shape.repeats, 1, 2);
       offers.add({fmt::format("{} of up to {} in registers, {}", kind, limit, vectors.label),
                   vectors.nest,
                   tiling,
@@ -61,6 +61,10 @@ Tiling streamRows(const NestLayout &layout, const Vectors &vectors) {
   int mostRepeats = vectors.lanes == 1 && !vectors.isFallback ? 8 : (takesShortSteps ? 2 : 4);
   int repeats = std::min(repeatsFor(layout, vectors, layout.pointBudget()), mostRepeats);
   int threads = rereads ? blockThreads : 2 * blockThreads;
+  if (rereads && vectors.peelTo) {
+    threads = knob("STH", threads);
+    repeats = knob("SREP", repeats);
+  } // KNOB
   if (vectors.isFallback)
     threads = std::clamp(powerOfTwoAtLeast(atHints(length) / repeats),
                          length.isConstant() ? 1 : warpSize, blockThreads);
@@ -85,9 +89,8 @@ int sharedPerOwnByte(const NestLayout &layout) {
 /// Narrow weights times a vector would wait for the vector's loads, unless a thread uses each of
 /// them for several rows.
 void offerRowsTogether(const NestLayout &layout, Offers &offers) {
-  constexpr int threadsPerSm = 1024, leastSteps = 2;
-  const int together = std::min<int>(
-      std::bit_floor<unsigned>(sharedPerOwnByte(layout) * knob("MMUL", 1)), knob("MROWS", 4));
+  constexpr int threadsPerSm = 1024, leastSteps = 2, mostRows = 4, blockThreads = 128;
+  const int together = std::min<int>(std::bit_floor<unsigned>(sharedPerOwnByte(layout)), mostRows);
   if (together < 2 || !layout.form.sweeps.empty() || !offers.maySplit)
     return;
   Expr length = layout.spread(layout.form.inner);
@@ -95,13 +98,11 @@ void offerRowsTogether(const NestLayout &layout, Offers &offers) {
   for (const Vectors &vectors : layout.vectors(layout.form.inner, false)) {
     int64_t wanted = atHints(smCount()) * threadsPerSm / std::max<int64_t>(atHints(groups), 1);
     int64_t useful = atHints(length) / (int64_t{vectors.lanes} * leastSteps);
-    int threads = knob(
-        "MTHREADS", std::clamp(powerOfTwoAtLeast(std::min(std::max<int64_t>(wanted, 128), useful)),
-                               warpSize, 256));
-    Tiling tiling = rowTiling(layout, vectors, {threads, knob("MREP", 1)}, knob("MBLOCK", 128));
+    int64_t share = std::min(std::max<int64_t>(wanted, blockThreads), useful);
+    int threads = std::clamp(powerOfTwoAtLeast(share), warpSize, 2 * blockThreads);
+    Tiling tiling = rowTiling(layout, vectors, {threads, 1}, blockThreads);
     tiling.dims[0].loops = true;
     tiling.dims[1].repeats = together;
-    tiling.minBlocksPerSm = knob("MOCC", 1);
     if (vectors.isAligned)
       offers.add({fmt::format("{} rows to a thread, {}", together, vectors.label),
                   vectors.nest,

@@ -12,7 +12,7 @@ namespace {
 /// Stashes the loads that each row starts with, as many rows ahead as there is room for.
 void addPrefetch(const Nest &nest, const Target &target, Tiling &tiling) {
   // A peeled row takes longer to start.
-  const int mostStages = knob("STAGES", tiling.dims[0].peelTo ? 3 : 2);
+  const int mostStages = tiling.dims[0].peelTo ? 3 : 2;
   std::vector<int> loads;
   int bytes = 0;
   for (int number = 0; number < static_cast<int>(nest.ops.size()); ++number) {
@@ -34,12 +34,15 @@ void addPrefetch(const Nest &nest, const Target &target, Tiling &tiling) {
 /// Blocks stay resident and walk over the rows, with the side reductions' totals in registers.
 Steps planPersistent(const NestLayout &layout, const Vectors &vectors, int64_t limit, int cluster,
                      Planner &planner) {
-  const int threadsPerSm = knob("SOCC", 512);
+  constexpr int threadsPerSm = 512, mostPrefetchedScalars = 12;
   int points = std::min(layout.pointBudget(), 16);
   int mostRepeats = repeatsFor(layout, vectors, points);
-  RowShape shape = shapeRow(divideUp(limit, int64_t{vectors.lanes} * cluster),
-                            std::min(mostRepeats, knob("SPTS", 16)),
-                            vectors.peelTo ? warpSize : knob("SLEAST", threadsForOneLine));
+  int leastThreads = vectors.peelTo ? warpSize : threadsForOneLine;
+  if (vectors.lanes == 1 && limit >= 64)
+    leastThreads *= 2;
+  RowShape shape = shapeRow(
+      divideUp(limit, int64_t{vectors.lanes} * cluster),
+      std::min(mostRepeats, limit > 512 ? mostRepeats : mostPrefetchedScalars), leastThreads);
   Tiling tiling = rowTiling(layout, vectors, shape, vectors.peelTo ? 0 : 256);
   tiling.sideAxes = layout.form.outer;
   tiling.minBlocksPerSm = std::max(threadsPerSm / tiling.threads(), 1);
@@ -47,7 +50,7 @@ Steps planPersistent(const NestLayout &layout, const Vectors &vectors, int64_t l
   tiling.dims[0].clustered = cluster > 1;
   TileDim &rows = tiling.dims[1];
   rows.loops = true;
-  rows.repeats = vectors.peelTo ? 1 : std::clamp(mostRepeats / shape.repeats, 1, knob("SROWS", 2));
+  rows.repeats = vectors.peelTo ? 1 : std::clamp(mostRepeats / shape.repeats, 1, 2);
   // A cluster cannot span groups of multiprocessors, and leaves some of each unused.
   Expr usable = cluster > 2 ? floorDiv(smCount() * 10, 11) : smCount();
   Expr resident = floorDiv(usable * tiling.minBlocksPerSm, cluster);
@@ -59,7 +62,8 @@ Steps planPersistent(const NestLayout &layout, const Vectors &vectors, int64_t l
   Spill spill{layout.form.sideReductions, layout.form.outer, keptAxes(layout, layout.form.outer),
               max(resident, step) * limit * layout.unrolledPoints(layout.form.inner)};
   std::vector<Nest> nests = splitAcrossBlocks(vectors.nest, spill, *rows.blocks, planner.buffers);
-  if (planner.target.hasAsyncCopy() && (vectors.lanes > 1 || knob("SPRE", 1)))
+  if (planner.target.hasAsyncCopy() &&
+      (vectors.lanes > 1 || shape.repeats <= mostPrefetchedScalars))
     addPrefetch(nests[0], planner.target, tiling);
   Variant first = planner.compile({"partial results", nests[0], tiling});
   return planner.followedBy({Choice{{std::move(first)}}}, std::span(nests).subspan(1));
@@ -78,12 +82,10 @@ void offerRowsWithSideReductions(const NestLayout &layout, Offers &offers) {
   bool mayPeel = layout.ordered(layout.form.outer).size() == 1 && layout.pointBudget() >= 16;
   if (hasRows) {
     for (const auto &[limit, vectors] :
-         rowClasses(layout, 64, longest, mayPeel ? knob("SPEEL", 512) : Interval::infinity)) {
+         rowClasses(layout, 32, longest, mayPeel ? knob("SPEEL", 512) : Interval::infinity)) {
       // Two smaller blocks to a multiprocessor take turns at waiting for their clusters.
       int cluster =
-          limit <= perBlock ? 1 : std::min(divideUp(limit, perBlock / knob("HALF", 2)), 8);
-      if (knob("POW", 1))
-        cluster = powerOfTwoAtLeast(cluster);
+          limit <= perBlock ? 1 : std::min(powerOfTwoAtLeast(divideUp(limit, perBlock / 2)), 8);
       offers.add(fmt::format("persistent rows of up to {}, {}", limit, vectors.label),
                  {le(length, limit), vectors.required}, 1,
                  [&] { return planPersistent(layout, vectors, limit, cluster, planner); });

@@ -17,6 +17,7 @@ from torch.fx import Node
 from torch.utils._pytree import tree_leaves
 
 from .aten import Ref, spell_call, to_raw
+from .casts import keep_casts
 from .errors import CompileError, UnsupportedError
 from .manifest import Json
 from .program import Program, find_culprit, to_text
@@ -105,6 +106,7 @@ def with_known_ops(program: Any) -> Any:
     """Opens the ops that fusec lacks, where PyTorch knows how."""
     if all(is_known(node.target) for node in calls(program)):
         return program
+    keep_casts(program.graph_module)
     table = torch.export.default_decompositions()
     for op in list(filter(is_known, table)):
         del table[op]
