@@ -8,6 +8,8 @@
 
 #include <fmt/format.h>
 
+#include <chrono>
+
 namespace fusec {
 namespace {
 
@@ -131,7 +133,11 @@ private:
   void runPlan(Runner &runner, const Invocation &call) {
     const auto runs = options.allVariants ? runner.coverVariants(call, options.mostForcedThreads)
                                           : std::vector<ForcedVariants>(1);
+    const auto start = std::chrono::steady_clock::now();
     for (const ForcedVariants &forced : runs) {
+      if ((std::chrono::steady_clock::now() - start) / std::chrono::seconds(1) >
+          options.mostForcingSeconds)
+        break;
       const RunResult result = runner.run(call, forced);
       Outcome results = toOutcome(interface, arguments.symbols, result);
       check(results, result.variants.empty()

@@ -113,8 +113,10 @@ RunReport runCase(const Lines &lines, Device device) {
   options.inputs.tensors = makeInputs(graph, options.inputs, settings["specials"] != 0);
   options.device = device;
   options.allVariants = device != Device::Reference;
-  if (device == Device::Emulator)
+  if (device == Device::Emulator) {
     options.mostForcedThreads = 20000;
+    options.mostForcingSeconds = 15;
+  }
   return runGraph(source, options);
 }
 

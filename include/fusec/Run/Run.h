@@ -21,6 +21,7 @@ struct RunOptions {
   /// `allVariants` leaves out a forced run that starts more threads, as one for long rows does on
   /// many short ones.
   int64_t mostForcedThreads = Interval::infinity;
+  int64_t mostForcingSeconds = Interval::infinity; ///< After which it starts no more such runs.
 };
 
 struct RunReport {

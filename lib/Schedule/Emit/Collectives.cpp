@@ -87,7 +87,7 @@ public:
   /// Each block writes to all, so that none reads from a block that may have left.
   void acrossBlocks(const Expr &mailboxes) {
     int bytes = 0;
-    bool fitsMail = knob("MAIL", 1);
+    bool fitsMail = true;
     for (const Partials &reduction : reductions) {
       for (DType type : reduction.folder.types) {
         bytes += byteSize(type) * rowCount(reduction) * team.cluster * team.groups;
@@ -218,8 +218,7 @@ std::vector<Expr> startCluster(KernelBuilder &b, int count) {
   b.when(b.mask(eq(b.thread(), 0)), [&] {
     for (const Expr &pair : pairs)
       for (const Expr &mailbox : {pair, pair + instr::mailboxBytes})
-        if (knob("MAIL", 1)) // KNOB
-          b.emit(instr::Sync{.kind = Sync::OpenMailbox, .mailbox = asI32(b, mailbox)});
+        b.emit(instr::Sync{.kind = Sync::OpenMailbox, .mailbox = asI32(b, mailbox)});
   });
   b.sync(Sync::ClusterStarted);
   return pairs;

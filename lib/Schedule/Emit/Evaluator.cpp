@@ -229,7 +229,7 @@ int stashBytes(std::span<const Chunk> chunks, int threads) {
 
 } // namespace
 
-/// What is too short for an asynchronous copy is prefetched into registers.
+/// A prefetch gains nothing from a copy that the thread must wait for.
 bool Evaluator::bypassesStash(const Chunk &chunk) const {
   return tiling.sideAxes != 0 && chunk.bytes() < leastAsyncBytes;
 }
@@ -275,7 +275,7 @@ void Evaluator::fillStash(const Expr &slot, const Expr &slots, bool isAsync) {
     const Chunk &chunk = stashed.chunks[i];
     b.origin = originOf(stashed, chunk);
     if (bypassesStash(chunk)) {
-      if (knob("QUEUE", 1)) // KNOB
+      if (tiling.queuesShortLoads)
         enqueue(i, chunk);
       continue;
     }
@@ -295,11 +295,12 @@ void Evaluator::readStash(const Expr &slot) {
   std::vector<Address> places = stashAddresses(stashed, slot);
   for (size_t i = 0; i < places.size(); ++i) {
     const Chunk &chunk = stashed.chunks[i];
-    deliver(stashed, chunk,
-            bypassesStash(chunk)
-                ? (knob("QUEUE", 1) ? oldest(i, chunk)
-                                    : b.load(addressOf(chunk), chunk.count(), chunk.first.mask))
-                : b.load(places[i], chunk.count()));
+    if (!bypassesStash(chunk))
+      deliver(stashed, chunk, b.load(places[i], chunk.count()));
+    else if (tiling.queuesShortLoads)
+      deliver(stashed, chunk, oldest(i, chunk));
+    else
+      deliver(stashed, chunk, b.load(addressOf(chunk), chunk.count(), chunk.first.mask));
   }
 }
 

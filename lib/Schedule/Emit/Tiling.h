@@ -6,10 +6,6 @@
 namespace fusec {
 
 constexpr int warpSize = 32;
-inline int knob(const char *name, int usual) {
-  const char *v = std::getenv(name);
-  return v ? std::atoi(v) : usual;
-} // KNOB
 
 /// Some axes, flattened and cut into tiles of `repeats * threads` vectors of `lanes` points.
 struct TileDim {
@@ -51,8 +47,10 @@ struct Tiling {
   AxisSet sideAxes = 0;      ///< Those of the side reductions, if there are any.
   /// Loads that are copied to shared memory once, where each pass of a loop finds them.
   std::vector<int> stashed;
-  bool copiesAsync = false;  ///< Fills the stash before the first pass, not during it.
-  int stages = 2;            ///< Beside side reductions: how many iterations' rows the stash holds.
+  bool copiesAsync = false; ///< Fills the stash before the first pass, not during it.
+  int stages = 2;           ///< Beside side reductions: how many iterations' rows the stash holds.
+  /// Likewise: loads too short for an asynchronous copy are prefetched into registers.
+  bool queuesShortLoads = false;
   bool fetchesLines = false; ///< A warp loads parts of cache lines, and its neighbours the rest.
   int maxSharedBytes = 0;    ///< Needed where the stash's size is symbolic.
 

@@ -118,6 +118,9 @@ Expr offerStashes(const NestLayout &layout, const Streaming &streaming, Offers &
         rowTiles = rowTiles * (dim.loops ? 1 : dim.tileCount(layout.nest));
       }
       TileDim &row = loopingDim(tiling);
+      // An odd row fills its last step poorly, which matters where one block has few steps.
+      if (vectors.peelTo && cluster == 1)
+        row.repeats = std::min(row.repeats, 2);
       Expr length = layout.nest.size(row.axisSet());
       auto needsAtMost = [&](int bytes) {
         return le(length,

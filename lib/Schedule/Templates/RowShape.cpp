@@ -47,9 +47,12 @@ std::vector<RowClass> rowClasses(const NestLayout &layout, int64_t least, int64_
     int64_t longest = std::min({limit, most, range.max}), halfway = limit / 4 * 3;
     if (longest < range.min)
       continue;
-    for (const Vectors &vectors : layout.vectors(layout.form.inner, longest >= shortestPeeled)) {
+    auto formsFor = [&](int64_t length) {
+      return layout.vectors(layout.form.inner, length >= shortestPeeled);
+    };
+    for (const Vectors &vectors : formsFor(longest)) {
       if (!vectors.isAligned && limit > least && range.min <= halfway && halfway < longest)
-        classes.push_back({halfway, vectors});
+        classes.push_back({halfway, formsFor(halfway).back()});
       classes.push_back({longest, vectors});
     }
     if (longest == most || longest == range.max)

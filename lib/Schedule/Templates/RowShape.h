@@ -7,7 +7,7 @@ namespace fusec {
 
 constexpr int threadsForOneLine = 8;
 /// Below this, the peeled points would be much of a row.
-constexpr int64_t shortestPeeledRow = 128;
+constexpr int64_t shortestPeeledRow = 96;
 
 struct RowShape {
   int threads = 1;

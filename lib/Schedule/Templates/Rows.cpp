@@ -32,8 +32,7 @@ void offerRegisters(const NestLayout &layout, int64_t longest, Offers &offers) {
       RowShape shape =
           shapeRow(count, repeats, mergesLists ? threadsForOneLine / 2 : threadsForOneLine);
       Tiling tiling = rowTiling(layout, vectors, shape, 128);
-      if (!vectors.peelTo &&
-          shape.repeats * vectors.lanes <= (vectors.lanes == 1 ? knob("RMAX", 8) : 8))
+      if (!vectors.peelTo && shape.repeats * vectors.lanes <= 8)
         tiling.dims[1].repeats = std::clamp(repeats / shape.repeats, 1, 2);
       offers.add({fmt::format("{} of up to {} in registers, {}", kind, limit, vectors.label),
                   vectors.nest,
@@ -61,10 +60,6 @@ Tiling streamRows(const NestLayout &layout, const Vectors &vectors) {
   int mostRepeats = vectors.lanes == 1 && !vectors.isFallback ? 8 : (takesShortSteps ? 2 : 4);
   int repeats = std::min(repeatsFor(layout, vectors, layout.pointBudget()), mostRepeats);
   int threads = rereads ? blockThreads : 2 * blockThreads;
-  if (rereads && vectors.peelTo) {
-    threads = knob("STH", threads);
-    repeats = knob("SREP", repeats);
-  } // KNOB
   if (vectors.isFallback)
     threads = std::clamp(powerOfTwoAtLeast(atHints(length) / repeats),
                          length.isConstant() ? 1 : warpSize, blockThreads);

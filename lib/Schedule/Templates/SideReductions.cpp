@@ -27,6 +27,9 @@ void addPrefetch(const Nest &nest, const Target &target, Tiling &tiling) {
   }
   int room = target.sharedBytesPerBlock() * 3 / 4 / tiling.minBlocksPerSm;
   tiling.stages = std::min(room / std::max(bytes, 1), mostStages);
+  // In a block of several warps, the others hide the wait of the one that has the peeled points.
+  tiling.queuesShortLoads =
+      !tiling.dims[0].peelTo || tiling.threads() == warpSize || tiling.clusterSize() > 1;
   if (tiling.stages > 1)
     tiling.stashed = loads;
 }
@@ -72,6 +75,7 @@ Steps planPersistent(const NestLayout &layout, const Vectors &vectors, int64_t l
 } // namespace
 
 void offerRowsWithSideReductions(const NestLayout &layout, Offers &offers) {
+  constexpr int64_t shortestPeeled = 512;
   Planner &planner = offers.planner;
   Expr length = layout.spread(layout.form.inner);
   int64_t perBlock =
@@ -82,7 +86,8 @@ void offerRowsWithSideReductions(const NestLayout &layout, Offers &offers) {
   bool mayPeel = layout.ordered(layout.form.outer).size() == 1 && layout.pointBudget() >= 16;
   if (hasRows) {
     for (const auto &[limit, vectors] :
-         rowClasses(layout, 32, longest, mayPeel ? knob("SPEEL", 512) : Interval::infinity)) {
+         rowClasses(layout, 32, longest, mayPeel ? shortestPeeled : Interval::infinity)) {
+      // Other sizes than powers of two leave more multiprocessors unused.
       // Two smaller blocks to a multiprocessor take turns at waiting for their clusters.
       int cluster =
           limit <= perBlock ? 1 : std::min(powerOfTwoAtLeast(divideUp(limit, perBlock / 2)), 8);
