@@ -11,14 +11,19 @@ as_root() {
   if [ "$(id -u)" = 0 ]; then "$@"; else sudo "$@"; fi
 }
 
-# Debian has LLVM 22; for an Ubuntu that does not, this adds the LLVM project's own repository.
+# Debian has LLVM 22. An Ubuntu that does not needs the LLVM project's own repository.
 add_llvm_repository() {
   local codename key=/usr/share/keyrings/llvm.asc
   codename=$(. /etc/os-release && echo "${UBUNTU_CODENAME:-$VERSION_CODENAME}")
+  if [ -z "${LLVM_APT_URL:-}" ]; then
+    echo "apt finds no llvm-22-dev for $codename. Set LLVM_APT_URL to the address of the LLVM" \
+      "project's apt repository, or of a mirror, and run this again." >&2
+    exit 1
+  fi
   step "Adding the LLVM project's package repository for $codename"
   as_root apt-get install -y -qq ca-certificates curl
-  as_root curl -fsSL https://apt.llvm.org/llvm-snapshot.gpg.key -o $key
-  echo "deb [signed-by=$key] https://apt.llvm.org/$codename/ llvm-toolchain-$codename-22 main" |
+  as_root curl -fsSL "$LLVM_APT_URL/llvm-snapshot.gpg.key" -o $key
+  echo "deb [signed-by=$key] $LLVM_APT_URL/$codename/ llvm-toolchain-$codename-22 main" |
     as_root tee /etc/apt/sources.list.d/llvm-22.list
   as_root apt-get update -qq
 }

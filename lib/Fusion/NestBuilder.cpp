@@ -127,16 +127,7 @@ Expr NestBuilder::coordinate(Value value, const Expr &extent) {
 }
 
 std::vector<Value> NestBuilder::run(const ScalarProgram &program, std::vector<Value> inputs) {
-  auto pick = [&](const std::vector<int> &numbers) {
-    std::vector<Value> picked;
-    for (int number : numbers)
-      picked.push_back(inputs[number]);
-    return picked;
-  };
-  for (const ScalarProgram::Step &step : program.steps)
-    inputs.push_back(step.constant ? constant(*step.constant)
-                                   : compute(step.op, step.type, pick(step.operands)));
-  return pick(program.results);
+  return program.build(*this, std::move(inputs));
 }
 
 void NestBuilder::addSink(Sink sink) {

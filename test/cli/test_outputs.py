@@ -106,10 +106,10 @@ class Examples(CommandTest):
                 self.fusec(sample, "-o", "k.h")
 
     def test_graphs_in_the_manual_compile(self) -> None:
-        for page in ["README.md", "docs/graphs.md", "docs/text-form.md"]:
-            text = (ROOT / page).read_text(encoding="utf-8")
-            graphs = re.findall(r"```(?:fuse|json)\n(.*?)```", text, re.S)
-            self.assertTrue(graphs)
-            for graph in graphs:
-                with self.subTest(graph):
-                    self.emit("h", graph=graph)
+        pages = [ROOT / "README.md", *ROOT.glob("docs/*.md")]
+        text = "".join(page.read_text(encoding="utf-8") for page in pages)
+        graphs = re.findall(r"```(?:fuse\n|json\n(?={))(.*?)```", text, re.S)
+        self.assertGreaterEqual(len(graphs), 8)
+        for graph in graphs:
+            with self.subTest(graph):
+                self.emit("h", graph=graph)

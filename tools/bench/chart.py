@@ -9,15 +9,15 @@ import matplotlib.pyplot as plt
 
 NAMES = {"eager": "PyTorch eager", "inductor": "Inductor", "tuned": "Inductor, tuned"}
 COLOURS = {"fusec": "#0b6bcb", "eager": "#8a8a8a", "inductor": "#d9730d", "tuned": "#9b2fae"}
-RATIO_TICKS = [1, 1.35, 2, 3, 5, 10, 20]
+RATIO_TICKS = [1, 1.35, 2, 3, 5, 10]
 
 Curves = dict[str, dict[str, dict[int, float]]]
 
 
-def read_curves(path: Path) -> Curves:
+def read_curves(paths: list[Path]) -> Curves:
     """Time over the floor, by graph, contender and row length."""
     curves: Curves = defaultdict(lambda: defaultdict(dict))
-    for result in json.loads(path.read_text()):
+    for result in (result for path in paths for result in json.loads(path.read_text())):
         if result["microseconds"] and result["row_length"]:
             ratio = result["microseconds"] / result["floor_microseconds"]
             graph = result["name"].split("/")[0]
@@ -40,14 +40,14 @@ def draw(curves: Curves, path: Path) -> None:
         panel.set_yticks(RATIO_TICKS, map(str, RATIO_TICKS))
         panel.minorticks_off()
         panel.grid(axis="y", color="#e4e4e4")
-    panels[0, 0].set_ylabel("time / floor")
+    panels[0, 0].set(ylabel="time / floor", ylim=(0.95, RATIO_TICKS[-1]))
     panels[0, 0].legend(frameon=False)
     figure.savefig(path, bbox_inches="tight", metadata={"Date": None})
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python3 -m tools.bench.chart", description=__doc__)
-    parser.add_argument("results", type=Path, help="written by --sweep with --json")
+    parser.add_argument("results", type=Path, nargs="+", help="written by --sweep with --json")
     parser.add_argument("chart", type=Path, help="an .svg or .png file")
     options = parser.parse_args()
     draw(read_curves(options.results), options.chart)

@@ -45,6 +45,21 @@ struct ScalarProgram {
   };
   std::vector<Step> steps;
   std::vector<int> results;
+
+  /// Adds the steps through the `constant` and `compute` of an IR's builder.
+  template <typename Builder, typename T>
+  std::vector<T> build(Builder &builder, std::vector<T> values) const {
+    auto pick = [&](const std::vector<int> &numbers) {
+      std::vector<T> picked;
+      for (int number : numbers)
+        picked.push_back(values[number]);
+      return picked;
+    };
+    for (const Step &step : steps)
+      values.push_back(step.constant ? builder.constant(*step.constant)
+                                     : builder.compute(step.op, step.type, pick(step.operands)));
+    return pick(results);
+  }
 };
 
 /// The tuple that leaves any other unchanged.

@@ -101,16 +101,7 @@ Reg KernelBuilder::both(Reg a, Reg b) {
 }
 
 std::vector<Reg> KernelBuilder::run(const ScalarProgram &program, std::vector<Reg> inputs) {
-  auto pick = [&](const std::vector<int> &numbers) {
-    std::vector<Reg> picked;
-    for (int number : numbers)
-      picked.push_back(inputs[number]);
-    return picked;
-  };
-  for (const ScalarProgram::Step &step : program.steps)
-    inputs.push_back(step.constant ? constant(*step.constant)
-                                   : compute(step.op, step.type, pick(step.operands)));
-  return pick(program.results);
+  return program.build(*this, std::move(inputs));
 }
 
 int KernelBuilder::addParameterArray(std::string name, DType type, int length) {

@@ -30,9 +30,9 @@ public:
   Reg integer(DType type, int64_t value) { return constant(Literal::ofInt(type, value)); }
   Reg compute(ScalarOp op, DType type, std::vector<Reg> operands,
               Accuracy accuracy = Accuracy::Full);
-  /// An operation whose result has its last operand's type, or is a comparison's bool.
   std::vector<Reg> assemble(std::string text, std::span<const DType> resultTypes,
                             std::vector<Reg> operands);
+  /// An operation whose result has its last operand's type, or is a comparison's bool.
   Reg apply(ScalarOp op, std::vector<Reg> operands, Accuracy accuracy = Accuracy::Full);
   Reg convert(Reg value, DType type) { return compute(ScalarOp::Convert, type, {value}); }
   /// These two take an absent mask for true.

@@ -41,11 +41,12 @@ Steps planPersistent(const NestLayout &layout, const Vectors &vectors, int64_t l
   int points = std::min(layout.pointBudget(), 16);
   int mostRepeats = repeatsFor(layout, vectors, points);
   int leastThreads = vectors.peelTo ? warpSize : threadsForOneLine;
+  // Short rows of scalars spread over more threads, which leaves registers for the prefetch.
   if (vectors.lanes == 1 && limit >= 64)
     leastThreads *= 2;
-  RowShape shape = shapeRow(
-      divideUp(limit, int64_t{vectors.lanes} * cluster),
-      std::min(mostRepeats, limit > 512 ? mostRepeats : mostPrefetchedScalars), leastThreads);
+  int mostAlongRow = limit > 512 ? mostRepeats : std::min(mostRepeats, mostPrefetchedScalars);
+  RowShape shape =
+      shapeRow(divideUp(limit, int64_t{vectors.lanes} * cluster), mostAlongRow, leastThreads);
   Tiling tiling = rowTiling(layout, vectors, shape, vectors.peelTo ? 0 : 256);
   tiling.sideAxes = layout.form.outer;
   tiling.minBlocksPerSm = std::max(threadsPerSm / tiling.threads(), 1);
