@@ -99,7 +99,7 @@ std::vector<std::vector<int>> groupIntoLaunches(std::span<const Nest> nests,
 
     Kind kind = kindOf(nest);
     size_t body = likenessOf(nest);
-    auto home = std::find_if(groups.begin() + after + 1, groups.end(), [&](const Group &group) {
+    auto home = std::find_if(groups.begin() + (after + 1), groups.end(), [&](const Group &group) {
       return kind != Kind::Alone && group.kind == kind &&
              (group.bodies.contains(body) || group.bodies.size() < mostBodies);
     });

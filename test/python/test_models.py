@@ -24,7 +24,9 @@ class ModelTest(TestCase):
         unit = float(exact.abs().max()) * torch.finfo(eager.dtype).eps
         self.assertLessEqual(error, 2 * eager_error + unit)
 
-    def check(self, model: torch.nn.Module, example, sizes: dict, *inputs: torch.Tensor) -> None:
+    def check(
+        self, model: torch.nn.Module, example: torch.Tensor, sizes: dict, *inputs: torch.Tensor
+    ) -> None:
         model = model.eval().requires_grad_(False)
         compiled = fusec.compile(fusec.export(model, (example,), dynamic_shapes=[sizes]))
         exact = copy.deepcopy(model).double()

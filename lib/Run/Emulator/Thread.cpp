@@ -24,6 +24,10 @@ int sourceOf(instr::Shuffle::Kind kind, int lane, int operand) {
 Thread::Thread(Cluster &cluster, int16_t number, int16_t rank)
     : cluster(cluster), clock{{number, rank}} {}
 
+// UBSan would look for a signature in the bytes before the kernel, which may be unmapped.
+#if defined(FUSEC_SANITIZE) && defined(__clang__)
+[[clang::no_sanitize("function")]]
+#endif
 void Thread::run() {
   const KernelLaunch &launch = cluster.launch;
   clock = {{clock.thread, clock.block}};
