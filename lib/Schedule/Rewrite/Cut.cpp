@@ -63,7 +63,8 @@ public:
   Halves(const Nest &nest, Shape secondExtents)
       : first(nest.extents), second(std::move(secondExtents)), nest(nest) {}
 
-  std::vector<Nest> build(const Division &division, const Cross &cross) && {
+  /// Uses up `first` and `second`.
+  std::vector<Nest> build(const Division &division, const Cross &cross) {
     NestCopier copyFirst(nest, first, axisIndices(nest.extents));
     NestCopier copySecond(nest, second, axisIndices(nest.extents));
     copyFirst.copyOps();
@@ -143,7 +144,7 @@ std::vector<Nest> cutAfter(const Nest &nest, const Spill &spill, Buffers &buffer
 
   AxisSet rows = kept & ~nest.ops[spill.reductions[0]].combinedAxes();
   Halves halves(nest, nest.extents);
-  return withoutEmpty(std::move(halves).build(division, [&](const NestOp &op, Value value) {
+  return withoutEmpty(halves.build(division, [&](const NestOp &op, Value value) {
     return halves.pass(resultsOf(value, op.types.size()), spill, op.axes | rows, buffers);
   }));
 }
@@ -161,7 +162,7 @@ std::vector<Nest> splitAcrossBlocks(const Nest &nest, const Spill &spill, const 
   extents.push_back(parts);
   size_t partAxis = nest.extents.size();
   Halves halves(nest, extents);
-  std::vector<Nest> nests = std::move(halves).build(division, [&](const NestOp &op, Value whole) {
+  std::vector<Nest> nests = halves.build(division, [&](const NestOp &op, Value whole) {
     NestOp share = halves.first.peek()[whole];
     std::get<nest::Reduce>(share.kind).over = spill.over;
     std::vector<Value> shares =
