@@ -56,10 +56,7 @@ public:
 
   void operator()(const instr::Load &i) {
     const Access place = access(i.address, i.results.size(), i.mask, i.reuse);
-    const Values words = i.isUnaligned ? loadUnaligned(place) : machine.load(place);
-    const Elements loaded = unpack(b, i.address.type, words, i.results.size());
-    for (size_t k = 0; k < loaded.size(); ++k)
-      regs[i.results[k].id] = loaded[k];
+    define(i.results, i.address.type, i.isUnaligned ? loadUnaligned(place) : machine.load(place));
   }
 
   void operator()(const instr::Store &i) {
@@ -83,6 +80,20 @@ public:
     for (Value *&word : words)
       word = machine.shuffle(*current, word, value(i.lane));
     regs[i.result.id] = unpack(b, type, words, 1)[0];
+  }
+
+  void operator()(const instr::LoadFragments &i) {
+    const Access row = access(i.address, instr::fragmentSide, {});
+    define(i.results, i.address.type, machine.loadFragments(row, i.transposes));
+  }
+
+  void operator()(const instr::MultiplyFragments &i) {
+    const DType type = kernel.type(i.left[0]);
+    Values factors = pack(machine, type, elements(i.left));
+    factors.append(pack(machine, type, elements(i.right)));
+    const Values sums = machine.multiplyFragments(*current, type, factors, values(i.sums));
+    for (size_t k = 0; k < sums.size(); ++k)
+      regs[i.results[k].id] = {sums[k]};
   }
 
   void operator()(const instr::Sync &i) {
@@ -117,6 +128,12 @@ private:
       machine.locate(instr.origin);
       std::visit(*this, instr);
     }
+  }
+
+  void define(const std::vector<Reg> &results, DType type, ValueList words) {
+    const Elements unpacked = unpack(b, type, words, results.size());
+    for (size_t k = 0; k < unpacked.size(); ++k)
+      regs[results[k].id] = unpacked[k];
   }
 
   std::optional<Biased> biasedSum(const instr::Compute &i) const {

@@ -56,6 +56,10 @@ public:
   virtual Exchange compareAndSwap(const Access &access, Value *expected, Value *desired) = 0;
 
   virtual Value *shuffle(const Instr &shuffle, Value *word, Value *lane) = 0;
+  virtual Values loadFragments(const Access &row, bool transposes) = 0;
+  /// `factors` are the words of the left and then of the right.
+  virtual Values multiplyFragments(const Instr &multiply, DType type, ValueList factors,
+                                   ValueList sums) = 0;
   virtual void sync(const Instr &sync, Value *mailbox, Value *parity) = 0;
   virtual void trap(const Instr &trap) = 0;
 

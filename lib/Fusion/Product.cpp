@@ -9,12 +9,6 @@
 namespace fusec {
 namespace {
 
-/// The operands of `value`, if it computes `op`.
-std::span<const Value> operandsOf(const Nest &nest, Value value, ScalarOp op) {
-  const auto *compute = nest[value].as<nest::Compute>();
-  return compute && compute->op == op ? nest[value].operands : std::span<const Value>();
-}
-
 Value beforeConversion(const Nest &nest, Value value) {
   std::span<const Value> source = operandsOf(nest, value, ScalarOp::Convert);
   return source.empty() ? value : source[0];
@@ -96,6 +90,11 @@ bool findEpilogue(NestProduct &product, const Nest &nest, Value stored, Value to
 }
 
 } // namespace
+
+std::span<const Value> operandsOf(const Nest &nest, Value value, ScalarOp op) {
+  const auto *compute = nest[value].as<nest::Compute>();
+  return compute && compute->op == op ? nest[value].operands : std::span<const Value>();
+}
 
 AxisSet toSet(const AxisRun &run) {
   AxisSet set = 0;

@@ -84,6 +84,14 @@ struct InstrPrinter {
     return fmt::format("{} = shuffle.{} {}, {}", define(i.result),
                        spell(i.kind, {"xor", "up", "from"}), name(i.value), name(i.lane));
   }
+  std::string operator()(const instr::LoadFragments &i) const {
+    return fmt::format("{} = load_fragments{} {}", names(i.results),
+                       i.transposes ? ".transposed" : "", place(i.address));
+  }
+  std::string operator()(const instr::MultiplyFragments &i) const {
+    return fmt::format("{} = multiply_fragments ({}), ({}), ({})", names(i.results), names(i.left),
+                       names(i.right), names(i.sums));
+  }
   std::string operator()(const instr::Sync &i) const {
     return fmt::format(
         "sync.{}{}{}{}",

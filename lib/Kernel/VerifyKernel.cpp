@@ -94,6 +94,30 @@ public:
     define(i.result, use(i.value));
   }
 
+  void operator()(const instr::LoadFragments &i) {
+    checkAccess(i.address, instr::fragmentSide, {});
+    check(i.address.space == Space::Shared && !i.address.clusterRank,
+          "fragments come from the block's shared memory");
+    checkFactorType(i.address.type);
+    check(i.results.size() == 8, "four fragments are loaded");
+    for (Reg result : i.results)
+      define(result, i.address.type);
+  }
+
+  void operator()(const instr::MultiplyFragments &i) {
+    check(i.left.size() == 8 && i.right.size() == 4 && i.sums.size() == 4 && i.results.size() == 4,
+          "four fragments times two add to two");
+    const DType type = use(i.left[0]);
+    checkFactorType(type);
+    for (const std::vector<Reg> *factor : {&i.left, &i.right})
+      for (Reg element : *factor)
+        use(element, type);
+    for (Reg sum : i.sums)
+      use(sum, DType::F32);
+    for (Reg result : i.results)
+      define(result, DType::F32);
+  }
+
   void operator()(const instr::Sync &i) {
     using Kind = instr::Sync::Kind;
     waitsForPriorKernels |= i.kind == Kind::PriorKernels;
@@ -181,6 +205,10 @@ private:
     check(!address.clusterRank || address.space == Space::Shared, "only shared memory has a rank");
     useOptional(address.clusterRank, DType::I32);
     useOptional(mask, DType::Bool);
+  }
+
+  void checkFactorType(DType type) const {
+    check(type == DType::F16 || type == DType::BF16, "factors are f16 or bf16");
   }
 
   void checkWrite(const Address &address, const std::vector<Reg> &values, Reg mask) {

@@ -30,6 +30,9 @@ bool targetHas(const Target &target, const Instr &instr) {
     case Kind::ReleaseNext: return target.hasDependentLaunch();
     }
   }
+  if (std::holds_alternative<instr::LoadFragments>(instr) ||
+      std::holds_alternative<instr::MultiplyFragments>(instr))
+    return target.hasFragments();
   return !std::holds_alternative<instr::AsyncCopy>(instr) || target.hasAsyncCopy();
 }
 

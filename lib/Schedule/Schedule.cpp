@@ -4,6 +4,7 @@
 #include "Group.h"
 #include "Pack.h"
 #include "Slabs.h"
+#include "Stretches.h"
 #include "Workspace.h"
 
 #include "fusec/Fusion/Hazards.h"
@@ -21,9 +22,13 @@ struct Piece {
 
 class Scheduler {
 public:
-  Scheduler(const NestProgram &program, Planner &planner) : program(program), planner(planner) {
-    for (int number = 0; number < std::ssize(program.nests); ++number)
+  Scheduler(const NestProgram &program, Planner &planner)
+      : program(program), planner(planner), readers(program.tensors.size()) {
+    for (int number = 0; number < std::ssize(program.nests); ++number) {
       stages[program.nests[number].stage].push_back(number);
+      for (int tensor : tensorsRead(program.nests[number], program.tensors))
+        ++readers[tensor];
+    }
   }
 
   /// Goes on from the start of `firstStage`, which has no loop left to open.
@@ -65,11 +70,27 @@ private:
     return places;
   }
 
+  Steps planTogether(const Stretch &stretch, const std::vector<Nest> &nests) {
+    if (!stretch.attention)
+      return planInSlabs(nests, planner);
+    Offers offers(planner);
+    offerAttention(*stretch.attention, offers);
+    offers.add("scores in memory", {}, 1, [&] {
+      if (stretch.isInSlabs)
+        return planInSlabs(nests, planner);
+      Steps steps;
+      for (const Nest &nest : nests)
+        std::ranges::move(planner.plan(nest), std::back_inserter(steps));
+      return steps;
+    });
+    return std::move(offers).finish();
+  }
+
   void planStage(std::span<const int> numbers, std::vector<Piece> &pieces) {
-    for (const Stretch &stretch : divideIntoStretches(pick(numbers), planner)) {
+    for (const Stretch &stretch : divideIntoStretches(pick(numbers), readers, planner)) {
       std::vector<int> nests = among(numbers, stretch.nests);
-      if (stretch.isInSlabs) {
-        pieces.push_back({nests, planInSlabs(pick(nests), planner)});
+      if (stretch.isInSlabs || stretch.attention) {
+        pieces.push_back({nests, planTogether(stretch, pick(nests))});
         continue;
       }
       for (const std::vector<int> &places : groupIntoLaunches(pick(nests), planner.buffers)) {
@@ -82,6 +103,7 @@ private:
   const NestProgram &program;
   Planner &planner;
   std::map<int, std::vector<int>> stages;
+  std::vector<int> readers; ///< How many nests read each tensor.
 };
 
 } // namespace

@@ -10,79 +10,6 @@
 namespace fusec {
 namespace {
 
-/// Calls `visit(tensor, offset, guard)` on each load and store, which it may change.
-template <typename NestType, typename Visit> void forEachAccess(NestType &nest, Visit visit) {
-  for (auto &op : nest.ops)
-    if (auto *load = std::get_if<nest::Load>(&op.kind))
-      visit(load->tensor, load->offset, load->guard);
-  for (auto &sink : nest.sinks)
-    if (sink.isStore())
-      visit(sink.tensor, sink.offset, Expr(1));
-}
-
-std::set<int> slabTensorsOf(const Nest &nest, const Buffers &buffers) {
-  std::set<int> found;
-  forEachAccess(nest, [&](int tensor, const Expr &, const Expr &) {
-    if (buffers.tensors()[tensor].inSlabs)
-      found.insert(tensor);
-  });
-  return found;
-}
-
-/// Whether `second` touches memory that `first` writes or writes any that it reads, slabs aside.
-bool mustFollow(const Nest &first, const Nest &second, const Buffers &buffers) {
-  auto writesWhatIsTouched = [&](const Nest &writer, const Nest &other) {
-    bool found = false;
-    forEachAccess(other, [&](int tensor, const Expr &, const Expr &) {
-      found |= !buffers.tensors()[tensor].inSlabs &&
-               std::ranges::any_of(writer.sinks, [&](const Sink &sink) {
-                 return sink.isStore() && buffers.ownerOf(sink.tensor) == buffers.ownerOf(tensor);
-               });
-    });
-    return found;
-  };
-  return writesWhatIsTouched(first, second) || writesWhatIsTouched(second, first);
-}
-
-/// The sets of nests that tensors in slabs connect.
-std::vector<std::set<int>> findLoops(std::span<const Nest> nests, const Planner &planner) {
-  std::map<int, std::set<int>> users;
-  for (int number = 0; number < std::ssize(nests); ++number)
-    for (int tensor : slabTensorsOf(nests[number], planner.buffers))
-      users[tensor].insert(number);
-
-  std::vector<std::set<int>> loops;
-  for (auto &[tensor, members] : users) {
-    std::erase_if(loops, [&](const std::set<int> &loop) {
-      bool meets = std::ranges::any_of(loop, [&](int nest) { return members.contains(nest); });
-      if (meets)
-        members.insert(loop.begin(), loop.end());
-      return meets;
-    });
-    loops.push_back(members);
-  }
-  return loops;
-}
-
-/// Whether the loop may hold too much, and its nests can all wait for the last and then take turns.
-bool isWorthLooping(const std::set<int> &loop, std::span<const Nest> nests,
-                    const Planner &planner) {
-  const Buffers &buffers = planner.buffers;
-  bool mayBeLarge = false;
-  for (int member : loop) {
-    for (int tensor : slabTensorsOf(nests[member], buffers))
-      mayBeLarge |= !always(le(buffers.span(tensor) * byteSize(buffers.tensors()[tensor].type),
-                               planner.options.slabBytes));
-    for (const Sink &sink : nests[member].sinks)
-      if (sink.isStore() && buffers.tensors()[sink.tensor].overwrites >= 0)
-        return false;
-    for (int later = member + 1; later <= *loop.rbegin(); ++later)
-      if (mustFollow(nests[member], nests[later], buffers))
-        return false;
-  }
-  return mayBeLarge;
-}
-
 /// Some nests over one slab, and the loops around them.
 class Slab {
 public:
@@ -224,21 +151,13 @@ private:
 
 } // namespace
 
-std::vector<Stretch> divideIntoStretches(std::span<const Nest> nests, const Planner &planner) {
-  std::vector<std::set<int>> loops = findLoops(nests, planner);
-  std::erase_if(loops, [&](const auto &loop) { return !isWorthLooping(loop, nests, planner); });
-  std::vector<Stretch> stretches;
-  for (int number = 0; number < std::ssize(nests); ++number) {
-    auto loop = std::ranges::find_if(loops, [&](const auto &set) { return set.contains(number); });
-    if (loop == loops.end()) {
-      if (stretches.empty() || stretches.back().isInSlabs)
-        stretches.emplace_back();
-      stretches.back().nests.push_back(number);
-    } else if (number == *loop->rbegin()) {
-      stretches.push_back({{loop->begin(), loop->end()}, true});
-    }
-  }
-  return stretches;
+std::set<int> slabTensorsOf(const Nest &nest, const Buffers &buffers) {
+  std::set<int> found;
+  forEachAccess(nest, [&](int tensor, const Expr &, const Expr &) {
+    if (buffers.tensors()[tensor].inSlabs)
+      found.insert(tensor);
+  });
+  return found;
 }
 
 Steps planInSlabs(std::vector<Nest> nests, Planner &planner) {

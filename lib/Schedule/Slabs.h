@@ -5,17 +5,19 @@
 
 namespace fusec {
 
-/// Nests that run one after another.
-struct Stretch {
-  std::vector<int> nests;
-  /// They are all those that touch some tensors in slabs, which may be too large to hold whole.
-  bool isInSlabs = false;
-};
+/// Calls `visit(tensor, offset, guard)` on each load and store, which it may change.
+template <typename NestType, typename Visit> void forEachAccess(NestType &nest, Visit visit) {
+  for (auto &op : nest.ops)
+    if (auto *load = std::get_if<nest::Load>(&op.kind))
+      visit(load->tensor, load->offset, load->guard);
+  for (auto &sink : nest.sinks)
+    if (sink.isStore())
+      visit(sink.tensor, sink.offset, Expr(1));
+}
 
-/// Every nest once, in an order in which they can run.
-std::vector<Stretch> divideIntoStretches(std::span<const Nest> nests, const Planner &planner);
+std::set<int> slabTensorsOf(const Nest &nest, const Buffers &buffers);
 
-/// For the nests of a stretch in slabs.
+/// For all the nests that touch some tensors in slabs.
 Steps planInSlabs(std::vector<Nest> nests, Planner &planner);
 
 } // namespace fusec

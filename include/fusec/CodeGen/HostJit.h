@@ -3,6 +3,7 @@
 
 #include "fusec/Kernel/Kernel.h"
 
+#include <array>
 #include <memory>
 
 namespace fusec {
@@ -16,6 +17,16 @@ struct HostAccess {
   std::optional<int> clusterRank;
 };
 
+/// One lane's part of four fragments.
+using Fragments = std::array<std::array<uint16_t, 2>, 4>;
+
+/// One lane's operands of an `instr::MultiplyFragments`.
+struct FragmentProduct {
+  std::array<float, 4> sums;
+  Fragments left;
+  std::array<std::array<uint16_t, 2>, 2> right;
+};
+
 /// Does for a compiled kernel all that is not arithmetic. Accesses that are masked off do not
 /// arrive here. No function may throw, since the kernel cannot be unwound.
 class HostThread {
@@ -27,6 +38,8 @@ public:
   /// `from` is null if the copy is masked off.
   virtual void asyncCopy(const HostAccess &to, const HostAccess *from) = 0;
   virtual uint32_t shuffle(const Instr &shuffle, uint32_t word, int lane) = 0;
+  virtual Fragments loadFragments(const HostAccess &row) = 0;
+  virtual void multiplyFragments(const Instr &multiply, FragmentProduct &product) = 0;
   virtual void sync(const Instr &sync) = 0;
   /// Does not return.
   virtual void trap(const Instr &trap) = 0;

@@ -35,6 +35,9 @@ std::optional<NestProduct> asProduct(const Nest &nest, const std::vector<NestTen
 /// The load of `type` that `value` is, widened or not.
 std::optional<StridedAccess> asStridedLoad(const Nest &nest, Value value, DType type);
 
+/// The operands of `value`, if it computes `op`.
+std::span<const Value> operandsOf(const Nest &nest, Value value, ScalarOp op);
+
 AxisSet toSet(const AxisRun &run);
 
 } // namespace fusec

@@ -120,6 +120,26 @@ struct Shuffle {
   Reg lane; ///< i32
 };
 
+/// A fragment is a matrix of 8 x 8 that a warp holds: lane `4 * r + c` has the elements `2 * c` and
+/// `2 * c + 1` of row `r`. All 32 lanes take part in the two instructions on fragments.
+constexpr int fragmentSide = 8;
+
+/// Loads four fragments of f16 or bf16 from shared memory. Lane `8 * f + r` gives the address of
+/// row `r` of fragment `f` or, if it transposes, of that column.
+struct LoadFragments {
+  std::vector<Reg> results; ///< Two for each fragment.
+  Address address;
+  bool transposes = false;
+};
+
+/// `results = sums + left * right` on tensor cores, for a left of 16 x 16 and a right of 16 x 8.
+/// The terms are exact, and their sum in f32 may be truncated.
+struct MultiplyFragments {
+  std::vector<Reg> results, sums; ///< Two fragments of f32: the upper and the lower.
+  std::vector<Reg> left;          ///< Four of f16 or bf16: upper left, lower left, then the right.
+  std::vector<Reg> right;         ///< Two, each transposed: the upper and the lower.
+};
+
 /// A mailbox is 8 aligned bytes of shared memory, named by their i32 offset. Unlike a cluster's
 /// barrier, it does not make a thread wait for its earlier stores to global memory.
 constexpr int mailboxBytes = 8;
@@ -175,7 +195,8 @@ struct Trap {
 struct Instr
     : std::variant<instr::Constant, instr::Param, instr::Special, instr::Compute, instr::Assembly,
                    instr::Load, instr::Store, instr::Atomic, instr::AsyncCopy, instr::Shuffle,
-                   instr::Sync, instr::Read, instr::Write, instr::If, instr::Loop, instr::Trap> {
+                   instr::LoadFragments, instr::MultiplyFragments, instr::Sync, instr::Read,
+                   instr::Write, instr::If, instr::Loop, instr::Trap> {
   using variant::variant;
 
   int origin = -1; ///< Into the graph's origins, for profilers. The kernel's text leaves it out.

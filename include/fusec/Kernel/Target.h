@@ -9,6 +9,7 @@ struct Target {
   int sm = 90;
 
   bool hasAsyncCopy() const { return sm >= 80; }
+  bool hasFragments() const { return sm >= 80; }
   bool hasClusters() const { return sm >= 90; }
   bool hasFastDoubles() const { return sm == 80 || sm == 90 || sm == 100; }
   bool hasDependentLaunch() const { return sm >= 90; }

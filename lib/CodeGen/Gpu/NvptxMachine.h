@@ -31,6 +31,7 @@ public:
 
   // NvptxMemory.cpp
   Values load(const Access &access) override;
+  Values loadFragments(const Access &row, bool transposes) override;
   void store(const Access &access, ValueList words) override;
   void asyncCopy(const Access &to, const Access &from) override;
   bool tryAtomic(const Access &access, Combiner combiner, DType type, ValueList words) override;
@@ -39,6 +40,8 @@ public:
   // NvptxMaths.cpp
   Values assemble(const std::string &text, llvm::ArrayRef<llvm::Type *> resultTypes,
                   ValueList operands) override;
+  Values multiplyFragments(const Instr &multiply, DType type, ValueList factors,
+                           ValueList sums) override;
   Value *tryCompute(ScalarOp op, Accuracy accuracy, DType type, ValueList operands) override;
   Value *callMaths(ScalarOp op, DType type, ValueList operands) override;
   Value *floatToInt(Value *value, llvm::Type *type) override;

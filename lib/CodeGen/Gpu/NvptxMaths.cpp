@@ -28,6 +28,17 @@ Values NvptxMachine::assemble(const std::string &text, llvm::ArrayRef<llvm::Type
   return ptx.emitScope(text);
 }
 
+Values NvptxMachine::multiplyFragments(const Instr &, DType type, ValueList factors,
+                                       ValueList sums) {
+  InlinePtx ptx(builder, builder.getFloatTy(), 4);
+  std::string text = fmt::format("mma.sync.aligned.m16n8k16.row.col.f32.{0}.{0}.f32 {1}",
+                                 toString(type), ptx.results());
+  for (ValueList operand : {factors.take_front(4), factors.drop_front(4), sums})
+    text += ", " + ptx.inputs(operand);
+  // LLVM must not move it under a condition that only some lanes meet.
+  return ptx.emitOrdered(text);
+}
+
 Value *NvptxMachine::tryCompute(ScalarOp op, Accuracy accuracy, DType type, ValueList operands) {
   if (op == ScalarOp::MulHighUnsigned && byteSize(type) >= 4)
     return purePtx(builder, type == DType::I32 ? "mul.hi.u32" : "mul.hi.u64", builder.typeOf(type),

@@ -105,6 +105,13 @@ Values NvptxMachine::load(const Access &access) {
                                      dataType(access), ptx.results(), from));
 }
 
+Values NvptxMachine::loadFragments(const Access &row, bool transposes) {
+  InlinePtx ptx(builder, builder.getInt32Ty(), 4);
+  const std::string from = address(ptx, row);
+  return ptx.emitOrdered(fmt::format("ldmatrix.sync.aligned.m8n8.x4{}.shared.b16 {}, {}",
+                                     transposes ? ".trans" : "", ptx.results(), from));
+}
+
 void NvptxMachine::store(const Access &access, ValueList words) {
   InlinePtx ptx(builder);
   ptx.predicate(access.mask);

@@ -11,7 +11,7 @@ namespace fusec::codegen {
 namespace {
 
 enum Argument : uint8_t { Host, Arguments, Thread, Block };
-constexpr int bufferWords = 4;
+constexpr int bufferWords = sizeof(FragmentProduct) / sizeof(uint32_t);
 
 /// What compiled kernels call.
 namespace runtime {
@@ -29,7 +29,7 @@ HostAccess locate(const Access &site, int64_t base, int64_t offset, int64_t rank
 
 void load(HostThread *host, const Access *site, int64_t base, int64_t offset, int64_t rank,
           int64_t isOn, void *buffer) {
-  std::memset(buffer, 0, bufferWords * sizeof(uint32_t));
+  std::memset(buffer, 0, sizeof(Fragments));
   if (isOn)
     host->load(locate(*site, base, offset, rank), buffer);
 }
@@ -48,6 +48,15 @@ void asyncCopy(HostThread *host, const Access *to, int64_t toBase, int64_t toOff
 
 uint64_t shuffle(HostThread *host, const Instr *instr, int64_t word, int64_t lane) {
   return host->shuffle(*instr, static_cast<uint32_t>(word), static_cast<int>(lane));
+}
+
+void loadFragments(HostThread *host, const Access *site, int64_t base, int64_t offset,
+                   Fragments *fragments) {
+  *fragments = host->loadFragments(locate(*site, base, offset));
+}
+
+void multiplyFragments(HostThread *host, const Instr *instr, FragmentProduct *product) {
+  host->multiplyFragments(*instr, *product);
 }
 
 void sync(HostThread *host, const Instr *instr) { host->sync(*instr); }
@@ -94,6 +103,18 @@ Value *HostMachine::word(int index) {
   return builder.CreateConstGEP1_32(builder.getInt32Ty(), buffer, index);
 }
 
+void HostMachine::fillBuffer(ValueList words) {
+  for (int i = 0; i < std::ssize(words); ++i)
+    builder.CreateStore(words[i], word(i));
+}
+
+Values HostMachine::readBuffer(llvm::Type *type, int count) {
+  Values words;
+  for (int i = 0; i < count; ++i)
+    words.push_back(builder.CreateLoad(type, word(i)));
+  return words;
+}
+
 void HostMachine::beginKernel(const Kernel &newKernel) {
   Builder &b = builder;
   kernel = &newKernel;
@@ -127,15 +148,11 @@ Value *HostMachine::special(instr::Special::Kind kind) {
 
 Values HostMachine::load(const Access &access) {
   callWithAccess(runtime::load, access);
-  Values words;
-  for (int i = 0; i < access.words(); ++i)
-    words.push_back(builder.CreateLoad(builder.getInt32Ty(), word(i)));
-  return words;
+  return readBuffer(builder.getInt32Ty(), access.words());
 }
 
 void HostMachine::store(const Access &access, ValueList words) {
-  for (int i = 0; i < access.words(); ++i)
-    builder.CreateStore(words[i], word(i));
+  fillBuffer(words);
   callWithAccess(runtime::store, access);
 }
 
@@ -162,6 +179,21 @@ Value *HostMachine::shuffle(const Instr &shuffle, Value *word, Value *lane) {
   Value *result = call(runtime::shuffle,
                        {function->getArg(Host), pointerTo(&shuffle), orZero(word), orZero(lane)});
   return builder.CreateTrunc(result, builder.getInt32Ty());
+}
+
+Values HostMachine::loadFragments(const Access &row, bool) {
+  call(runtime::loadFragments, {function->getArg(Host), pointerTo(&sites.emplace_back(row)),
+                                orZero(row.base), orZero(row.offset), buffer});
+  return readBuffer(builder.getInt32Ty(), row.words());
+}
+
+Values HostMachine::multiplyFragments(const Instr &multiply, DType, ValueList factors,
+                                      ValueList sums) {
+  Values product(sums);
+  product.append(factors.begin(), factors.end());
+  fillBuffer(product);
+  call(runtime::multiplyFragments, {function->getArg(Host), pointerTo(&multiply), buffer});
+  return readBuffer(builder.getFloatTy(), static_cast<int>(sums.size()));
 }
 
 void HostMachine::sync(const Instr &sync, Value *, Value *) {

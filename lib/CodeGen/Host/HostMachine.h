@@ -25,6 +25,9 @@ public:
   Exchange compareAndSwap(const Access &access, Value *expected, Value *desired) override;
 
   Value *shuffle(const Instr &shuffle, Value *word, Value *lane) override;
+  Values loadFragments(const Access &row, bool transposes) override;
+  Values multiplyFragments(const Instr &multiply, DType type, ValueList factors,
+                           ValueList sums) override;
   void sync(const Instr &sync, Value *mailbox, Value *parity) override;
   void trap(const Instr &trap) override;
 
@@ -46,13 +49,15 @@ private:
   Value *orZero(Value *integer);
   Value *isOn(Value *mask);
   Value *word(int index);
+  void fillBuffer(ValueList words);
+  Values readBuffer(llvm::Type *type, int count);
 
   std::string functionName;
   std::deque<Access> &sites;
   const Kernel *kernel = nullptr;
   std::vector<int> firstArguments; ///< Of each parameter.
   llvm::Function *function = nullptr;
-  Value *buffer = nullptr; ///< Four words, through which loads and stores pass.
+  Value *buffer = nullptr; ///< The words that pass to and from a call.
 };
 
 } // namespace fusec::codegen

@@ -39,7 +39,7 @@ Cluster::Cluster(const KernelLaunch &launch, std::minstd_rand &random, std::dequ
                 {SharedMemory(launch.sharedBytes, smallestSharedAccess(kernel))});
   for (int number = 0; number < kernel.clusterSize * kernel.threads; ++number)
     threads.emplace_back(*this, number, number / kernel.threads);
-  shuffles.resize(threads.size() / warpSize);
+  warps.resize(threads.size() / warpSize);
 }
 
 void Cluster::run(int first) {

@@ -34,6 +34,8 @@ public:
   void store(const HostAccess &access, const void *from) override;
   void asyncCopy(const HostAccess &to, const HostAccess *from) override;
   uint32_t shuffle(const Instr &shuffle, uint32_t word, int lane) override;
+  Fragments loadFragments(const HostAccess &row) override;
+  void multiplyFragments(const Instr &multiply, FragmentProduct &product) override;
   void sync(const Instr &sync) override;
   void trap(const Instr &trap) override;
 
@@ -55,6 +57,8 @@ private:
 
   std::byte *globalBytes(const HostAccess &access, bool writes) const;
   SharedMemory &sharedMemory(const HostAccess &access) const;
+  /// Waits for all lanes of the warp. The last to arrive does `exchange` for them all.
+  void meetWarp(const Instr &instr, const std::function<void(std::span<Thread>)> &exchange);
   void finishCopies(int sparedBatches);
   void waitForBlock(const Instr &instr);
   void arriveAtCluster(bool releases);
@@ -69,6 +73,8 @@ private:
   bool maySeePriorKernels = false;
   uint32_t shuffled = 0; ///< The word offered, and then the word received.
   int sourceLane = 0;
+  Fragments fragments{};              ///< The row offered, and then the fragments received.
+  FragmentProduct *product = nullptr; ///< On the thread's stack, while it waits for its warp.
   std::vector<PendingCopy> copies;
 };
 
@@ -119,7 +125,7 @@ private:
   int firstBlock = 0;
   std::vector<Thread> threads;
   std::vector<Block> blocks;
-  std::vector<Meeting> shuffles; ///< One for each warp.
+  std::vector<Meeting> warps;
   Barrier barrier;
 
   std::vector<Thread *> ready;

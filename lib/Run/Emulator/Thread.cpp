@@ -10,15 +10,6 @@ namespace {
 
 using Vector = std::array<std::byte, 16>;
 
-int sourceOf(instr::Shuffle::Kind kind, int lane, int operand) {
-  operand &= warpSize - 1;
-  switch (kind) {
-  case instr::Shuffle::Kind::Xor: return lane ^ operand;
-  case instr::Shuffle::Kind::Up: return lane >= operand ? lane - operand : lane;
-  default: return operand;
-  }
-}
-
 } // namespace
 
 Thread::Thread(Cluster &cluster, int16_t number, int16_t rank)
@@ -122,23 +113,16 @@ void Thread::finishCopies(int sparedBatches) {
   std::erase_if(copies, [&](const PendingCopy &copy) { return copy.age > sparedBatches; });
 }
 
-uint32_t Thread::shuffle(const Instr &shuffle, uint32_t word, int lane) {
-  shuffled = word;
-  sourceLane = sourceOf(std::get<instr::Shuffle>(shuffle).kind, clock.thread % warpSize, lane);
-  checked(shuffle, [&] {
+void Thread::meetWarp(const Instr &instr, const std::function<void(std::span<Thread>)> &exchange) {
+  checked(instr, [&] {
     const size_t number = clock.thread / warpSize;
-    if (!cluster.arrive(cluster.shuffles[number], shuffle, warpSize))
+    if (!cluster.arrive(cluster.warps[number], instr, warpSize))
       return;
     const std::span warp = std::span(cluster.threads).subspan(number * warpSize, warpSize);
-    std::array<uint32_t, warpSize> offered{};
-    for (int i = 0; i < warpSize; ++i)
-      offered[i] = warp[i].shuffled;
-    for (Thread &thread : warp)
-      thread.shuffled = offered[thread.sourceLane];
+    exchange(warp);
     cluster.wake(warp);
   });
-  pause(shuffle);
-  return shuffled;
+  pause(instr);
 }
 
 void Thread::waitForBlock(const Instr &instr) {

@@ -27,6 +27,12 @@ Reg KernelBuilder::newReg(DType type) {
   return {static_cast<int>(homes.size()) - 1};
 }
 
+std::vector<Reg> KernelBuilder::newRegs(DType type, int count) {
+  std::vector<Reg> regs(count);
+  std::ranges::generate(regs, [&] { return newReg(type); });
+  return regs;
+}
+
 /// As late as can be, so that index arithmetic overlaps the earlier kernel.
 void KernelBuilder::awaitPriorKernels() {
   if (!kernel.launchesEarly || std::exchange(hasAwaited, true))
@@ -179,9 +185,7 @@ Expr KernelBuilder::allocateShared(const Expr &bytes) {
 }
 
 std::vector<Reg> KernelBuilder::load(const Address &address, int count, Reg mask, Reuse reuse) {
-  std::vector<Reg> results;
-  for (int lane = 0; lane < count; ++lane)
-    results.push_back(newReg(address.type));
+  std::vector<Reg> results = newRegs(address.type, count);
   emit(instr::Load{results, address, mask, reuse});
   return results;
 }
@@ -202,6 +206,19 @@ Reg KernelBuilder::shuffle(instr::Shuffle::Kind kind, Reg value, const Expr &lan
     emit(instr::Shuffle{reg, kind, value, source});
   }
   return reg;
+}
+
+std::vector<Reg> KernelBuilder::loadFragments(const Address &row, bool transposes) {
+  std::vector<Reg> results = newRegs(row.type, 8);
+  emit(instr::LoadFragments{results, row, transposes});
+  return results;
+}
+
+std::vector<Reg> KernelBuilder::multiplyFragments(std::vector<Reg> left, std::vector<Reg> right,
+                                                  std::vector<Reg> sums) {
+  std::vector<Reg> results = newRegs(DType::F32, 4);
+  emit(instr::MultiplyFragments{results, std::move(sums), std::move(left), std::move(right)});
+  return results;
 }
 
 int KernelBuilder::newVariable(Reg initial) {

@@ -59,6 +59,9 @@ public:
   std::vector<Reg> load(const Address &address, int count, Reg mask = {}, Reuse reuse = {});
   std::vector<Reg> loadUnaligned(const Address &address, int count, Reg mask);
   Reg shuffle(instr::Shuffle::Kind kind, Reg value, const Expr &lane);
+  std::vector<Reg> loadFragments(const Address &row, bool transposes);
+  std::vector<Reg> multiplyFragments(std::vector<Reg> left, std::vector<Reg> right,
+                                     std::vector<Reg> sums);
   void sync(instr::Sync::Kind kind) { emit(instr::Sync{kind}); }
   void emit(Instr instruction);
 
@@ -91,6 +94,7 @@ public:
 
 private:
   Reg newReg(DType type);
+  std::vector<Reg> newRegs(DType type, int count);
   Body nested(const std::function<void()> &body);
   void awaitPriorKernels();
   Reg lower(const Expr &expr);

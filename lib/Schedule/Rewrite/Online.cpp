@@ -14,13 +14,12 @@ class Matcher {
 public:
   explicit Matcher(const Nest &nest) : nest(nest) {}
 
-  /// For sum(exp(x - max(x))): x and the maximum.
-  std::optional<std::pair<Value, Value>> softmax(const NestOp &sum) const {
+  std::optional<SoftmaxParts> softmax(const NestOp &sum) const {
     const NestOp *power = applying(sum.operands[0], Exp);
     const NestOp *shifted = power ? applying(power->operands[0], Sub) : nullptr;
     if (!shifted || !reduces(shifted->operands[1], Combiner::Max, shifted->operands[0], sum))
       return std::nullopt;
-    return std::pair(shifted->operands[0], shifted->operands[1]);
+    return SoftmaxParts{shifted->operands[0], shifted->operands[1]};
   }
 
   /// For sum((x - mean(x))^2): x.
@@ -80,6 +79,10 @@ private:
 
 } // namespace
 
+std::optional<SoftmaxParts> asSoftmax(const Nest &nest, const NestOp &sum) {
+  return Matcher(nest).softmax(sum);
+}
+
 Nest withOnlineReductions(const Nest &nest) {
   Matcher matcher(nest);
   std::map<int, Value> maxima, exponentialSums, squareSums; // Each with its x.
@@ -90,8 +93,8 @@ Nest withOnlineReductions(const Nest &nest) {
     if (!reduce || reduce->combiner != Combiner::Sum || !isFloat(op.types[0]))
       continue;
     if (auto match = matcher.softmax(op)) {
-      exponentialSums[number] = maxima[match->second.node] = match->first;
-      accuracies[number] = accuracies[match->second.node] =
+      exponentialSums[number] = maxima[match->peak.node] = match->input;
+      accuracies[number] = accuracies[match->peak.node] =
           nest[op.operands[0]].as<nest::Compute>()->accuracy;
     } else if (Value x = matcher.variance(op)) {
       squareSums[number] = x;

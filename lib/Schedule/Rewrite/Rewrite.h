@@ -5,6 +5,13 @@
 
 namespace fusec {
 
+struct SoftmaxParts {
+  Value input, peak;
+};
+
+/// For a Sum of exp(x - max(x)): x and the maximum.
+std::optional<SoftmaxParts> asSoftmax(const Nest &nest, const NestOp &sum);
+
 /// The nest with `replace` applied to the symbols of its extents and expressions.
 Nest withSizesReplaced(const Nest &nest, const Replacement &replace);
 
