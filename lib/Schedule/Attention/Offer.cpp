@@ -15,14 +15,20 @@ AttentionTiling chooseTiling(const Attention &attention) {
   const Shape &extents = attention.nest.extents;
   const int64_t head = std::max(extents[attention.depthAxis()].constantTerm(),
                                 extents[attention.columnAxis()].constantTerm());
-  if (const char *text = getenv("TILING")) {
-    AttentionTiling t;
-    sscanf(text, "%d,%d,%d,%d", &t.warps, &t.queriesPerWarp, &t.keysPerTile, &t.minBlocksPerSm);
-    return t;
-  }
-  if (head > 128)
-    return {.keysPerTile = 32, .minBlocksPerSm = 2};
-  return {.minBlocksPerSm = head > 64 ? 2 : 3};
+  if (head > 64)
+    return {.keysPerTile = head > 128 ? 32 : 64, .minBlocksPerSm = 2};
+  // More queries to a warp halve its reads of shared memory, but skip less of what is masked.
+  const AttentionTiling large{.queriesPerWarp = 32, .minBlocksPerSm = 2};
+  const int leastTiles = attention.limits.size() > 1 ? 16 : 4;
+  if (atHints(extents[attention.queryAxis()]) >= int64_t{leastTiles} * large.queries() &&
+      atHints(large.blocks(attention)) >= large.minBlocksPerSm * atHints(smCount()))
+    return large;
+  // Loads beside the products need the registers of a fourth block.
+  const bool loadsScores = std::ranges::any_of(attention.nest.ops, [&](const NestOp &op) {
+    return op.as<nest::Load>() && has(op.axes, attention.keyAxis()) &&
+           !has(op.axes, attention.depthAxis()) && !has(op.axes, attention.columnAxis());
+  });
+  return {.minBlocksPerSm = loadsScores ? 3 : 4};
 }
 
 class VariantBuilder {

@@ -35,6 +35,11 @@ Tiling flatTiling(const NestLayout &layout, const Vectors &vectors, bool reverse
 std::vector<Vectors> flatVectors(const NestLayout &layout) {
   std::vector<int> axes = layout.ordered(layout.nest.allAxes());
   int lanes = layout.lanesAlong(layout.contiguous);
+  // A few threads with long code take longer than twice as many with half of it.
+  constexpr int64_t warpForEachSm = int64_t{132} * warpSize;
+  if (lanes > 2 && lanes * layout.unrolledPoints(layout.unrolled) > 8 &&
+      atHints(layout.spread(layout.nest.allAxes())) / lanes < warpForEachSm)
+    lanes /= 2;
   Vectors across{fmt::format("vectors of {}", lanes), layout.nest, lanes};
   across.isAligned = true;
   if (axes.size() < 2 || lanes == 1 || layout.nest.extents[axes.back()].isConstant())

@@ -40,19 +40,21 @@ Tiling rowTiling(const NestLayout &layout, const Vectors &vectors, RowShape shap
 }
 
 std::vector<RowClass> rowClasses(const NestLayout &layout, int64_t least, int64_t most,
-                                 int64_t shortestPeeled) {
+                                 int64_t shortestPeeled, const Eighths &between) {
   Interval range = layout.spread(layout.form.inner).range();
   std::vector<RowClass> classes;
   for (int64_t limit = least; range.min <= most; limit *= 2) {
-    int64_t longest = std::min({limit, most, range.max}), halfway = limit / 4 * 3;
+    int64_t longest = std::min({limit, most, range.max});
     if (longest < range.min)
       continue;
     auto formsFor = [&](int64_t length) {
       return layout.vectors(layout.form.inner, length >= shortestPeeled);
     };
     for (const Vectors &vectors : formsFor(longest)) {
-      if (!vectors.isAligned && limit > least && range.min <= halfway && halfway < longest)
-        classes.push_back({halfway, formsFor(halfway).back()});
+      for (int eighths : between(limit, vectors.isAligned))
+        if (int64_t part = limit / 8 * eighths;
+            limit > least && range.min <= part && part < longest)
+          classes.push_back({part, vectors.isAligned ? vectors : formsFor(part).back()});
       classes.push_back({longest, vectors});
     }
     if (longest == most || longest == range.max)

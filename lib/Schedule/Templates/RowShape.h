@@ -28,9 +28,12 @@ struct RowClass {
   Vectors vectors;
 };
 
-/// Best first: the length if it is fixed, else powers of two from `least` to `most`. Unaligned rows
-/// cost more for each idle lane, and also get the lengths halfway between.
+/// The eighths of a power of two that get classes too, where idle lanes would cost much.
+using Eighths = std::function<std::vector<int>(int64_t power, bool isAligned)>;
+
+/// Best first: the length if it is fixed, else powers of two from `least` to `most` and some
+/// lengths between them.
 std::vector<RowClass> rowClasses(const NestLayout &layout, int64_t least, int64_t most,
-                                 int64_t shortestPeeled);
+                                 int64_t shortestPeeled, const Eighths &between);
 
 } // namespace fusec

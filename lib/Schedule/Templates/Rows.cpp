@@ -10,6 +10,13 @@
 namespace fusec {
 namespace {
 
+/// Unaligned rows cost more for each idle lane, and short ones, of scalars, most.
+std::vector<int> eighthsInRegisters(int64_t power, bool isAligned) {
+  if (isAligned)
+    return {};
+  return power <= 128 ? std::vector{5, 6} : std::vector{6};
+}
+
 /// Offers rows of up to `longest` points in the registers of one block.
 void offerRegisters(const NestLayout &layout, int64_t longest, Offers &offers) {
   Expr length = layout.spread(layout.form.inner);
@@ -25,12 +32,16 @@ void offerRegisters(const NestLayout &layout, int64_t longest, Offers &offers) {
   bool mergesLists =
       std::ranges::any_of(layout.nest.ops, [](const NestOp &op) { return op.types.size() > 3; });
   int64_t shortestPeeled = layout.form.sweeps.empty() ? shortestPeeledRow : Interval::infinity;
-  for (const auto &[limit, vectors] : rowClasses(layout, shortest, longest, shortestPeeled)) {
+  for (const auto &[limit, vectors] :
+       rowClasses(layout, shortest, longest, shortestPeeled, eighthsInRegisters)) {
     int64_t count = divideUp(limit, vectors.lanes);
     int mostRepeats = repeatsFor(layout, vectors, points);
+    int leastThreads = mergesLists ? threadsForOneLine / 2 : threadsForOneLine;
+    // Spread wider, a row of scalars leaves room for a second in each thread.
+    if (vectors.lanes == 1 && !vectors.isAligned && limit > 64 && !mergesLists)
+      leastThreads *= 2;
     auto offer = [&](std::string_view kind, int repeats, const Expr &preferred) {
-      RowShape shape =
-          shapeRow(count, repeats, mergesLists ? threadsForOneLine / 2 : threadsForOneLine);
+      RowShape shape = shapeRow(count, repeats, leastThreads);
       Tiling tiling = rowTiling(layout, vectors, shape, 128);
       if (!vectors.peelTo && shape.repeats * vectors.lanes <= 8)
         tiling.dims[1].repeats = std::clamp(repeats / shape.repeats, 1, 2);

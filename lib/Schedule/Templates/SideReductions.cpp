@@ -9,6 +9,8 @@
 namespace fusec {
 namespace {
 
+constexpr int mostPrefetchedScalars = 12;
+
 /// Stashes the loads that each row starts with, as many rows ahead as there is room for.
 void addPrefetch(const Nest &nest, const Target &target, Tiling &tiling) {
   // A peeled row takes longer to start.
@@ -34,27 +36,48 @@ void addPrefetch(const Nest &nest, const Target &target, Tiling &tiling) {
     tiling.stashed = loads;
 }
 
+/// A multiprocessor's registers hold so many blocks whose threads have so many points.
+struct Budget {
+  int points, blockThreads, blocks;
+};
+
+Tiling residentTiling(const NestLayout &layout, const Vectors &vectors, int64_t share,
+                      Budget budget) {
+  int mostRepeats = repeatsFor(layout, vectors, budget.points);
+  int leastThreads = vectors.peelTo ? warpSize : threadsForOneLine;
+  // Short rows of scalars spread over more threads, which leaves registers for the prefetch.
+  if (vectors.lanes == 1 && share >= 64)
+    leastThreads *= 2;
+  int mostAlongRow = share > 512 ? mostRepeats : std::min(mostRepeats, mostPrefetchedScalars);
+  RowShape shape = shapeRow(divideUp(share, vectors.lanes), mostAlongRow, leastThreads);
+  Tiling tiling = rowTiling(layout, vectors, shape, vectors.peelTo ? 0 : budget.blockThreads);
+  tiling.minBlocksPerSm = std::max(budget.blocks * budget.blockThreads / tiling.threads(), 1);
+  tiling.dims[1].repeats = vectors.peelTo ? 1 : std::clamp(mostRepeats / shape.repeats, 1, 2);
+  return tiling;
+}
+
+/// A peeled or clustered row takes about the same time in any shape, so the best holds most rows.
+Tiling chooseResident(const NestLayout &layout, const Vectors &vectors, int64_t limit,
+                      int cluster) {
+  const int64_t share = divideUp(limit, cluster);
+  Tiling usual =
+      residentTiling(layout, vectors, share, {std::min(layout.pointBudget(), 16), 256, 2});
+  if (vectors.lanes == 1 || layout.pointBudget() < 24 || (!vectors.peelTo && cluster == 1))
+    return usual;
+  Tiling wide = residentTiling(layout, vectors, share, {24, 128, 3});
+  auto rowsHeld = [](const Tiling &t) { return t.minBlocksPerSm * t.dims[1].tilePoints(); };
+  return rowsHeld(wide) > rowsHeld(usual) ? wide : usual;
+}
+
 /// Blocks stay resident and walk over the rows, with the side reductions' totals in registers.
 Steps planPersistent(const NestLayout &layout, const Vectors &vectors, int64_t limit, int cluster,
                      Planner &planner) {
-  constexpr int threadsPerSm = 512, mostPrefetchedScalars = 12;
-  int points = std::min(layout.pointBudget(), 16);
-  int mostRepeats = repeatsFor(layout, vectors, points);
-  int leastThreads = vectors.peelTo ? warpSize : threadsForOneLine;
-  // Short rows of scalars spread over more threads, which leaves registers for the prefetch.
-  if (vectors.lanes == 1 && limit >= 64)
-    leastThreads *= 2;
-  int mostAlongRow = limit > 512 ? mostRepeats : std::min(mostRepeats, mostPrefetchedScalars);
-  RowShape shape =
-      shapeRow(divideUp(limit, int64_t{vectors.lanes} * cluster), mostAlongRow, leastThreads);
-  Tiling tiling = rowTiling(layout, vectors, shape, vectors.peelTo ? 0 : 256);
+  Tiling tiling = chooseResident(layout, vectors, limit, cluster);
   tiling.sideAxes = layout.form.outer;
-  tiling.minBlocksPerSm = std::max(threadsPerSm / tiling.threads(), 1);
   tiling.dims[0].blocks = cluster;
   tiling.dims[0].clustered = cluster > 1;
   TileDim &rows = tiling.dims[1];
   rows.loops = true;
-  rows.repeats = vectors.peelTo ? 1 : std::clamp(mostRepeats / shape.repeats, 1, 2);
   // A cluster cannot span groups of multiprocessors, and leaves some of each unused.
   Expr usable = cluster > 2 ? floorDiv(smCount() * 10, 11) : smCount();
   Expr resident = floorDiv(usable * tiling.minBlocksPerSm, cluster);
@@ -67,7 +90,7 @@ Steps planPersistent(const NestLayout &layout, const Vectors &vectors, int64_t l
               max(resident, step) * limit * layout.unrolledPoints(layout.form.inner)};
   std::vector<Nest> nests = splitAcrossBlocks(vectors.nest, spill, *rows.blocks, planner.buffers);
   if (planner.target.hasAsyncCopy() &&
-      (vectors.lanes > 1 || shape.repeats <= mostPrefetchedScalars))
+      (vectors.lanes > 1 || tiling.dims[0].repeats <= mostPrefetchedScalars))
     addPrefetch(nests[0], planner.target, tiling);
   Variant first = planner.compile({"partial results", nests[0], tiling});
   return planner.followedBy({Choice{{std::move(first)}}}, std::span(nests).subspan(1));
@@ -85,9 +108,17 @@ void offerRowsWithSideReductions(const NestLayout &layout, Offers &offers) {
   int64_t longest = perBlock * (planner.target.hasClusters() ? 8 : 1);
   bool hasRows = !layout.ordered(layout.form.outer).empty();
   bool mayPeel = layout.ordered(layout.form.outer).size() == 1 && layout.pointBudget() >= 16;
+  // An idle lane takes as long as a busy one, and a cluster's rows are bound by that time.
+  auto between = [&](int64_t power, bool isAligned) -> std::vector<int> {
+    if (power > perBlock && power <= 4 * perBlock)
+      return isAligned ? std::vector{5, 6} : std::vector{5, 6, 7};
+    if (isAligned)
+      return {};
+    return power < longest ? std::vector{5, 6} : std::vector{6};
+  };
   if (hasRows) {
     for (const auto &[limit, vectors] :
-         rowClasses(layout, 32, longest, mayPeel ? shortestPeeled : Interval::infinity)) {
+         rowClasses(layout, 32, longest, mayPeel ? shortestPeeled : Interval::infinity, between)) {
       // Other sizes than powers of two leave more multiprocessors unused.
       // Two smaller blocks to a multiprocessor take turns at waiting for their clusters.
       int cluster =
