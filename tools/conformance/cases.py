@@ -47,6 +47,8 @@ class Expected:
     """For a random result: the `moments` of many draws."""
     selects: tuple[Array, int] | None = None
     """For indices that may tie: the values that they select from, and the axis."""
+    counted_in: tuple[Array, int] | None = None
+    """For a mode, which any value as frequent may be: the values, and the axis."""
     unordered_axis: int | None = None
 
 

@@ -78,6 +78,15 @@ def selected(indices: Array, source: Array, axis: int) -> Array | None:
     return np.take_along_axis(source, indices, axis)
 
 
+def frequency(values: Array, source: Array, axis: int) -> Array:
+    """How often each value occurs in its line of `source`."""
+    if source.ndim == 0:
+        return same(values, source).astype("i8")
+    if values.ndim < source.ndim:
+        values = np.expand_dims(values, axis)
+    return np.asarray(same(values, source).sum(axis))
+
+
 def judge_values(result: Tensor, expected: Expected) -> str | None:
     got, eager = result.values(), expected.eager.values()
     exact = eager if expected.exact is None else expected.exact
@@ -88,6 +97,8 @@ def judge_values(result: Tensor, expected: Expected) -> str | None:
         if ours is None or theirs is None:
             return "an index repeats or is out of range"
         got, eager, exact = ours, theirs, theirs
+    if expected.counted_in:
+        got, eager, exact = (frequency(x, *expected.counted_in) for x in (got, eager, exact))
     if expected.unordered_axis is not None and got.ndim:
         got, eager, exact = (np.sort(x, expected.unordered_axis) for x in (got, eager, exact))
     if FORMATS[result.dtype].precision:
@@ -105,6 +116,9 @@ def judge_result(result: Tensor, expected: Expected, rules: set[str]) -> str | N
         return f"{result.dtype}{list(result.shape)}, where eager gives {wanted}"
     if expected.is_uninitialized:
         return None
+    if "truncated" in rules:
+        eager = expected.eager.values()
+        return first_mismatch(np.abs(result.values() - eager) > 1, result.values(), eager)
     with np.errstate(all="ignore"):
         fault = judge_values(result, expected)
     return fault.replace(CLOSE, LISTED) if fault and rules & {"wider", "inexact"} else fault

@@ -36,6 +36,7 @@ MAX_EXTREMAL_ELEMENTS = 4096
 # OpInfos that share a name with an op but test something else.
 FOREIGN_PREFIXES = ("nn.functional.unfold", "masked.", "sparse.", "signal.", "fft.")
 CASTS = {"to", "_to_copy", "convert_element_type"}
+DIVISIONS = {"remainder", "fmod", "floor_divide", "div"}
 ORDERING_OPS = {"sort", "argsort", "topk", "kthvalue", "median", "mode"}
 
 
@@ -97,8 +98,11 @@ def allow_ties(expected: Expected, call: Call, trace: Trace) -> None:
     axis = call.argument("dim")
     if call.name not in ORDERING_OPS or axis is None:
         return
+    source = (freeze(trace.values[call.args[0].name]).values(), axis)
     if call.name == "argsort" or expected.origin[1] == 1:
-        expected.selects = (freeze(trace.values[call.args[0].name]).values(), axis)
+        expected.selects = source
+    if call.name == "mode":
+        expected.counted_in = source
     if call.argument("sorted") is False:
         expected.unordered_axis = axis
 
@@ -118,6 +122,14 @@ def allow_overflow(expected: Expected, call: Call, trace: Trace) -> None:
     if source.is_floating_point() or source.is_complex():
         limit = 2.0**63 if expected.eager.dtype == "i64" else 2.0**31
         expected.is_undefined = ~(np.abs(freeze(source.real).values()) < limit)
+
+
+def allow_division_by_zero(expected: Expected, call: Call, trace: Trace) -> None:
+    """For integers it is undefined: the CPU build raises, and CUDA gives some value."""
+    if call.name in DIVISIONS and expected.eager.dtype[0] in "iu":
+        divisor = trace.values.get(getattr(call.args[1], "name", ""))
+        if divisor is not None:
+            expected.is_undefined = freeze(divisor).values() == 0
 
 
 def hidden_errors(trace: Trace, values: list[str]) -> dict[str, float]:
@@ -160,6 +172,7 @@ def expectations(trace: Trace, values: dict[str, str]) -> dict[str, Expected]:
                 expected.is_uninitialized = is_uninitialized(call, trace)
                 allow_ties(expected, call, trace)
                 allow_overflow(expected, call, trace)
+                allow_division_by_zero(expected, call, trace)
     return result
 
 
@@ -250,7 +263,11 @@ def backward_calls(forward: Invocation, known: Container[str]) -> list[Invocatio
     """Few backward ops have an OpInfo, so their samples come from differentiating the others."""
     function, args, kwargs = forward
     leaves = [x for x in tree_leaves((args, kwargs)) if getattr(x, "requires_grad", False)]
-    results = [x for x in tree_leaves(function(*args, **kwargs)) if getattr(x, "grad_fn", None)]
+    try:
+        values = function(*args, **kwargs)
+    except RuntimeError:  # The plain form checks that fusec refuses the sample too.
+        return []
+    results = [x for x in tree_leaves(values) if getattr(x, "grad_fn", None)]
     with BackwardCalls(known) as mode:
         for result in results[:1]:
             torch.autograd.grad(result, leaves, torch.randn_like(result), allow_unused=True)

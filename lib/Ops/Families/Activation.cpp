@@ -68,8 +68,10 @@ Val approximateNormalCdf(const Val &x) { return sigmoid(x * (geluLinear + geluCu
 Val geluSlope(const Val &x, bool isApproximate) {
   if (!isApproximate)
     return normalCdf(x) + x * (inv_sqrtpi / sqrt2) * exp(x * x * -0.5);
-  Val cdf = approximateNormalCdf(x);
-  return cdf + (cdf - cdf * cdf) * (x * (geluLinear + 3 * geluCubic * (x * x)));
+  // From the lower tail, where cdf - cdf^2 does not cancel.
+  Val tail = approximateNormalCdf(-abs(x));
+  Val cdf = where(gt(x, 0), 1 - tail, tail);
+  return cdf + (tail - tail * tail) * (x * (geluLinear + 3 * geluCubic * (x * x)));
 }
 
 void addSmooth(OpTable &ops) {
@@ -144,7 +146,9 @@ Val softmax(const Val &input, int64_t dim, DType type, bool isLog) {
 
 Val softmaxBackward(const Val &gradient, const Val &output, int64_t dim, DType type, bool isLog) {
   Val grad = widen(withShape(expectFloat(gradient), output.shape()));
-  Val y = widen(expectFloat(output));
+  expect(output, output.type() == gradient.type(),
+         fmt::format("the gradient's dtype, {}", toString(gradient.type())));
+  Val y = widen(output);
   std::vector<int> axes{axisOf(output, dim)};
   Val result =
       isLog ? grad - exp(y) * sum(grad, axes, true) : y * (grad - sum(grad * y, axes, true));

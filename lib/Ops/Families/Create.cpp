@@ -67,15 +67,21 @@ Val linspace(Trace &trace, Val start, Val end, const Expr &steps, Type given) {
   bool hasComplexEnd = isComplex(start.type()) || isComplex(end.type());
   DType type = given.value_or(hasComplexEnd ? DType::C64 : DType::F32);
   expectSizes(trace, {steps}, "steps");
+  // On CUDA, integers are truncated from a fused multiply-add in f32, whose rounding shows.
+  const DType wide = isInexact(type) ? promoteTypes(type, DType::F64) : DType::F32;
   for (Val *bound : {&start, &end}) {
     expectRank(*bound, 0, 0);
     expect(*bound, isComplex(type) || !isComplex(bound->type()), "a real number for a real dtype");
-    *bound = cast(isInexact(type) ? *bound : cast(*bound, type), promoteTypes(type, DType::F64));
+    *bound = cast(isInexact(type) ? *bound : cast(*bound, type), wide);
   }
   Grid i(trace, {steps});
   Val step = (end - start) / trace.scalar(max(steps - 1, 1));
-  Val rising = start + step * i.value(i[0], DType::F64);
-  Val falling = end - step * i.value(steps - 1 - i[0], DType::F64);
+  auto advanced = [&](const Val &from, const Expr &count) {
+    Val times = i.value(count, realType(wide));
+    return isComplex(type) ? from + step * times : fma(step, times, from);
+  };
+  Val rising = advanced(start, i[0]);
+  Val falling = advanced(end, i[0] + 1 - steps);
   return cast(where(i.holds(lt(i[0], max(floorDiv(steps, 2), 1))), rising, falling), type);
 }
 

@@ -76,7 +76,8 @@ Val zeta(const Val &s, const Val &q) {
 Val trigamma(const Val &x) {
   Val isReflected = lt(x, 0.5);
   Val result = hurwitz(full(x.trace(), {}, 2, DType::F64), where(isReflected, 1 - x, x));
-  return where(isReflected, pi * pi / squaredMagnitude(sin(pi * x)) - result, result);
+  return where(isReflected, pi * pi / squaredMagnitude(sin(pi * (x - roundEven(x)))) - result,
+               result);
 }
 
 Val polygamma(Trace &trace, int64_t n, Val x) {

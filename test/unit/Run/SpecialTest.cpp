@@ -16,6 +16,12 @@ TEST_CASE("Special functions hold 13 digits on each side of a change of method")
       {"polygamma(1, a)",
        "-2.25 0.125 1 300",
        {19.37941051186914, 65.38813344498803, 1.6449340668482264, 0.0033388950617146778}},
+      {"polygamma(1, a)",
+       "-1000.0078125 -8.00390625 -7.99609375 -0.5",
+       {16387.28926503784, 65539.17250906651, 65539.17240130618, 8.934802200544679}},
+      {"gelu_backward(ones_like(a), a, approximate=\"tanh\")",
+       "-6 -1 0 3",
+       {-7.709973930953696e-10, -0.08296408384578255, 0.5, 1.0115841666309697}},
       {"polygamma(4, a)",
        "-2.25 0.125 1 300",
        {24481.479910902563, -786445.9854310638, -24.88626612344088, -7.456927296601148e-10}},
@@ -76,6 +82,15 @@ TEST_CASE("Special functions hold 13 digits on each side of a change of method")
       CHECK(std::abs(y.get(i).toFloat() / expected[i] - 1) < 1e-13);
     }
   }
+}
+
+TEST_CASE("Integer linspace rounds as on CUDA") {
+  checkRows({{{"i64[1] 0"}, "linspace(4, -3, 50, dtype=i64)[13:16] + a", "i64[3] 2 1 1"}});
+}
+
+TEST_CASE("A softmax's gradient has the dtype of its output") {
+  checkRefusal({"f32[2] 1", "f16[2] 0.5"}, "_softmax_backward_data(a, b, 0, f16)",
+               "the gradient's dtype, f32");
 }
 
 TEST_CASE("Special functions have PyTorch's values at their poles and ends") {
