@@ -85,8 +85,10 @@ Fiber *Cluster::takeFiber() {
       idleFibers.back()->pause();
     }
   };
+  // All threads run the same code, so the first few show an overflow.
+  constexpr size_t guardedStacks = 256;
   if (fibers.size() == stacks.size())
-    stacks.emplace_back();
+    stacks.emplace_back(stacks.size() < guardedStacks);
   return &fibers.emplace_back(stacks[fibers.size()], serve);
 }
 

@@ -23,13 +23,14 @@ constexpr size_t stackBytes = size_t{1} << 20;
 
 } // namespace
 
-Stack::Stack() {
+Stack::Stack(bool isGuarded) {
   void *memory = mmap(nullptr, stackBytes, PROT_READ | PROT_WRITE,
                       MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_STACK, -1, 0);
   if (memory == MAP_FAILED)
     fail({}, "cannot allocate a stack for the emulator: {}", std::strerror(errno));
   bottom = static_cast<std::byte *>(memory);
-  mprotect(bottom, getpagesize(), PROT_NONE);
+  if (isGuarded)
+    mprotect(bottom, getpagesize(), PROT_NONE);
   // Stacks that began at the same offset would all compete for the same few cache sets.
   top = bottom + stackBytes - reinterpret_cast<uintptr_t>(bottom) / stackBytes % 251 * 320;
 }

@@ -13,7 +13,8 @@ namespace fusec::emulator {
 /// Costs system calls and page faults, so it serves one fiber after another.
 class Stack {
 public:
-  Stack();
+  /// A guard page ends an overflow, but takes one of the few mappings that a process may have.
+  explicit Stack(bool isGuarded);
   Stack(const Stack &) = delete;
   Stack &operator=(const Stack &) = delete;
   ~Stack();

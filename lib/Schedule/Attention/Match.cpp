@@ -1,5 +1,5 @@
 // Recognizes attention however the graph spelled it, with any pointwise work on the scores.
-#include "Attention.h"
+#include "Masks.h"
 
 #include "../Rewrite/Rewrite.h"
 
@@ -18,11 +18,6 @@ using enum ScalarOp;
 
 /// A warp's share of the queries and of the results must fit in its registers.
 constexpr int largestHead = 256;
-
-bool isNumber(const Nest &nest, Value value, double number) {
-  const auto *constant = nest[value].as<nest::Constant>();
-  return constant && constant->value == Literal::ofFloat(DType::F32, number);
-}
 
 std::vector<Value> opsWhere(const Nest &nest, const std::function<bool(const NestOp &)> &holds) {
   std::vector<Value> found;
@@ -97,29 +92,6 @@ std::optional<Shape> commonRows(std::span<const ScoreAxes> views) {
   return std::ranges::all_of(left, std::ranges::empty) ? std::optional(common) : std::nullopt;
 }
 
-/// Notes the conditions on indices that must have the value `wanted` for `condition` to have it.
-void findNecessary(const Nest &nest, Value condition, bool wanted, std::map<int, bool> &found) {
-  if (nest[condition].as<nest::Index>())
-    found.emplace(condition.node, wanted);
-  for (Value operand : operandsOf(nest, condition, Not))
-    findNecessary(nest, operand, !wanted, found);
-  for (Value operand : operandsOf(nest, condition, wanted ? And : Or))
-    findNecessary(nest, operand, wanted, found);
-}
-
-/// Likewise, for `score` to be anything but -inf.
-std::map<int, bool> findMasks(const Nest &nest, Value score) {
-  std::map<int, bool> found;
-  for (auto choice = operandsOf(nest, score, Select); !choice.empty();) {
-    bool showsIfTrue = isNumber(nest, choice[2], -INFINITY);
-    if (!showsIfTrue && !isNumber(nest, choice[1], -INFINITY))
-      break;
-    findNecessary(nest, choice[0], showsIfTrue, found);
-    choice = operandsOf(nest, choice[showsIfTrue ? 1 : 2], Select);
-  }
-  return found;
-}
-
 class Joiner {
 public:
   Joiner(Shape extents, DType type) : builder(std::move(extents)) {
@@ -147,18 +119,15 @@ public:
     std::optional<SoftmaxParts> parts = asSoftmax(nest, nest[sum]);
     if (!parts)
       return false;
-    const std::map<int, bool> masks = findMasks(nest, parts->input);
+    const std::map<int, Mask> masks = findMasks(nest, parts->input);
     NestCopier copy(nest, builder, axesFor(view, -1));
-    copy.copyOps([&](int number, const NestOp &op) -> std::vector<Value> {
+    copy.copyOps([&](int number, const NestOp &) -> std::vector<Value> {
       if (number == load.node)
         return {stored};
       auto mask = masks.find(number);
-      if (mask == masks.end())
+      if (mask == masks.end() || !addLimits(copy(mask->second.shows)))
         return {};
-      const Expr &condition = op.as<nest::Index>()->expr;
-      if (!addLimits(mask->second ? condition : !condition))
-        return {};
-      return {builder.constant(Literal::ofInt(DType::Bool, mask->second))};
+      return {builder.constant(Literal::ofInt(DType::Bool, mask->second.whenShown))};
     });
     made.score = copy(parts->input);
     made.peak = copy(parts->peak);
@@ -238,22 +207,9 @@ private:
   }
 
   bool addLimits(const Expr &condition) {
-    auto terms = condition.terms();
-    if (terms.size() != 1 || terms[0].coefficient != 1 || condition.constantTerm() != 0)
-      return false;
-    std::vector<Expr> limits;
-    for (const AtomRef &factor : terms[0].factors) {
-      if (factor->kind != AtomKind::NonNegative)
-        return false;
-      const Expr &limit = limits.emplace_back(factor->operands[0]);
-      Shape steps = linearStrides(limit, made.nest.extents.size());
-      const Expr &keyStep = steps[made.keyAxis()];
-      if ((keyStep != 1 && keyStep != -1) || !steps[made.queryAxis()].isConstant() ||
-          (limit - dot(axisIndices(made.nest.extents), steps)).hasIndices())
-        return false;
-    }
+    std::vector<Expr> limits = asLimits(condition, made);
     std::ranges::copy(limits, std::back_inserter(made.limits));
-    return true;
+    return !limits.empty();
   }
 
   /// Does to the weighted sum what `weight` does to an exponential, if that is to scale whole rows.

@@ -13,6 +13,8 @@ constexpr int blockThreads = 256;
 /// With 16-byte vectors these read whole cache lines, and a warp's worth of them.
 constexpr int narrowThreads = 8;
 constexpr int wideThreads = 32;
+/// From here on, one thread's running sum of a column would round more than eager does.
+constexpr int tall = 512;
 
 /// At most `mostThreads` side by side, and the rest of a block along the reduced axes.
 Tiling columnTiling(const NestLayout &layout, const Vectors &vectors, int mostThreads) {
@@ -59,7 +61,7 @@ void offerShortColumns(const NestLayout &layout, Offers &offers) {
         {"a thread for each column, " + vectors.label,
          vectors.nest,
          tiling,
-         {vectors.required},
+         {vectors.required, lt(height, tall)},
          passCount(layout) > 1 ? le(height, shortHeight) : le(height, shortHeight) || areMany});
   }
 }
@@ -118,7 +120,6 @@ void offerSplitColumns(const NestLayout &layout, AxisSet over, const Expr &prefe
 void offerColumns(const NestLayout &layout, Offers &offers) {
   NestLayout online(withOnlineReductions(layout.nest), offers.planner.buffers.tensors());
   Expr height = layout.spread(layout.form.inner);
-  constexpr int tall = 512;
   // Partial results are few and in the cache, so more blocks matter more than whole lines.
   Streaming narrow = columnsOf(offers.maySplit ? narrowThreads : narrowThreads / 2);
   if (offers.maySplit && height.range().min < tall)
@@ -139,12 +140,12 @@ void offerColumns(const NestLayout &layout, Offers &offers) {
 void offerShortRunsAsColumns(const NestLayout &layout, Offers &offers) {
   NestLayout online(withOnlineReductions(layout.nest), offers.planner.buffers.tensors());
   AxisSet over = layout.form.inner & ~only(layout.contiguous);
-  constexpr int tall = 256;
+  constexpr int worthSplitting = 256;
   bool fitsBlock = runTiling(online, runVectors(online)[0]).threads() <= 1024;
   if (fitsBlock && passCount(layout) > 1 &&
       always(offerStashes(online, {runVectors, runTiling}, offers)))
     return;
-  offerSplitColumns(online, over, ge(layout.spread(over), tall), offers);
+  offerSplitColumns(online, over, ge(layout.spread(over), worthSplitting), offers);
 }
 
 void offerTransposingReduction(const NestLayout &layout, Offers &offers) {

@@ -1,14 +1,19 @@
 // Attention as one kernel: the spellings that it takes, those that it must not, and odd sizes.
 #include "Checked.h"
-#include "Formulas.h"
+#include "Devices.h"
 
 #include <algorithm>
 
 namespace fusec {
 namespace {
 
+/// On the GPU, if there is one with tensor cores.
 RunReport runAttention(const std::string &graph, const SymbolValues &sizes = {},
                        RunOptions options = {}) {
+  if (gpu() && Target{gpu()->sm}.hasFragments()) {
+    options.device = Device::Gpu;
+    options.flags.targets = flagsFor(Device::Gpu).targets;
+  }
   options.check = true;
   options.inputs.sizes = sizes;
   INFO(graph);
@@ -45,6 +50,7 @@ TEST_CASE("Attention is one kernel, whatever is done to its scores") {
            "output sums",
            "y = softmax(s * 0.25, -1) @ v",
            "y = softmax(masked_fill(s, j > i, -inf), -1) @ v",
+           "y = softmax(where(triu(ones([70, 150], dtype=bool), 70), s, -inf), -1) @ v",
            "y = softmax(masked_fill(s, j >= i, -inf), -1) @ v",
            "y = softmax(masked_fill(s, flags, -3e38), -1) @ v",
            "y = to(softmax(5 * tanh(s / 5) - 0.1 * abs(i - j), -1), bf16) @ v",
@@ -110,7 +116,7 @@ TEST_CASE("The attention kernel takes heads of up to 256, and needs no library")
 
 TEST_CASE("In the attention kernel a query that sees no key gives zeros, and a softmax NaN") {
   const std::string ones = "f16[16, 16] 1";
-  checkRows({
+  checkOnEachDevice({
       {{ones}, "scaled_dot_product_attention(a, a, a, a < 0)", "f16[16, 16] 0"},
       {{ones}, "softmax(a @ t(a) - inf, 1) @ a", "f16[16, 16] nan"},
       {{ones, "f32[16, 16] -3.4e38"}, "scaled_dot_product_attention(a, a, a, b)", "f16[16, 16] 1"},

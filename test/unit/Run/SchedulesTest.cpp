@@ -141,7 +141,8 @@ TEST_CASE("Scan templates", "[schedules]") {
       {"i64[M, 12]",
        "cumsum(x, 0)",
        {{"M", 1100}},
-       {"scanned in chunks, whole", "a thread for each column", "streamed, any alignment"}},
+       {"scanned in chunks, whole", "streamed, any alignment"}},
+      {"i64[M, 12]", "cumsum(x, 0)", {{"M", 500}}, {"a thread for each column"}},
   });
 }
 
