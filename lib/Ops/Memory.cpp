@@ -86,6 +86,14 @@ bool mayBeUnrounded(const Builder &builder, Value value) {
   return false;
 }
 
+Expr hasNoRepeats(const Shape &shape, const Shape &strides) {
+  Expr holds = 1;
+  for (size_t axis = 0; axis < shape.size(); ++axis)
+    if (strides[axis] == 0)
+      holds = holds && le(shape[axis], 1);
+  return always(holds) ? holds : holds || eq(product(shape), 0);
+}
+
 /// `x` as `type`, rounded whatever later passes skip.
 Val rounded(const Val &x, DType type) {
   Value value = ValAccess::value(x);
@@ -213,11 +221,13 @@ bool Memory::wasWritten(const Val &x) const {
 void assign(const Val &target, const Val &value) {
   Trace &trace = target.trace();
   expect(target, hasStorage(target), "a tensor to write to");
-  Shape strides = eagerStrides(target);
-  for (int axis = 0; axis < target.rank(); ++axis)
-    if (strides[axis] == 0)
-      expect(target, le(target.size(axis), 1) || eq(target.numel(), 0),
-             "a tensor to write to whose elements do not share memory");
+  expect(target, hasNoRepeats(target.shape(), eagerStrides(target)),
+         "a tensor to write to whose elements do not share memory");
+  const Alias *whole = ValAccess::alias(target);
+  while (whole->parent)
+    whole = whole->parent;
+  expect(target, hasNoRepeats(whole->value.shape(), whole->layout.strides),
+         "a part of a tensor whose elements do not share memory");
   Val elements = rounded(bare(ValAccess::withOwner(value, &trace)), target.type());
   trace.memory().write(target, expand(elements, target.shape()));
 }

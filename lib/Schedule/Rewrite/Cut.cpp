@@ -4,6 +4,7 @@
 #include "../Emit/Tiling.h"
 
 #include "fusec/Fusion/Axes.h"
+#include "fusec/Fusion/Hazards.h"
 #include "fusec/Fusion/NestBuilder.h"
 
 #include <algorithm>
@@ -33,6 +34,13 @@ std::vector<bool> reachedLate(const Nest &nest, const std::vector<bool> &isLate,
   return reached;
 }
 
+/// Fusion has shown that a load meets a store in one thread or not at all.
+bool mayOverwrite(const Sink &sink, const NestOp &op, const std::vector<NestTensor> &tensors) {
+  const auto *load = op.as<nest::Load>();
+  return load && sink.isStore() && tensors[sink.tensor].overwrites == load->tensor &&
+         includes(sink.axes, op.axes) && !areDisjoint(load->offset, sink.offset);
+}
+
 /// A sink that `isEarly` stays so unless it overwrites what the second nest reads.
 Division divide(const Nest &nest, const std::vector<NestTensor> &tensors,
                 const std::vector<bool> &canCross,
@@ -43,10 +51,8 @@ Division divide(const Nest &nest, const std::vector<NestTensor> &tensors,
   for (bool changed = true; std::exchange(changed, false);) {
     division.crosses = reachedLate(nest, division.isLate, canCross);
     for (size_t number = 0; number < nest.ops.size(); ++number) {
-      const auto *load = division.crosses[number] ? nest.ops[number].as<nest::Load>() : nullptr;
-      for (size_t sink = 0; load && sink < nest.sinks.size(); ++sink)
-        if (!division.isLate[sink] && nest.sinks[sink].isStore() &&
-            tensors[nest.sinks[sink].tensor].overwrites == load->tensor)
+      for (size_t sink = 0; division.crosses[number] && sink < nest.sinks.size(); ++sink)
+        if (!division.isLate[sink] && mayOverwrite(nest.sinks[sink], nest.ops[number], tensors))
           division.isLate[sink] = changed = true;
       division.crosses[number] = division.crosses[number] && canCross[number];
     }
