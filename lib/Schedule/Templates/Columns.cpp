@@ -66,6 +66,26 @@ void offerShortColumns(const NestLayout &layout, Offers &offers) {
   }
 }
 
+/// Partial results are few and in the cache, so more blocks matter more than whole lines.
+void offerPartialResults(const NestLayout &layout, Offers &offers) {
+  Streaming narrow = columnsOf(narrowThreads / 2);
+  for (const Vectors &vectors : narrow.vectors(layout)) {
+    Tiling tiling = narrow.tile(layout, vectors);
+    // A warp's worth of scalar columns would leave a few blocks to walk all the way down.
+    if (Tiling thin = tiling; thin.dims[0].threads > narrowThreads) {
+      thin.dims[0].threads = narrowThreads;
+      thin.dims[1].threads = blockThreads / narrowThreads;
+      offers.add({"streamed in thin tiles, " + vectors.label,
+                  vectors.nest,
+                  thin,
+                  {vectors.required},
+                  ge(layout.spread(layout.form.inner), tall)});
+    }
+    offers.add({"streamed, " + vectors.label, vectors.nest, tiling, {vectors.required}});
+  }
+  offerFallback(layout, narrow, offers);
+}
+
 int runLength(const NestLayout &layout) {
   return static_cast<int>(layout.nest.extents[layout.contiguous].constantTerm());
 }
@@ -119,21 +139,21 @@ void offerSplitColumns(const NestLayout &layout, AxisSet over, const Expr &prefe
 
 void offerColumns(const NestLayout &layout, Offers &offers) {
   NestLayout online(withOnlineReductions(layout.nest), offers.planner.buffers.tensors());
+  if (!offers.maySplit)
+    return offerPartialResults(online, offers);
   Expr height = layout.spread(layout.form.inner);
-  // Partial results are few and in the cache, so more blocks matter more than whole lines.
-  Streaming narrow = columnsOf(offers.maySplit ? narrowThreads : narrowThreads / 2);
-  if (offers.maySplit && height.range().min < tall)
+  Streaming narrow = columnsOf(narrowThreads);
+  if (height.range().min < tall)
     offerShortColumns(layout, offers);
-  if (offers.maySplit && !always(le(height, 32))) {
+  if (!always(le(height, 32))) {
     Expr areFew = lt(tileCount(layout, layout.form.outer, narrowThreads), 2 * smCount());
     if (passCount(layout) > 1 && always(le(height, tall)) &&
         always(offerStashes(online, narrow, offers)))
       return offerFallback(online, narrow, offers);
     offerChunkedScans(layout, tall, areFew && ge(height, 16 * tall), offers);
     offerSplitColumns(online, layout.form.inner, areFew && ge(height, tall), offers);
-  }
-  if (!offers.maySplit || !always(le(height, 32)))
     offerStreams(online, narrow, offers);
+  }
   offerFallback(online, narrow, offers);
 }
 

@@ -308,8 +308,9 @@ TEST_CASE("errors point at the operand and say what was expected") {
       {"e = expand(weight, [2, 3]); add_(e, 1)",
        "4:6: add_: expected a tensor to write to whose elements do not share memory; 'e' (self) is "
        "i32[2, 3]"},
-      {"input r: f32[4] with strides=[0]\nneg_(r[:1])",
-       "4:6: neg_: expected a part of a tensor whose elements do not share memory; self is f32[1]"},
+      {"input r: f32[4] with strides=[0]; e = r[:1]; neg_(e)",
+       "5:6: neg_: expected a part of a tensor whose elements do not share memory; 'e' (self) is "
+       "f32[1]"},
       {"c = contiguous(t(x)); neg_(c)",
        "4:6: neg_: cannot write through a reshape or contiguous that is a view at some sizes and a "
        "copy at others; use view or clone; 'c' (self) is f32[4, M]"},

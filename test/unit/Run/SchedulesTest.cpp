@@ -151,7 +151,7 @@ TEST_CASE("Rows with reductions on the side", "[schedules]") {
       {"f32[M, 256]", rowsAndColumns, {{"M", 75}}, {"persistent*vectors", "rows, then columns"}},
       {"f32[M, 101]", rowsAndColumns, {{"M", 40}}, {"persistent rows*scalar"}},
       {"f32[M, 2049]", rowsAndColumns, {{"M", 70}}, {"persistent rows*peeled"}},
-      {"bf16[M, 601]", rowsAndColumns, {{"M", 40}}, {"persistent rows*peeled"}},
+      {"bf16[M, 601]", rowsAndColumns, {{"M", 40}}, {"persistent rows*peeled", "in thin tiles"}},
       {"bf16[M, 12288]", rowsAndColumns, {{"M", 9}}, {"persistent rows of up to 12288"}},
       {"f32[M, 12000]", rowsAndColumns, {{"M", 9}}, {"persistent rows of up to 12000"}},
       {"f32[M, 16384]", rowsAndColumns, {{"M", 3}}, {"persistent rows of up to 16384"}},
