@@ -41,6 +41,24 @@ Candidate streamCandidate(const NestLayout &layout, const Streaming &streaming,
           {vectors.required}};
 }
 
+/// Whether no GPU holds the nest's data once the symbol `length` is `least`, as soon happens to
+/// square matrices.
+bool outgrowsMemory(const Nest &nest, const Expr &length, int64_t least) {
+  constexpr int64_t mostPoints = int64_t{1} << 36;
+  const Atom *own = length.atom();
+  if (!own || own->kind != AtomKind::Symbol)
+    return false;
+  Expr points = substitute(nest.size(nest.allAxes()), [&](const Atom &atom) -> std::optional<Expr> {
+    if (atom.kind != AtomKind::Symbol)
+      return std::nullopt;
+    Symbol grown = atom.symbol;
+    grown.range.min =
+        std::clamp(atom.hash == own->hash ? least : 1, atom.range.min, atom.range.max);
+    return Expr::symbol(grown);
+  });
+  return points.range().min > mostPoints;
+}
+
 } // namespace
 
 TileDim &loopingDim(Tiling &tiling) { return *std::ranges::find_if(tiling.dims, &TileDim::loops); }
@@ -122,10 +140,10 @@ Expr offerStashes(const NestLayout &layout, const Streaming &streaming, Offers &
       if (vectors.peelTo && cluster == 1)
         row.repeats = std::min(row.repeats, 2);
       Expr length = layout.nest.size(row.axisSet());
-      auto needsAtMost = [&](int bytes) {
-        return le(length,
-                  int64_t{bytes / bytesPerStep / row.tilePoints()} * row.tilePoints() * cluster);
+      auto longestIn = [&](int bytes) {
+        return int64_t{bytes / bytesPerStep / row.tilePoints()} * row.tilePoints() * cluster;
       };
+      auto needsAtMost = [&](int bytes) { return le(length, longestIn(bytes)); };
       // Few rows go on to a larger cluster, as long as its blocks have enough to do.
       Expr areFew = lt(rowTiles * cluster * 2, smCount());
       bool expectsFewRows = atHints(rowTiles) < atHints(smCount());
@@ -144,6 +162,8 @@ Expr offerStashes(const NestLayout &layout, const Streaming &streaming, Offers &
                                   ? needsAtMost(usualBytes) && (!areFew || needsAtMost(leastBytes))
                                   : needsAtMost(usualBytes);
       hasRoom = isLargest ? needsAtMost(mostBytes) : candidate.preferred;
+      if (outgrowsMemory(layout.nest, length, longestIn(usualBytes)))
+        hasRoom = 1;
       offers.add(candidate);
     }
   }

@@ -158,6 +158,15 @@ TEST_CASE("Rows with reductions on the side", "[schedules]") {
   });
 }
 
+TEST_CASE("Rows too long for any GPU's memory get no variants of their own", "[schedules]") {
+  auto offers = [](const std::string &input, const char *label) {
+    return toString(planOf(input, "softmax(x, -1)")).find(label) != std::string::npos;
+  };
+  CHECK(offers("f32[M, N]", "clusters of 16"));
+  CHECK(offers("f32[M, 64, N, N]", "clusters of 2"));
+  CHECK_FALSE(offers("f32[M, 64, N, N]", "clusters of 16"));
+}
+
 TEST_CASE("Temporaries that are never alive together share the workspace", "[schedules]") {
   std::string chain = "v0 = x + 1\n";
   for (int i = 0; i < 8; ++i)
