@@ -271,23 +271,34 @@ private:
     Val value = scope.lookUp(decl.value.text, loc, false);
     Parameter output{.name = name, .type = value.type(), .shape = value.shape(), .loc = loc};
     output.strides = stridesOf(output, decl.strides);
-    for (size_t axis = 0; decl.strides && axis < output.shape.size(); ++axis) {
-      Expr isApart = ne(output.strides[axis], 0) || le(output.shape[axis], 1);
-      if (always(isApart) || output.strides == contiguousStrides(output.shape))
-        continue;
-      std::string message = fmt::format("a stride of 0 makes elements of '{}' share memory", name);
-      isApart = isApart || eq(product(output.shape), 0);
-      if (never(isApart))
-        throw Error(message, (*decl.strides)[axis].loc);
-      builder.require({isApart, message, (*decl.strides)[axis].loc});
-    }
+    if (decl.strides)
+      requireApart(output, *decl.strides);
     builder.addOutput(std::move(output), realNode(value));
   }
 
   void addUpdates() {
-    for (int i = 0; i < int(inputs.size()); ++i)
-      if (trace.memory().wasWritten(inputs[i]))
-        builder.addUpdate({i, realNode(trace.memory().current(inputs[i]))});
+    for (int i = 0; i < int(inputs.size()); ++i) {
+      if (!trace.memory().wasWritten(inputs[i]))
+        continue;
+      if (const auto &strides = graph.inputs[i].strides)
+        requireApart(builder.interface().inputs[i], *strides);
+      builder.addUpdate({i, realNode(trace.memory().current(inputs[i]))});
+    }
+  }
+
+  /// For a tensor that is written.
+  void requireApart(const Parameter &tensor, std::span<const Argument> declaredStrides) {
+    for (size_t axis = 0; axis < tensor.shape.size(); ++axis) {
+      Expr isApart = ne(tensor.strides[axis], 0) || le(tensor.shape[axis], 1);
+      if (always(isApart) || tensor.strides == contiguousStrides(tensor.shape))
+        continue;
+      std::string message =
+          fmt::format("a stride of 0 makes elements of '{}' share memory", tensor.name);
+      isApart = isApart || eq(product(tensor.shape), 0);
+      if (never(isApart))
+        throw Error(message, declaredStrides[axis].loc);
+      builder.require({isApart, message, declaredStrides[axis].loc});
+    }
   }
 
   Value realNode(const Val &value) {

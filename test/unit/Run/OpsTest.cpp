@@ -342,3 +342,12 @@ TEST_CASE("the dump of every kind of primitive reads back as itself") {
   CHECK(toText(toOpGraph(again)) == dump);
   CHECK(run(again) == run(graph));
 }
+
+TEST_CASE("a launch refuses a stride of 0 in a tensor that is written") {
+  auto resultOf = [](const char *source) { return run(decompose(parse(source))); };
+  CHECK(resultOf("input x: f32[M] with strides=[S]; x += 1") == "x: f32[2] 1 2");
+  CHECK(resultOf("symbol S; input x: f32[M] with strides=[S - 1]; x += 1") ==
+        "a stride of 0 makes elements of 'x' share memory");
+  CHECK(resultOf("input x: f32[M] with strides=[S]; y = -x; output y with strides=[S - 1]") ==
+        "a stride of 0 makes elements of 'y' share memory");
+}
