@@ -71,7 +71,8 @@ public:
   }
 
   void operator()(const instr::AsyncCopy &i) {
-    machine.asyncCopy(access(i.to, i.count, {}), access(i.from, i.count, i.mask));
+    machine.asyncCopy(access(i.to, i.count, {}), access(i.from, i.count, i.mask),
+                      value(i.readBytes));
   }
 
   void operator()(const instr::Shuffle &i) {

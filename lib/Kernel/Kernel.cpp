@@ -77,8 +77,8 @@ struct InstrPrinter {
                        names(i.values), modifiers(i.mask));
   }
   std::string operator()(const instr::AsyncCopy &i) const {
-    return fmt::format("async_copy {} = {} x {}{}", place(i.to), place(i.from), i.count,
-                       modifiers(i.mask));
+    return fmt::format("async_copy {} = {} x {}{}{}", place(i.to), place(i.from), i.count,
+                       modifiers(i.mask), i.readBytes ? " reading " + name(i.readBytes) : "");
   }
   std::string operator()(const instr::Shuffle &i) const {
     return fmt::format("{} = shuffle.{} {}, {}", define(i.result),
@@ -94,10 +94,9 @@ struct InstrPrinter {
   }
   std::string operator()(const instr::Sync &i) const {
     return fmt::format(
-        "sync.{}{}{}{}",
+        "sync.{}{}{}",
         spell(i.kind, {"block", "cluster_arrive", "cluster_started", "cluster_wait", "async_copies",
                        "prior_kernels", "release_next", "open_mailbox", "mail"}),
-        i.spared > 0 ? fmt::format(" but {}", i.spared) : "",
         i.mailbox ? " " + name(i.mailbox) : "",
         i.parity ? fmt::format(" parity={} bytes={}", name(i.parity), i.bytes) : "");
   }

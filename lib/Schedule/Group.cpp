@@ -2,7 +2,7 @@
 #include "Group.h"
 
 #include "Alike.h"
-#include "Emit/EmitTile.h"
+#include "Emit/Passes.h"
 
 #include "fusec/Fusion/Hazards.h"
 

@@ -129,7 +129,7 @@ KernelBuilder Planner::newKernel(DType indexType, int threads) const {
 
 Draft Planner::draft(const Candidate &candidate, DType indexType) {
   const Tiling &tiling = candidate.tiling;
-  KernelBuilder b = newKernel(indexType, tiling.threads());
+  KernelBuilder b(target, indexType, tiling.threads(), launchesEarly && tiling.mayLaunchEarly);
   emitTile(b, buffers, candidate.nest, tiling, b.special(instr::Special::Kind::Block));
   auto [kernel, needs] = std::move(b).finish();
   kernel.minBlocksPerSm = tiling.minBlocksPerSm;

@@ -105,6 +105,7 @@ struct AsyncCopy {
   Address to, from;
   int count = 1;
   Reg mask;
+  Reg readBytes; ///< Optional i32, in place of a mask: only these are read, and zeros follow.
 };
 
 /// Reads `value`, of any type, from another lane. All 32 lanes of the warp take part.
@@ -150,14 +151,13 @@ struct Sync {
     ClusterArrive,  ///< Releases this thread's writes to the cluster.
     ClusterStarted, ///< An arrival that releases nothing: it tells that this block is running.
     ClusterWait,    ///< Waits for the arrival of all the cluster's threads, and acquires.
-    AsyncCopies,    ///< Ends a batch of this thread's copies, and waits for its batches.
+    AsyncCopies,    ///< Waits for this thread's copies.
     PriorKernels,   ///< Waits for earlier kernels; see `Kernel::launchesEarly`.
     ReleaseNext,    ///< Lets the next kernel be launched early.
     OpenMailbox,    ///< By one thread, before `ClusterStarted`.
     Mail,           ///< All the cluster's threads wait until their block has received `bytes`.
   };
   Kind kind = Kind::Block;
-  int spared = 0; ///< How many of the latest batches of copies are not waited for.
   Reg mailbox;
   Reg parity; ///< i32: 0 for a mailbox's first wait, then 1, then 0...
   int bytes = 0;

@@ -26,6 +26,7 @@ public:
   Values emitOrdered(const std::string &text) { return emit(text + ";", true); }
   /// Pure statements, whose names of registers and labels are their own.
   Values emitScope(const std::string &text) { return emit("{\n" + text + "\n}", false); }
+  Values emitOrderedScope(const std::string &text) { return emit("{\n" + text + "\n}", true); }
 
 private:
   Values emit(const std::string &text, bool hasEffects);

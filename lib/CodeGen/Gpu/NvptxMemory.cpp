@@ -141,17 +141,17 @@ void NvptxMachine::awaitMail(Value *mailbox, Value *parity, int bytes) {
   expect.predicate(builder.CreateIsNull(special(instr::Special::Kind::Thread)));
   expect.emitOrdered(fmt::format("mbarrier.arrive.expect_tx.shared.b64 _, {}, {}",
                                  mailboxAddress(expect, mailbox), bytes));
-  const auto isIncomplete = [&](ValueList) {
-    InlinePtx ptx(builder, builder.getInt1Ty(), 1);
-    std::string text =
-        "mbarrier.try_wait.parity.acquire.cluster.shared.b64 $0, " + mailboxAddress(ptx, mailbox);
-    text += ", " + ptx.input(parity);
-    return builder.CreateNot(ptx.emitOrdered(text)[0]);
-  };
-  builder.createWhile({}, isIncomplete, [](ValueList) { return Values(); });
+  // Around a loop of its own, LLVM would move selections away from the sums that they mask.
+  InlinePtx wait(builder);
+  const std::string address = mailboxAddress(wait, mailbox);
+  wait.emitOrderedScope(
+      fmt::format(".reg .pred done;\nagain:\n"
+                  "mbarrier.try_wait.parity.acquire.cluster.shared.b64 done, {}, {};\n"
+                  "@!done bra again;",
+                  address, wait.input(parity)));
 }
 
-void NvptxMachine::asyncCopy(const Access &to, const Access &from) {
+void NvptxMachine::asyncCopy(const Access &to, const Access &from, Value *readBytes) {
   InlinePtx ptx(builder);
   // Only a copy of 16 bytes can bypass the L1 cache.
   std::string text =
@@ -159,6 +159,8 @@ void NvptxMachine::asyncCopy(const Access &to, const Access &from) {
   text += fmt::format(", {}, {}", address(ptx, from), to.bytes);
   if (from.mask)
     text += ", " + ptx.input(builder.CreateNot(from.mask));
+  else if (readBytes)
+    text += ", " + ptx.input(readBytes);
   ptx.emitOrdered(text);
 }
 

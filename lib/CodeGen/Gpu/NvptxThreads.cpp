@@ -88,10 +88,7 @@ void NvptxMachine::sync(const Instr &sync, Value *mailbox, Value *parity) {
   case Kind::ClusterArrive: return call(Intrinsic::nvvm_barrier_cluster_arrive_aligned);
   case Kind::ClusterStarted: return call(Intrinsic::nvvm_barrier_cluster_arrive_relaxed_aligned);
   case Kind::ClusterWait: return call(Intrinsic::nvvm_barrier_cluster_wait_aligned);
-  case Kind::AsyncCopies:
-    call(Intrinsic::nvvm_cp_async_commit_group);
-    return call(Intrinsic::nvvm_cp_async_wait_group,
-                builder.getInt32(std::get<instr::Sync>(sync).spared));
+  case Kind::AsyncCopies: return call(Intrinsic::nvvm_cp_async_wait_all);
   case Kind::PriorKernels: return call(Intrinsic::nvvm_griddepcontrol_wait);
   case Kind::ReleaseNext: return call(Intrinsic::nvvm_griddepcontrol_launch_dependents);
   case Kind::OpenMailbox: return openMailbox(mailbox);

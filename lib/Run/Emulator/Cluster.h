@@ -32,7 +32,7 @@ public:
 
   void load(const HostAccess &access, void *to) override;
   void store(const HostAccess &access, const void *from) override;
-  void asyncCopy(const HostAccess &to, const HostAccess *from) override;
+  void asyncCopy(const HostAccess &to, const HostAccess &from, int64_t readBytes) override;
   uint32_t shuffle(const Instr &shuffle, uint32_t word, int lane) override;
   Fragments loadFragments(const HostAccess &row) override;
   void multiplyFragments(const Instr &multiply, FragmentProduct &product) override;
@@ -44,8 +44,7 @@ private:
 
   struct PendingCopy {
     HostAccess to;
-    const std::byte *from; ///< Null for zeros.
-    int age = 0;           ///< How many batches have ended since it began.
+    std::span<const std::byte> from; ///< Zeros follow.
   };
 
   void run();
@@ -59,7 +58,7 @@ private:
   SharedMemory &sharedMemory(const HostAccess &access) const;
   /// Waits for all lanes of the warp. The last to arrive does `exchange` for them all.
   void meetWarp(const Instr &instr, const std::function<void(std::span<Thread>)> &exchange);
-  void finishCopies(int sparedBatches);
+  void finishCopies();
   void waitForBlock(const Instr &instr);
   void arriveAtCluster(bool releases);
   void waitForCluster(const Instr &instr);

@@ -95,22 +95,28 @@ void Thread::store(const HostAccess &access, const void *from) {
   });
 }
 
-void Thread::asyncCopy(const HostAccess &to, const HostAccess *from) {
+void Thread::asyncCopy(const HostAccess &to, const HostAccess &from, int64_t readBytes) {
   checked(*to.instr, [&] {
     // The data may land at any time, so the old contents are gone at once.
     Vector poison;
     poison.fill(poisonByte);
     sharedMemory(to).write(to, clock, poison.data());
-    copies.push_back({to, from ? globalBytes(*from, false) : nullptr});
+    if (readBytes < 0 || readBytes > from.bytes)
+      throw Fault{fmt::format("a copy of {} bytes cannot read {}", from.bytes, readBytes)};
+    HostAccess read = from;
+    read.spareBytes = from.bytes - static_cast<int>(readBytes);
+    copies.push_back(
+        {to, {readBytes > 0 ? globalBytes(read, false) : nullptr, static_cast<size_t>(readBytes)}});
   });
 }
 
-void Thread::finishCopies(int sparedBatches) {
-  const Vector zeros{};
-  for (PendingCopy &copy : copies)
-    if (++copy.age > sparedBatches)
-      sharedMemory(copy.to).write(copy.to, clock, copy.from ? copy.from : zeros.data());
-  std::erase_if(copies, [&](const PendingCopy &copy) { return copy.age > sparedBatches; });
+void Thread::finishCopies() {
+  for (const PendingCopy &copy : copies) {
+    Vector data{};
+    std::ranges::copy(copy.from, data.begin());
+    sharedMemory(copy.to).write(copy.to, clock, data.data());
+  }
+  copies.clear();
 }
 
 void Thread::meetWarp(const Instr &instr, const std::function<void(std::span<Thread>)> &exchange) {
@@ -172,7 +178,7 @@ void Thread::sync(const Instr &sync) {
     case Kind::ClusterArrive: arriveAtCluster(true); break;
     case Kind::ClusterStarted: arriveAtCluster(false); break;
     case Kind::ClusterWait: waitForCluster(sync); break;
-    case Kind::AsyncCopies: finishCopies(std::get<instr::Sync>(sync).spared); break;
+    case Kind::AsyncCopies: finishCopies(); break;
     case Kind::PriorKernels: maySeePriorKernels = true; break;
     case Kind::Mail: waitForMail(sync); break;
     case Kind::OpenMailbox:

@@ -7,9 +7,6 @@
 
 namespace fusec {
 
-/// For each op, how many reductions over `axes` must finish, one after another, before it.
-std::vector<int> phasesOf(const Nest &nest, AxisSet axes);
-
 /// `block` is the block's number among those of this nest.
 void emitTile(KernelBuilder &b, Buffers &buffers, const Nest &nest, const Tiling &tiling,
               Reg block);

@@ -106,15 +106,33 @@ Reg Folder::reduce(Combiner with, std::span<const MaskedTuple> elements, const T
   return Folder(b, with, {b.type(terms[0].values[0])}).combine(terms, across)[0];
 }
 
+Reg Folder::extremeOf(std::span<const MaskedTuple> elements, const Across &across) const {
+  return reduce(combiner == Combiner::ArgMax ? Combiner::Max : Combiner::Min, elements, part(0),
+                across);
+}
+
+Reg Folder::isExtreme(Reg value, Reg extreme) const {
+  Reg isEqual = b.apply(Eq, {value, extreme});
+  return isFloat(types[0]) ? b.apply(Or, {isEqual, b.apply(Ne, {value, value})}) : isEqual;
+}
+
+std::vector<MaskedTuple> Folder::extremesOfRuns(std::span<const MaskedTuple> elements) const {
+  return foldRuns(elements, [&](const std::vector<Tuple> &run) {
+    std::vector<MaskedTuple> unmasked;
+    for (const Tuple &element : run)
+      unmasked.push_back({element});
+    Reg extreme = extremeOf(unmasked), index = run.back()[1];
+    for (size_t i = run.size() - 1; i-- > 0;)
+      index = b.select(isExtreme(run[i][0], extreme), run[i][1], index);
+    return Tuple{extreme, index};
+  });
+}
+
 /// Finds the extreme value first, and then the least index that holds it.
 Tuple Folder::firstExtreme(std::span<const MaskedTuple> elements, const Across &across) const {
-  Reg extreme = reduce(combiner == Combiner::ArgMax ? Combiner::Max : Combiner::Min, elements,
-                       part(0), across);
+  Reg extreme = extremeOf(elements, across);
   auto candidate = [&](const Tuple &element) {
-    Reg holds = b.apply(Eq, {element[0], extreme});
-    if (isFloat(types[0]))
-      holds = b.apply(Or, {holds, b.apply(Ne, {element[0], element[0]})});
-    return b.select(holds, element[1], identity()[1]);
+    return b.select(isExtreme(element[0], extreme), element[1], identity()[1]);
   };
   return {extreme, reduce(Combiner::Min, elements, candidate, across)};
 }
@@ -225,6 +243,8 @@ Tuple Folder::absorb(const Tuple &total, std::span<const MaskedTuple> elements) 
     }
     return merge(total, mergeAll(std::move(lists)));
   }
+  if (combiner == Combiner::Sum && elements.size() == 1 && !total.empty())
+    return select(elements[0].mask, merge(elements[0].values, total), total);
   std::vector<MaskedTuple> all(elements.begin(), elements.end());
   if (!total.empty())
     all.push_back({total});

@@ -34,6 +34,9 @@ public:
   Tuple select(Reg mask, const Tuple &whenTrue, const Tuple &whenFalse) const;
   /// `total`, which may be empty, merged with all of `elements`.
   Tuple absorb(const Tuple &total, std::span<const MaskedTuple> elements) const;
+  /// For an ArgMax or ArgMin: one tuple for each run of elements that share a mask. Within a run
+  /// the indices must rise.
+  std::vector<MaskedTuple> extremesOfRuns(std::span<const MaskedTuple> elements) const;
   /// The merger of whole tuples, and through `across` of other threads' too.
   Tuple combine(std::span<const MaskedTuple> tuples, const Across &across = {}) const;
 
@@ -48,6 +51,8 @@ private:
   Reg sumOfSquares(std::span<const MaskedTuple> elements, Reg mean) const;
 
   Tuple absorbProducts(const Tuple &total, std::span<const MaskedTuple> factors) const;
+  Reg extremeOf(std::span<const MaskedTuple> elements, const Across &across = {}) const;
+  Reg isExtreme(Reg value, Reg extreme) const;
   Tuple firstExtreme(std::span<const MaskedTuple> elements, const Across &across) const;
   Tuple softmax(std::span<const MaskedTuple> elements, const Across &across) const;
   Tuple absorbWelford(const Tuple &total, std::span<const MaskedTuple> elements) const;

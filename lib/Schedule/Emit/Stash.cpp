@@ -22,7 +22,7 @@ bool Evaluator::bypassesStash(const Chunk &chunk) const {
 void Evaluator::enqueue(size_t place, const Chunk &chunk) {
   std::vector<Reg> loaded = b.load(addressOf(chunk), chunk.count(), chunk.first.mask);
   std::vector<int> &queue = queues[place];
-  while (queue.size() < loaded.size() * tiling.stages)
+  while (queue.size() < loaded.size() * prefetchStages)
     queue.push_back(b.newVariable(b.integer(chunk.first.type, 0)));
   for (size_t i = 0; i < queue.size(); ++i) {
     size_t next = i + loaded.size();

@@ -76,8 +76,10 @@ int Tile::loopingDim(AxisSet axes) const {
 }
 
 Expr Tile::iterations(int dim) const {
-  return ceilDiv(ceilDiv(product(dims[dim].extents), tiling.dims[dim].tilePoints()),
-                 dims[dim].blocks);
+  const TileDim &spec = tiling.dims[dim];
+  Expr tiles = spec.peelTo ? ceilDiv(floorDiv(extent(dim), spec.lanes), spec.threads * spec.repeats)
+                           : ceilDiv(extent(dim), spec.tilePoints());
+  return ceilDiv(tiles, dims[dim].blocks);
 }
 
 void Tile::moveTo(int dim, const Expr &iteration) {
@@ -108,13 +110,23 @@ void Tile::addVectors(int number, const Expr &tile) {
   std::optional<Peel> peeled = spec.peelTo ? std::optional(peel(number)) : std::nullopt;
   Expr extent = product(dim.extents);
   auto wholeVectors = peeled ? peeled->vectors : exactDiv(extent, spec.lanes);
+  int64_t mostPeeled = peeled ? spec.lanes - 1 + (spec.hasMargin ? spec.lanes : 0) : 0;
+  dim.tile = tile;
+  // Neighbouring staged rows may start in the same banks, so a warp takes rows that lie apart.
+  Expr thread = dim.thread;
+  if (int inWarp = warpSize / dim.threadStride; tiling.isStaged && number == 1 && inWarp > 1)
+    thread = mod(thread, inWarp) * (spec.threads / inWarp) + floorDiv(thread, inWarp);
   for (int repeat = 0; repeat < spec.repeats; ++repeat) {
-    Expr vector = (tile * spec.repeats + repeat) * spec.threads + dim.thread;
+    Expr vector = (tile * spec.repeats + repeat) * spec.threads + thread;
     Expr first = vector * spec.lanes + (peeled ? peeled->head : 0);
     Expr isWholeInside = wholeVectors ? lt(vector, *wholeVectors) : 0;
-    for (int lane = 0; lane < spec.lanes; ++lane)
-      dim.positions.push_back({delinearize(first + lane, dim.extents),
-                               wholeVectors ? isWholeInside : lt(first + lane, extent)});
+    bool needsMask =
+        spec.leastExtent == 0 || vector.range().max >= (spec.leastExtent - mostPeeled) / spec.lanes;
+    for (int lane = 0; lane < spec.lanes; ++lane) {
+      Expr isInside = wholeVectors ? isWholeInside : lt(first + lane, extent);
+      dim.positions.push_back(
+          {first + lane, delinearize(first + lane, dim.extents), needsMask ? isInside : 1});
+    }
   }
 }
 
@@ -125,7 +137,8 @@ void Tile::addEdges(int number) {
     Peel peeled = peel(number);
     Expr middle = peeled.vectors * spec.lanes;
     Expr edge = repeat * spec.threads + dim.thread;
-    dim.positions.push_back({delinearize(edge + ge(edge, peeled.boundedHead) * middle, dim.extents),
+    Expr flat = edge + ge(edge, peeled.boundedHead) * middle;
+    dim.positions.push_back({flat, delinearize(flat, dim.extents),
                              eq(dim.block, 0) && lt(edge, product(dim.extents) - middle)});
   }
 }

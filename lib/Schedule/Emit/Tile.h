@@ -42,6 +42,10 @@ public:
   /// `axes`, and the other axes of the dimensions that they lie in.
   AxisSet closure(AxisSet axes) const;
   const Expr &coordinate(Point point, int axis) const;
+  /// These count along a dimension's flattened axes.
+  Expr extent(int dim) const { return product(dims[dim].extents); }
+  const Expr &position(Point point, int dim) const { return positionOf(point, dims[dim]).flat; }
+  Expr firstPosition(int dim) const { return dims[dim].tile * tiling.dims[dim].tilePoints(); }
   /// Whether the point lies within the nest along `axes`.
   Expr isInside(Point point, AxisSet axes) const;
 
@@ -54,13 +58,14 @@ public:
 
 private:
   struct Position {
+    Expr flat;
     Coordinates coordinates;
     Expr isInside;
   };
   struct Dim {
     AxisSet axes = 0;
     Shape extents;
-    Expr thread, block, blocks;
+    Expr thread, block, blocks, tile;
     int threadStride = 1;
     int pointStride = 1;
     std::vector<Position> positions;

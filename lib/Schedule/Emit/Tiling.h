@@ -24,6 +24,7 @@ struct TileDim {
   /// A vector's worth of points at the end is peeled too, which lets operands that start elsewhere
   /// in a vector be loaded unaligned.
   bool hasMargin = false;
+  int64_t leastExtent = 0; ///< Which the variant requires, so that points below it need no mask.
 
   AxisSet axisSet() const {
     AxisSet set = 0;
@@ -42,15 +43,21 @@ constexpr char partFamily = 'p';
 /// The shortest asynchronous copy.
 constexpr int leastAsyncBytes = 4;
 
+/// Beside side reductions, shared memory holds the rows of this iteration and of the next.
+constexpr int prefetchStages = 2;
+
 struct Tiling {
   std::vector<TileDim> dims; ///< Neighbouring threads differ in the first, and so on.
   AxisSet sideAxes = 0;      ///< Those of the side reductions, if there are any.
   /// Loads that are copied to shared memory once, where each pass of a loop finds them.
   std::vector<int> stashed;
   bool copiesAsync = false; ///< Fills the stash before the first pass, not during it.
-  int stages = 2;           ///< Beside side reductions: how many iterations' rows the stash holds.
-  /// Likewise: loads too short for an asynchronous copy are prefetched into registers.
+  /// Beside side reductions: loads too short for an asynchronous copy are prefetched into
+  /// registers.
   bool queuesShortLoads = false;
+  /// Narrow elements of dense tensors pass through shared memory; see `Staging`. The dimensions are
+  /// a whole row of single points, and the rows.
+  bool isStaged = false;
   bool fetchesLines = false; ///< A warp loads parts of cache lines, and its neighbours the rest.
   int maxSharedBytes = 0;    ///< Needed where the stash's size is symbolic.
 
@@ -59,6 +66,7 @@ struct Tiling {
   bool fitsAnySize = false; ///< Takes 64-bit indices wherever 32 bits might not do.
 
   bool reversed = false; ///< Starts at the end, which the kernel before left in the cache.
+  bool mayLaunchEarly = true;
   int minBlocksPerSm = 1;
 
   int threads() const {

@@ -66,24 +66,28 @@ void offerShortColumns(const NestLayout &layout, Offers &offers) {
   }
 }
 
-/// Partial results are few and in the cache, so more blocks matter more than whole lines.
+/// Partial results are few and in the cache, so more blocks matter more than whole lines. A column
+/// gets just enough threads to load it in a few steps.
+Tiling partialTiling(const NestLayout &layout, const Vectors &vectors) {
+  constexpr int rowsPerThread = 2;
+  const int leastSideBySide = vectors.lanes == 1 ? narrowThreads : narrowThreads / 2;
+  const Expr height =
+      substitute(layout.spread(layout.form.inner), [](const Atom &atom) -> std::optional<Expr> {
+        return atom.hash == smCount().atom()->hash ? std::optional<Expr>(atHints(smCount()))
+                                                   : std::nullopt;
+      });
+  const int down = powerOfTwoAtLeast(height.range().max / rowsPerThread);
+  Tiling tiling = columnTiling(layout, vectors, wideThreads);
+  TileDim &across = tiling.dims[0];
+  across.threads = std::min(across.threads, std::max(blockThreads / down, leastSideBySide));
+  tiling.dims[1].threads = blockThreads / across.threads;
+  return tiling;
+}
+
 void offerPartialResults(const NestLayout &layout, Offers &offers) {
-  Streaming narrow = columnsOf(narrowThreads / 2);
-  for (const Vectors &vectors : narrow.vectors(layout)) {
-    Tiling tiling = narrow.tile(layout, vectors);
-    // A warp's worth of scalar columns would leave a few blocks to walk all the way down.
-    if (Tiling thin = tiling; thin.dims[0].threads > narrowThreads) {
-      thin.dims[0].threads = narrowThreads;
-      thin.dims[1].threads = blockThreads / narrowThreads;
-      offers.add({"streamed in thin tiles, " + vectors.label,
-                  vectors.nest,
-                  thin,
-                  {vectors.required},
-                  ge(layout.spread(layout.form.inner), tall)});
-    }
-    offers.add({"streamed, " + vectors.label, vectors.nest, tiling, {vectors.required}});
-  }
-  offerFallback(layout, narrow, offers);
+  Streaming streaming{columnsOf(wideThreads).vectors, partialTiling};
+  offerStreams(layout, streaming, offers);
+  offerFallback(layout, streaming, offers);
 }
 
 int runLength(const NestLayout &layout) {

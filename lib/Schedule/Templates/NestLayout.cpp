@@ -136,7 +136,8 @@ int powerOfTwoAtLeast(int64_t value) {
 }
 
 Tiling Vectors::tiling() const {
-  return {.vectorBytes = isFallback ? 0 : vectorBytes,
+  return {.isStaged = isStaged,
+          .vectorBytes = isFallback ? 0 : vectorBytes,
           .mayRequireStrides = isAligned,
           .fitsAnySize = isFallback};
 }

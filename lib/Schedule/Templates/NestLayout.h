@@ -18,6 +18,7 @@ struct Vectors {
   Expr required = 1;
   bool isAligned = false;  ///< Rows start on whole vectors.
   bool isFallback = false; ///< Legal at all sizes and alignments.
+  bool isStaged = false;   ///< Single points, which reach global memory as vectors.
 
   /// A tiling without dimensions, with the rules that go with these vectors.
   Tiling tiling() const;

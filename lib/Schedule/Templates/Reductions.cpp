@@ -1,7 +1,7 @@
 // Rows that do not fit in registers: kept in shared memory, streamed, or split across kernels.
 #include "Reductions.h"
 
-#include "../Emit/EmitTile.h"
+#include "../Emit/Passes.h"
 #include "../Rewrite/Rewrite.h"
 
 #include <algorithm>
@@ -136,8 +136,8 @@ Expr offerStashes(const NestLayout &layout, const Streaming &streaming, Offers &
         rowTiles = rowTiles * (dim.loops ? 1 : dim.tileCount(layout.nest));
       }
       TileDim &row = loopingDim(tiling);
-      // An odd row fills its last step poorly, which matters where one block has few steps.
-      if (vectors.peelTo && cluster == 1)
+      // An odd row fills its last step poorly, and a block has few steps.
+      if (vectors.peelTo)
         row.repeats = std::min(row.repeats, 2);
       Expr length = layout.nest.size(row.axisSet());
       auto longestIn = [&](int bytes) {
@@ -151,6 +151,9 @@ Expr offerStashes(const NestLayout &layout, const Streaming &streaming, Offers &
       if (&row == tiling.dims.data() && isLargest && cluster > 1 &&
           (expectsFewRows || !always(needsAtMost(usualBytes))))
         row.threads = atHints(areFew) != 0 ? 1024 : 512;
+      // Left to itself, ptxas saves registers by waiting for one shifted operand after another.
+      if (row.hasMargin)
+        tiling.minBlocksPerSm = 1024 / tiling.threads();
       tiling.stashed = stashed;
       tiling.copiesAsync =
           target.hasAsyncCopy() &&

@@ -19,6 +19,8 @@ int passCount(const NestLayout &layout);
 std::vector<int> loadsToStash(const NestLayout &layout);
 int bytesPerPoint(const Nest &nest, std::span<const int> loads);
 
+/// Offers rows of up to `longest` points in the registers of one block.
+void offerRegisters(const NestLayout &layout, int64_t longest, Offers &offers);
 /// Offers one block or cluster for each tile of rows, which reads them again in each pass.
 void offerStreams(const NestLayout &layout, const Streaming &streaming, Offers &offers,
                   int cluster = 1, const Expr &preferred = 1);

@@ -1,10 +1,33 @@
 // Row shapes, and the classes of length that get variants.
 #include "RowShape.h"
 
+#include "../Emit/Staging.h"
+
 #include <algorithm>
 #include <bit>
+#include <utility>
 
 namespace fusec {
+namespace {
+
+bool stagesAnything(const NestLayout &layout, const Vectors &vectors) {
+  if (layout.unrolled != 0 || layout.form.outer == 0)
+    return false;
+  const Nest &nest = layout.nest;
+  const Tiling tiling = rowTiling(layout, vectors, {}, 0);
+  auto isTaken = [&](const auto &access) { return isStaged(nest, tiling, access); };
+  return std::ranges::any_of(nest.ops, isTaken) || std::ranges::any_of(nest.sinks, isTaken);
+}
+
+std::vector<Vectors> formsOf(const NestLayout &layout, OddRows odd) {
+  std::vector<Vectors> forms = layout.vectors(layout.form.inner, odd.mayPeel);
+  Vectors staged{.label = "staged in shared memory", .nest = layout.nest, .isStaged = true};
+  if (odd.mayStage && !forms.back().isAligned && stagesAnything(layout, staged))
+    forms.back() = std::move(staged);
+  return forms;
+}
+
+} // namespace
 
 RowShape shapeRow(int64_t vectors, int mostRepeats, int leastThreads) {
   RowShape best;
@@ -40,23 +63,27 @@ Tiling rowTiling(const NestLayout &layout, const Vectors &vectors, RowShape shap
 }
 
 std::vector<RowClass> rowClasses(const NestLayout &layout, int64_t least, int64_t most,
-                                 int64_t shortestPeeled, const Eighths &between) {
+                                 const std::function<OddRows(int64_t)> &oddRows,
+                                 const Eighths &between) {
   Interval range = layout.spread(layout.form.inner).range();
   std::vector<RowClass> classes;
+  int64_t covered = -1;
   for (int64_t limit = least; range.min <= most; limit *= 2) {
     int64_t longest = std::min({limit, most, range.max});
     if (longest < range.min)
       continue;
-    auto formsFor = [&](int64_t length) {
-      return layout.vectors(layout.form.inner, length >= shortestPeeled);
-    };
-    for (const Vectors &vectors : formsFor(longest)) {
+    for (const Vectors &vectors : formsOf(layout, oddRows(longest))) {
+      int64_t shortest = covered + 1;
+      auto add = [&](int64_t length, const Vectors &form) {
+        classes.push_back({std::exchange(shortest, length + 1), length, form});
+      };
       for (int eighths : between(limit, vectors.isAligned))
         if (int64_t part = limit / 8 * eighths;
             limit > least && range.min <= part && part < longest)
-          classes.push_back({part, vectors.isAligned ? vectors : formsFor(part).back()});
-      classes.push_back({longest, vectors});
+          add(part, vectors.isAligned ? vectors : formsOf(layout, oddRows(part)).back());
+      add(longest, vectors);
     }
+    covered = longest;
     if (longest == most || longest == range.max)
       break;
   }

@@ -24,8 +24,15 @@ Tiling rowTiling(const NestLayout &layout, const Vectors &vectors, RowShape shap
 
 /// The rows that one variant is made for.
 struct RowClass {
-  int64_t longest = 0;
+  int64_t shortest = 0, longest = 0;
   Vectors vectors;
+};
+
+/// How rows that do not start on whole vectors are read. The first that the nest allows is taken,
+/// and single points if it allows none.
+struct OddRows {
+  bool mayStage = false;
+  bool mayPeel = false;
 };
 
 /// The eighths of a power of two that get classes too, where idle lanes would cost much.
@@ -34,6 +41,7 @@ using Eighths = std::function<std::vector<int>(int64_t power, bool isAligned)>;
 /// Best first: the length if it is fixed, else powers of two from `least` to `most` and some
 /// lengths between them.
 std::vector<RowClass> rowClasses(const NestLayout &layout, int64_t least, int64_t most,
-                                 int64_t shortestPeeled, const Eighths &between);
+                                 const std::function<OddRows(int64_t longest)> &oddRows,
+                                 const Eighths &between);
 
 } // namespace fusec

@@ -1,4 +1,4 @@
-// Reductions and scans along the contiguous axis. A row stays in registers where it fits.
+// Reductions and scans along the contiguous axis: which template takes which lengths, and streams.
 #include "Reductions.h"
 #include "RowShape.h"
 
@@ -9,57 +9,6 @@
 
 namespace fusec {
 namespace {
-
-/// Unaligned rows cost more for each idle lane, and short ones, of scalars, most.
-std::vector<int> eighthsInRegisters(int64_t power, bool isAligned) {
-  if (isAligned)
-    return {};
-  return power <= 128 ? std::vector{5, 6} : std::vector{6};
-}
-
-/// Offers rows of up to `longest` points in the registers of one block.
-void offerRegisters(const NestLayout &layout, int64_t longest, Offers &offers) {
-  Expr length = layout.spread(layout.form.inner);
-  Expr rows = layout.spread(layout.form.outer);
-  // A gathered row waits for memory twice, which more threads hide better than longer ones.
-  bool gathers = std::ranges::any_of(
-      layout.major, [](const Access &access) { return !coordinatesIn(access.offset).empty(); });
-  int points = gathers && length.range().max <= longest / 2 ? layout.pointBudget() / 2
-                                                            : layout.pointBudget();
-  // The length hardly matters to one block's worth of rows.
-  int64_t shortest = rows.range().max <= 4 || !offers.maySplit ? longest : offers.shortestRow;
-  // Merging long tuples across threads costs more than loading half lines.
-  bool mergesLists =
-      std::ranges::any_of(layout.nest.ops, [](const NestOp &op) { return op.types.size() > 3; });
-  int64_t shortestPeeled = layout.form.sweeps.empty() ? shortestPeeledRow : Interval::infinity;
-  for (const auto &[limit, vectors] :
-       rowClasses(layout, shortest, longest, shortestPeeled, eighthsInRegisters)) {
-    int64_t count = divideUp(limit, vectors.lanes);
-    int mostRepeats = repeatsFor(layout, vectors, points);
-    int leastThreads = mergesLists ? threadsForOneLine / 2 : threadsForOneLine;
-    // Spread wider, a row of scalars leaves room for a second in each thread.
-    if (vectors.lanes == 1 && !vectors.isAligned && limit > 64 && !mergesLists)
-      leastThreads *= 2;
-    auto offer = [&](std::string_view kind, int repeats, const Expr &preferred) {
-      RowShape shape = shapeRow(count, repeats, leastThreads);
-      Tiling tiling = rowTiling(layout, vectors, shape, 128);
-      if (!vectors.peelTo && shape.repeats * vectors.lanes <= 8)
-        tiling.dims[1].repeats = std::clamp(repeats / shape.repeats, 1, 2);
-      offers.add({fmt::format("{} of up to {} in registers, {}", kind, limit, vectors.label),
-                  vectors.nest,
-                  tiling,
-                  {le(length, limit), vectors.required},
-                  preferred});
-    };
-    // Few rows take as many threads as they can use: only the latency counts.
-    constexpr int threadsPerSm = 512;
-    Expr areFew = le(rows * count, smCount() * threadsPerSm);
-    if (length.isConstant() && mostRepeats > 1 && atHints(areFew) != 0)
-      offer("few rows", divideUp(count, threadsPerSm), areFew);
-    if (!length.isConstant() || mostRepeats == 1 || !always(areFew))
-      offer("rows", mostRepeats, 1);
-  }
-}
 
 Tiling streamRows(const NestLayout &layout, const Vectors &vectors) {
   constexpr int blockThreads = 256;
@@ -77,6 +26,19 @@ Tiling streamRows(const NestLayout &layout, const Vectors &vectors) {
   Tiling tiling =
       rowTiling(layout, vectors, {threads, repeats}, vectors.isFallback ? blockThreads : 0);
   tiling.dims[0].loops = true;
+  return tiling;
+}
+
+/// Where the rows fill the GPU, smaller blocks waste less on their last step and on combining.
+Tiling streamManyRows(const NestLayout &layout, const Vectors &vectors) {
+  constexpr int manySteps = 4;
+  Tiling tiling = streamRows(layout, vectors);
+  TileDim &row = tiling.dims[0];
+  Expr length = layout.spread(layout.form.inner);
+  bool isLong = vectors.isAligned && always(ge(length, manySteps * row.tilePoints()));
+  bool isShort = layout.form.sweeps.empty() && always(le(length, 2 * row.tilePoints()));
+  if (!isLong && atHints(layout.spread(layout.form.outer)) >= atHints(smCount()))
+    row.threads /= isShort ? 4 : 2;
   return tiling;
 }
 
@@ -175,7 +137,7 @@ void offerRows(const NestLayout &layout, Offers &offers) {
     for (int blocks = cluster; blocks > 1; blocks /= 4)
       offerStreams(layout, streaming, offers, blocks,
                    le(rows * blocks, 6 * smCount()) && ge(length, blocks * 8192));
-    offerStreams(layout, streaming, offers);
+    offerStreams(layout, {rowVectors, streamManyRows}, offers);
   }
   offerFallback(online, streaming, offers);
 }

@@ -111,6 +111,32 @@ TEST_CASE("Row templates", "[schedules]") {
   });
 }
 
+TEST_CASE("Short odd rows of narrow types are staged in shared memory", "[schedules]") {
+  const Texts staged{"in registers, staged"};
+  checkCases({
+      {"bf16[M, 41]", "softmax(x, 1)", {{"M", 131}}, staged},
+      {"f16[M, 3, 197]", "input w: f16[3, 1]\ny = softmax(x * w, 2)", {{"M", 7}}, staged},
+      {"f32[M, 77]", "_to_copy(softmax(x, 1), dtype=f16)", {{"M", 33}}, staged},
+      {"i16[M, 255]", "sum(x, [1])", {{"M", 9}}, staged},
+      {"u8[M, 255]", "x == amax(x, [1], true)", {{"M", 19}}, staged},
+      {"i16[M, 35]", "cumsum(x, 1, dtype=i16)", {{"M", 70}}, staged},
+      {"f16[M, 50]", "softmax(x[:, 1:], 1)", {{"M", 70}}, staged},
+      {"f16[M, 45]", "z = copy_(x, softmax(x, 1))\ny = sum(z, [1])", {{"M", 70}}, staged},
+      {"f16[M, 41]", "softmax(x, 1)", {{"M", 70}}, {"in registers, scalar"}, 75},
+      {"bf16[M, 77]", rowsAndColumns, {{"M", 1100}}, {"persistent rows*staged"}},
+      {"i8[M, 501]", rowsAndColumns, {{"M", 150}}, {"persistent rows*staged"}},
+      {"bf16[M, 77]", rowsAndColumns, {{"M", 70}}, {"persistent rows*scalar"}, 75},
+  });
+}
+
+TEST_CASE("A class of row lengths takes its shortest and its longest", "[schedules]") {
+  for (const auto &[shortest, longest] : {std::pair{1, 32}, {33, 40}, {41, 48}, {129, 192}}) {
+    const Texts label{fmt::format("rows of up to {} in registers, staged", longest)};
+    for (int length : {shortest, longest})
+      checkCases({{"f16[M, N]", "amin(abs(x) + 1, [1])", {{"M", 67}, {"N", length}}, label}});
+  }
+}
+
 TEST_CASE("Column templates", "[schedules]") {
   checkCases({
       {"f32[M, N]",
@@ -151,11 +177,21 @@ TEST_CASE("Rows with reductions on the side", "[schedules]") {
       {"f32[M, 256]", rowsAndColumns, {{"M", 75}}, {"persistent*vectors", "rows, then columns"}},
       {"f32[M, 101]", rowsAndColumns, {{"M", 40}}, {"persistent rows*scalar"}},
       {"f32[M, 2049]", rowsAndColumns, {{"M", 70}}, {"persistent rows*peeled"}},
-      {"bf16[M, 601]", rowsAndColumns, {{"M", 40}}, {"persistent rows*peeled", "in thin tiles"}},
+      {"bf16[M, 601]", rowsAndColumns, {{"M", 40}}, {"persistent rows*peeled"}},
       {"bf16[M, 12288]", rowsAndColumns, {{"M", 9}}, {"persistent rows of up to 12288"}},
+      {"bf16[M, 5121]", rowsAndColumns, {{"M", 40}}, {"persistent rows*peeled"}},
+      {"bf16[M, 28673]", rowsAndColumns, {{"M", 19}}, {"persistent rows*peeled"}},
+      {"bf16[M, 65535]", rowsAndColumns, {{"M", 10}}, {"persistent rows*peeled"}},
       {"f32[M, 12000]", rowsAndColumns, {{"M", 9}}, {"persistent rows of up to 12000"}},
       {"f32[M, 16384]", rowsAndColumns, {{"M", 3}}, {"persistent rows of up to 16384"}},
   });
+}
+
+TEST_CASE("Resident clusters do not launch early", "[schedules]") {
+  const Plan plan = planOf("bf16[M, 32768]", rowsAndColumns);
+  CHECK(plan.kernels[0].clusterSize == 8);
+  for (const Kernel &kernel : plan.kernels)
+    CHECK(kernel.launchesEarly == (kernel.clusterSize == 1));
 }
 
 TEST_CASE("Rows too long for any GPU's memory get no variants of their own", "[schedules]") {
