@@ -71,8 +71,7 @@ public:
   }
 
   void operator()(const instr::AsyncCopy &i) {
-    machine.asyncCopy(access(i.to, i.count, {}), access(i.from, i.count, i.mask),
-                      value(i.readBytes));
+    machine.asyncCopy(access(i.to, i.count, {}), access(i.from, i.count, i.mask));
   }
 
   void operator()(const instr::Shuffle &i) {

@@ -45,8 +45,7 @@ public:
 
   virtual Values load(const Access &access) = 0;
   virtual void store(const Access &access, ValueList words) = 0;
-  /// `readBytes` may be null.
-  virtual void asyncCopy(const Access &to, const Access &from, Value *readBytes) = 0;
+  virtual void asyncCopy(const Access &to, const Access &from) = 0;
   /// Merges `words` into memory if the machine has an instruction for that, and says whether.
   virtual bool tryAtomic(const Access &access, Combiner combiner, DType type, ValueList words) = 0;
   struct Exchange {

@@ -77,8 +77,8 @@ struct InstrPrinter {
                        names(i.values), modifiers(i.mask));
   }
   std::string operator()(const instr::AsyncCopy &i) const {
-    return fmt::format("async_copy {} = {} x {}{}{}", place(i.to), place(i.from), i.count,
-                       modifiers(i.mask), i.readBytes ? " reading " + name(i.readBytes) : "");
+    return fmt::format("async_copy {} = {} x {}{}", place(i.to), place(i.from), i.count,
+                       modifiers(i.mask));
   }
   std::string operator()(const instr::Shuffle &i) const {
     return fmt::format("{} = shuffle.{} {}, {}", define(i.result),

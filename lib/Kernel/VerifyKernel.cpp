@@ -87,8 +87,6 @@ public:
           "a copy goes from global memory to the block's shared memory");
     check(i.from.type == i.to.type && i.count * byteSize(i.to.type) >= 4,
           "a copy moves at least 4 bytes of one type");
-    useOptional(i.readBytes, DType::I32);
-    check(!i.mask || !i.readBytes, "a copy has a mask or a count of bytes, not both");
   }
 
   void operator()(const instr::Shuffle &i) {

@@ -150,23 +150,6 @@ inline Plan copyThroughShared(int width, bool waits = true) {
   return k.finish();
 }
 
-/// Thread t copies 8 i16 through shared memory, of which it reads only `2 * (t % 9)` bytes. The
-/// input ends with the last that is read.
-inline Plan copyInPart() {
-  TestKernel k;
-  k.kernel.maxSharedBytes = 32 * 16;
-  const Reg i = k.op(ScalarOp::Mul, {k.thread(), k.i32(8)});
-  const Reg count = k.op(ScalarOp::Rem, {k.thread(), k.i32(9)});
-  k.add(instr::AsyncCopy{.to = k.shared(DType::I16, i),
-                         .from = k.global(DType::I16, k.input(DType::I16, 31 * 8 + 31 % 9), i),
-                         .count = 8,
-                         .readBytes = k.op(ScalarOp::Add, {count, count})});
-  k.sync(instr::Sync::Kind::AsyncCopies);
-  k.add(instr::Store{k.load(k.shared(DType::I16, i), 8),
-                     k.global(DType::I16, k.output(DType::I16, 32L * 8), i)});
-  return k.finish();
-}
-
 /// Two clusters, launched early. Each thread hands its number in the grid to the next block of its
 /// cluster, and outputs what the block after the next was handed: the next block's number.
 inline Plan passAroundCluster(int size) {

@@ -15,7 +15,6 @@ struct HostAccess {
   int64_t base = 0;
   int64_t address = 0;
   std::optional<int> clusterRank;
-  int spareBytes = 0; ///< The last of `bytes`, which are not touched.
 };
 
 /// One lane's part of four fragments.
@@ -37,7 +36,7 @@ public:
   virtual void load(const HostAccess &access, void *to) = 0;
   virtual void store(const HostAccess &access, const void *from) = 0;
   /// `from` is null if the copy is masked off.
-  virtual void asyncCopy(const HostAccess &to, const HostAccess &from, int64_t readBytes) = 0;
+  virtual void asyncCopy(const HostAccess &to, const HostAccess *from) = 0;
   virtual uint32_t shuffle(const Instr &shuffle, uint32_t word, int lane) = 0;
   virtual Fragments loadFragments(const HostAccess &row) = 0;
   virtual void multiplyFragments(const Instr &multiply, FragmentProduct &product) = 0;

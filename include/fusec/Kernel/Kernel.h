@@ -105,7 +105,6 @@ struct AsyncCopy {
   Address to, from;
   int count = 1;
   Reg mask;
-  Reg readBytes; ///< Optional i32, in place of a mask: only these are read, and zeros follow.
 };
 
 /// Reads `value`, of any type, from another lane. All 32 lanes of the warp take part.

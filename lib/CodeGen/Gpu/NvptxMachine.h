@@ -33,7 +33,7 @@ public:
   Values load(const Access &access) override;
   Values loadFragments(const Access &row, bool transposes) override;
   void store(const Access &access, ValueList words) override;
-  void asyncCopy(const Access &to, const Access &from, Value *readBytes) override;
+  void asyncCopy(const Access &to, const Access &from) override;
   bool tryAtomic(const Access &access, Combiner combiner, DType type, ValueList words) override;
   Exchange compareAndSwap(const Access &access, Value *expected, Value *desired) override;
 

@@ -151,7 +151,7 @@ void NvptxMachine::awaitMail(Value *mailbox, Value *parity, int bytes) {
                   address, wait.input(parity)));
 }
 
-void NvptxMachine::asyncCopy(const Access &to, const Access &from, Value *readBytes) {
+void NvptxMachine::asyncCopy(const Access &to, const Access &from) {
   InlinePtx ptx(builder);
   // Only a copy of 16 bytes can bypass the L1 cache.
   std::string text =
@@ -159,8 +159,6 @@ void NvptxMachine::asyncCopy(const Access &to, const Access &from, Value *readBy
   text += fmt::format(", {}, {}", address(ptx, from), to.bytes);
   if (from.mask)
     text += ", " + ptx.input(builder.CreateNot(from.mask));
-  else if (readBytes)
-    text += ", " + ptx.input(readBytes);
   ptx.emitOrdered(text);
 }
 

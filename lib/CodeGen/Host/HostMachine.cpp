@@ -41,8 +41,9 @@ void store(HostThread *host, const Access *site, int64_t base, int64_t offset, i
 }
 
 void asyncCopy(HostThread *host, const Access *to, int64_t toBase, int64_t toOffset,
-               const Access *from, int64_t fromBase, int64_t fromOffset, int64_t readBytes) {
-  host->asyncCopy(locate(*to, toBase, toOffset), locate(*from, fromBase, fromOffset), readBytes);
+               const Access *from, int64_t fromBase, int64_t fromOffset, int64_t isOn) {
+  const HostAccess source = locate(*from, fromBase, fromOffset);
+  host->asyncCopy(locate(*to, toBase, toOffset), isOn ? &source : nullptr);
 }
 
 uint64_t shuffle(HostThread *host, const Instr *instr, int64_t word, int64_t lane) {
@@ -155,13 +156,11 @@ void HostMachine::store(const Access &access, ValueList words) {
   callWithAccess(runtime::store, access);
 }
 
-void HostMachine::asyncCopy(const Access &to, const Access &from, Value *readBytes) {
-  Value *bytes = readBytes ? orZero(readBytes)
-                           : builder.CreateMul(isOn(from.mask), builder.getInt64(from.bytes));
+void HostMachine::asyncCopy(const Access &to, const Access &from) {
   call(runtime::asyncCopy,
        {function->getArg(Host), pointerTo(&sites.emplace_back(to)), orZero(to.base),
         orZero(to.offset), pointerTo(&sites.emplace_back(from)), orZero(from.base),
-        orZero(from.offset), bytes});
+        orZero(from.offset), isOn(from.mask)});
 }
 
 Machine::Exchange HostMachine::compareAndSwap(const Access &access, Value *expected,

@@ -20,7 +20,7 @@ public:
 
   Values load(const Access &access) override;
   void store(const Access &access, ValueList words) override;
-  void asyncCopy(const Access &to, const Access &from, Value *readBytes) override;
+  void asyncCopy(const Access &to, const Access &from) override;
   bool tryAtomic(const Access &, Combiner, DType, ValueList) override { return false; }
   Exchange compareAndSwap(const Access &access, Value *expected, Value *desired) override;
 

@@ -32,7 +32,7 @@ public:
 
   void load(const HostAccess &access, void *to) override;
   void store(const HostAccess &access, const void *from) override;
-  void asyncCopy(const HostAccess &to, const HostAccess &from, int64_t readBytes) override;
+  void asyncCopy(const HostAccess &to, const HostAccess *from) override;
   uint32_t shuffle(const Instr &shuffle, uint32_t word, int lane) override;
   Fragments loadFragments(const HostAccess &row) override;
   void multiplyFragments(const Instr &multiply, FragmentProduct &product) override;
@@ -44,7 +44,7 @@ private:
 
   struct PendingCopy {
     HostAccess to;
-    std::span<const std::byte> from; ///< Zeros follow.
+    const std::byte *from; ///< Null for zeros.
   };
 
   void run();

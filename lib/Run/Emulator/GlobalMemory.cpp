@@ -28,10 +28,9 @@ std::byte *GlobalMemory::locate(const HostAccess &access, bool writes) const {
     throw Fault{fmt::format("the pointer {:#x} belongs to no buffer", uint64_t(access.base))};
   const Region &region = regions[nearest - 1];
   const auto offset = static_cast<int64_t>(uint64_t(access.address) - region.address);
-  const int touched = access.bytes - access.spareBytes;
-  if (offset < 0 || offset > std::ssize(region.bytes) - touched)
-    throw Fault{fmt::format("{} bytes at offset {} are out of bounds: {} has {} bytes", touched,
-                            offset, region.name, region.bytes.size())};
+  if (offset < 0 || offset > std::ssize(region.bytes) - access.bytes)
+    throw Fault{fmt::format("{} bytes at offset {} are out of bounds: {} has {} bytes",
+                            access.bytes, offset, region.name, region.bytes.size())};
   if ((access.address & (access.bytes - 1)) != 0)
     throw Fault{fmt::format("{} bytes at offset {} of {} are misaligned", access.bytes, offset,
                             region.name)};

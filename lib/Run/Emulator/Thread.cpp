@@ -95,27 +95,20 @@ void Thread::store(const HostAccess &access, const void *from) {
   });
 }
 
-void Thread::asyncCopy(const HostAccess &to, const HostAccess &from, int64_t readBytes) {
+void Thread::asyncCopy(const HostAccess &to, const HostAccess *from) {
   checked(*to.instr, [&] {
     // The data may land at any time, so the old contents are gone at once.
     Vector poison;
     poison.fill(poisonByte);
     sharedMemory(to).write(to, clock, poison.data());
-    if (readBytes < 0 || readBytes > from.bytes)
-      throw Fault{fmt::format("a copy of {} bytes cannot read {}", from.bytes, readBytes)};
-    HostAccess read = from;
-    read.spareBytes = from.bytes - static_cast<int>(readBytes);
-    copies.push_back(
-        {to, {readBytes > 0 ? globalBytes(read, false) : nullptr, static_cast<size_t>(readBytes)}});
+    copies.push_back({to, from ? globalBytes(*from, false) : nullptr});
   });
 }
 
 void Thread::finishCopies() {
-  for (const PendingCopy &copy : copies) {
-    Vector data{};
-    std::ranges::copy(copy.from, data.begin());
-    sharedMemory(copy.to).write(copy.to, clock, data.data());
-  }
+  const Vector zeros{};
+  for (const PendingCopy &copy : copies)
+    sharedMemory(copy.to).write(copy.to, clock, copy.from ? copy.from : zeros.data());
   copies.clear();
 }
 

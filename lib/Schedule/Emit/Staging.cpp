@@ -76,11 +76,21 @@ Address Staging::global(int tensor, DType type, const Expr &offset) {
   return b.global(buffers.of(tensor), type, offset, buffers.span(tensor));
 }
 
-void Staging::forEachVector(const Window &window, const std::function<void(const Expr &)> &visit) {
+void Staging::forEachPiece(const Window &window,
+                           const std::function<void(const Expr &, int, Reg)> &visit) {
+  auto piece = [&](const Expr &first, int count, const Expr &wanted) {
+    if (!never(wanted))
+      visit(first, count, b.mask(wanted));
+  };
   for (int done = 0; done < window.capacity; done += tiling.threads() * window.lanes) {
     const Expr first = done + b.thread() * window.lanes;
-    b.when(b.mask(lt(first, window.capacity)), [&] { visit(first); });
+    piece(first, window.lanes, ge(first, window.head) && le(first + window.lanes, window.end));
   }
+  const Expr lane = b.thread(), last = floorDiv(window.end, window.lanes) * window.lanes;
+  b.when(b.mask(lt(lane, window.lanes) && (gt(window.head, 0) || lt(last, window.end))), [&] {
+    piece(lane, 1, gt(window.head, 0) && ge(lane, window.head) && lt(lane, window.end));
+    piece(last + lane, 1, ge(last, window.head) && lt(last + lane, window.end));
+  });
 }
 
 void Staging::fetch(const Expr &slot) {
@@ -89,13 +99,14 @@ void Staging::fetch(const Expr &slot) {
     const DType type = op.types[0];
     const Window window = windowFor(type);
     b.origin = op.origin;
-    forEachVector(window, [&](const Expr &first) {
-      const Expr bytes = min(max((window.end - first) * byteSize(type), 0), tiling.vectorBytes);
-      b.emit(instr::AsyncCopy{
-          .to = b.shared(loadRegions.at(number), type, slot * window.capacity + first),
-          .from = global(op.as<nest::Load>()->tensor, type, window.start + first),
-          .count = window.lanes,
-          .readBytes = b.convert(b.index(bytes), DType::I32)});
+    forEachPiece(window, [&](const Expr &first, int count, Reg mask) {
+      const Address to = b.shared(loadRegions.at(number), type, slot * window.capacity + first);
+      const Address from = global(op.as<nest::Load>()->tensor, type, window.start + first);
+      // A masked copy would write zeros over the single elements.
+      if (count > 1)
+        b.when(mask, [&] { b.emit(instr::AsyncCopy{to, from, count}); });
+      else
+        b.emit(instr::Store{b.load(from, 1, mask), to, mask});
     });
   }
 }
@@ -118,31 +129,15 @@ void Staging::write(const Sink &sink, Point point, Reg value) {
 void Staging::flush() {
   if (!sinkRegions.empty())
     b.sync(instr::Sync::Kind::Block);
-  for (const auto &[sink, region] : sinkRegions)
-    flush(*sink);
-}
-
-void Staging::flush(const Sink &sink) {
-  const DType type = nest.type(sink.value);
-  const Window window = windowFor(type);
-  b.origin = sink.origin;
-  auto copy = [&](const Expr &first, int count, const Expr &wanted) {
-    if (never(wanted))
-      return;
-    const Reg mask = b.mask(wanted);
-    b.emit(instr::Store{b.load(b.shared(sinkRegions.at(&sink), type, first), count, mask),
-                        global(sink.tensor, type, window.start + first), mask});
-  };
-  forEachVector(window, [&](const Expr &first) {
-    copy(first, window.lanes, ge(first, window.head) && le(first + window.lanes, window.end));
-  });
-
-  // The vectors at either end may be shared with other tiles.
-  const Expr lane = b.thread(), last = floorDiv(window.end, window.lanes) * window.lanes;
-  b.when(b.mask(lt(lane, window.lanes)), [&] {
-    copy(lane, 1, gt(window.head, 0) && ge(lane, window.head) && lt(lane, window.end));
-    copy(last + lane, 1, ge(last, window.head) && lt(last + lane, window.end));
-  });
+  for (const auto &[sink, region] : sinkRegions) {
+    const DType type = nest.type(sink->value);
+    const Window window = windowFor(type);
+    b.origin = sink->origin;
+    forEachPiece(window, [&](const Expr &first, int count, Reg mask) {
+      b.emit(instr::Store{b.load(b.shared(region, type, first), count, mask),
+                          global(sink->tensor, type, window.start + first), mask});
+    });
+  }
 }
 
 } // namespace fusec

@@ -22,7 +22,7 @@ public:
   const std::vector<int> &loads() const { return stagedLoads; }
   /// Starts the copies. They need a wait and then a barrier.
   void fetch(const Expr &slot);
-  /// Outside the nest, it gives some other element or 0.
+  /// Outside the nest, it gives whatever shared memory holds.
   Reg read(int load, Point point, const Expr &slot);
 
   bool takes(const Sink &sink) const { return sinkRegions.contains(&sink); }
@@ -43,8 +43,9 @@ private:
   Window windowFor(DType type);
   Expr placeOf(Point point, DType type) const;
   Address global(int tensor, DType type, const Expr &offset);
-  void forEachVector(const Window &window, const std::function<void(const Expr &first)> &visit);
-  void flush(const Sink &sink);
+  /// Each thread's whole vectors in the window, and single elements at its ends.
+  void forEachPiece(const Window &window,
+                    const std::function<void(const Expr &first, int count, Reg mask)> &visit);
 
   KernelBuilder &b;
   Buffers &buffers;

@@ -38,8 +38,10 @@ Tiling registerTiling(const NestLayout &layout, const RowClass &rows, int mostRe
         std::clamp(2 * layout.pointBudget() / shape.repeats, 1, layout.hasMinorRowLoads ? 4 : 2);
   else if (!vectors.peelTo && shape.repeats * vectors.lanes <= 8)
     tiling.dims[1].repeats = std::clamp(mostRepeats / shape.repeats, 1, 2);
-  // Shifted operands would take the registers of a third block.
-  if (tiling.dims[0].hasMargin && tiling.threads() > 192 && tiling.threads() <= 256)
+  // What all rows share would take the registers of a third block, which short or odd rows need.
+  bool mayIdle = vectors.peelTo || !layout.spread(layout.form.inner).isConstant();
+  if (layout.hasMinorRowLoads && vectors.lanes > 1 && mayIdle && tiling.threads() > 192 &&
+      tiling.threads() <= 256)
     tiling.minBlocksPerSm = 3;
   return tiling;
 }

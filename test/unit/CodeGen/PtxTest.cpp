@@ -50,8 +50,6 @@ std::vector<Kernel> everyInstruction(Target target) {
   add(loopAndBarrier(60));
   for (int width = 1; width <= 4 && target.hasAsyncCopy(); width *= 2)
     add(copyThroughShared(width));
-  if (target.hasAsyncCopy())
-    add(copyInPart());
   if (target.hasClusters())
     add(passAroundCluster(16));
   return kernels;

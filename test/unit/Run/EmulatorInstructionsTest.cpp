@@ -286,11 +286,6 @@ TEST_CASE("an asynchronous copy lands at its wait", "[instructions]") {
   CHECK((early.outputs[0] == TensorBytes(128, poisonByte)));
 }
 
-TEST_CASE("a copy that reads some of its bytes fills the rest with zeros", "[instructions]") {
-  checkOutput(copyInPart(), {numbers(DType::I16, 252, [](int i) { return i + 1; })},
-              numbers(DType::I16, 256, [](int i) { return i % 8 < i / 8 % 9 ? i + 1 : 0; }), 80);
-}
-
 TEST_CASE("the blocks of a cluster reach each other's shared memory", "[instructions]") {
   for (int size : {2, 8, 16}) {
     const int threads = 32 * size;
