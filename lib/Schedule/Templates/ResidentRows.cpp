@@ -38,7 +38,7 @@ bool fitsRegisters(const NestLayout &layout, int points) {
 RowShape shapeShare(const NestLayout &layout, const Vectors &vectors, int64_t share, int points) {
   const int64_t count = divideUp(share, vectors.lanes);
   int mostRepeats = repeatsFor(layout, vectors, points);
-  if (vectors.isStaged)
+  if (vectors.isWhollyStaged)
     return shapeRow(count, mostRepeats, threadsForOneLine / 2);
   int leastThreads = vectors.peelTo ? warpSize : threadsForOneLine;
   // Short rows of scalars spread over more threads, which leaves registers for the prefetch.
@@ -65,7 +65,7 @@ Tiling tilingWithin(const NestLayout &layout, const RowClass &rows, int cluster,
   tiling.dims[0].leastExtent = rows.shortest;
   // A second row shares the first's totals, and a staged one needs no registers to be prefetched.
   int mostRepeats = repeatsFor(layout, vectors, budget.points);
-  if (vectors.isStaged && fitsRegisters(layout, 2 * budget.points))
+  if (vectors.isWhollyStaged && fitsRegisters(layout, 2 * budget.points))
     mostRepeats += mostRepeats / 2;
   tiling.dims[1].repeats = vectors.peelTo ? 1 : std::clamp(mostRepeats / shape.repeats, 1, 2);
   return tiling;

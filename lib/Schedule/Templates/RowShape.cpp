@@ -10,20 +10,33 @@
 namespace fusec {
 namespace {
 
-bool stagesAnything(const NestLayout &layout, const Vectors &vectors) {
+std::optional<Vectors> stagedForm(const NestLayout &layout) {
   if (layout.unrolled != 0 || layout.form.outer == 0)
-    return false;
-  const Nest &nest = layout.nest;
-  const Tiling tiling = rowTiling(layout, vectors, {}, 0);
-  auto isTaken = [&](const auto &access) { return isStaged(nest, tiling, access); };
-  return std::ranges::any_of(nest.ops, isTaken) || std::ranges::any_of(nest.sinks, isTaken);
+    return std::nullopt;
+  Vectors staged{.label = "staged in shared memory", .nest = layout.nest, .isStaged = true};
+  const Tiling tiling = rowTiling(layout, staged, {}, 0);
+  bool takesAny = false, takesAll = true;
+  auto note = [&](const auto &access) {
+    if (isStaged(layout.nest, tiling, access))
+      takesAny = true;
+    else if ((access.axes & layout.form.inner) != 0 && (access.axes & layout.form.outer) != 0)
+      takesAll = false;
+  };
+  for (const NestOp &op : layout.nest.ops)
+    if (op.as<nest::Load>())
+      note(op);
+  std::ranges::for_each(layout.nest.sinks, note);
+  staged.isWhollyStaged = takesAll;
+  return takesAny ? std::optional(std::move(staged)) : std::nullopt;
 }
 
 std::vector<Vectors> formsOf(const NestLayout &layout, OddRows odd) {
   std::vector<Vectors> forms = layout.vectors(layout.form.inner, odd.mayPeel);
-  Vectors staged{.label = "staged in shared memory", .nest = layout.nest, .isStaged = true};
-  if (odd.mayStage && !forms.back().isAligned && stagesAnything(layout, staged))
-    forms.back() = std::move(staged);
+  if (!odd.mayStage || forms.back().isAligned)
+    return forms;
+  if (std::optional<Vectors> staged = stagedForm(layout);
+      staged && (staged->isWhollyStaged || !forms.back().peelTo))
+    forms.back() = std::move(*staged);
   return forms;
 }
 

@@ -28,8 +28,8 @@ struct RowClass {
   Vectors vectors;
 };
 
-/// How rows that do not start on whole vectors are read. The first that the nest allows is taken,
-/// and single points if it allows none.
+/// How rows that do not start on whole vectors may be read. Best is to stage all accesses, then to
+/// peel, then to stage some, and then to take single points.
 struct OddRows {
   bool mayStage = false;
   bool mayPeel = false;

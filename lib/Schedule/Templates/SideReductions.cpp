@@ -51,8 +51,8 @@ Steps planPersistent(const NestLayout &layout, const RowClass &rowClass, Planner
   Spill spill{layout.form.sideReductions, layout.form.outer, keptAxes(layout, layout.form.outer),
               max(resident, step) * limit * layout.unrolledPoints(layout.form.inner)};
   std::vector<Nest> nests = splitAcrossBlocks(vectors.nest, spill, *rows.blocks, planner.buffers);
-  if (planner.target.hasAsyncCopy() &&
-      (vectors.lanes > 1 || vectors.isStaged || tiling.dims[0].repeats <= mostPrefetchedScalars))
+  if (planner.target.hasAsyncCopy() && (vectors.lanes > 1 || vectors.isWhollyStaged ||
+                                        tiling.dims[0].repeats <= mostPrefetchedScalars))
     addPrefetch(nests[0], planner.target, tiling);
   Variant first = planner.compile({"partial results", nests[0], tiling});
   return planner.followedBy({Choice{{std::move(first)}}}, std::span(nests).subspan(1));

@@ -124,6 +124,10 @@ TEST_CASE("Short odd rows of narrow types are staged in shared memory", "[schedu
       {"f16[M, 45]", "z = copy_(x, softmax(x, 1))\ny = sum(z, [1])", {{"M", 70}}, staged},
       {"f16[M, 41]", "softmax(x, 1)", {{"M", 70}}, {"in registers, scalar"}, 75},
       {"bf16[M, 77]", rowsAndColumns, {{"M", 1100}}, {"persistent rows*staged"}},
+      {"bf16[M, 78]",
+       "v = x[:, 1:]\ny = v * sum(v, [1], true)\nz = sum(v, [0])\noutput z",
+       {{"M", 1100}},
+       {"persistent rows*staged"}},
       {"i8[M, 501]", rowsAndColumns, {{"M", 150}}, {"persistent rows*staged"}},
       {"bf16[M, 77]", rowsAndColumns, {{"M", 70}}, {"persistent rows*scalar"}, 75},
   });
