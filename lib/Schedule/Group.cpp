@@ -2,7 +2,7 @@
 #include "Group.h"
 
 #include "Alike.h"
-#include "Emit/Passes.h"
+#include "Emit/RowPasses.h"
 
 #include "fusec/Fusion/Hazards.h"
 

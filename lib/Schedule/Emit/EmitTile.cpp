@@ -2,7 +2,7 @@
 #include "EmitTile.h"
 
 #include "Collectives.h"
-#include "Passes.h"
+#include "RowPasses.h"
 #include "Sorting.h"
 #include "Staging.h"
 #include "Totals.h"
@@ -28,14 +28,14 @@ public:
     if (tiling.clusterSize() > 1)
       mailboxes = startCluster(
           b, static_cast<int>(std::ranges::count_if(
-                 passes.alongRow, [](const Pass &pass) { return !pass.reductions.empty(); })));
+                 passes.alongRow, [](const RowPass &pass) { return !pass.reductions.empty(); })));
     if (tiling.sideAxes == 0)
       return emitRow();
     if (fetchesAhead())
       prefetchRows(tile.loopingDim(tiling.sideAxes), 0);
     awaitCluster();
     std::vector<int> roots;
-    for (const Pass &pass : passes.alongRow)
+    for (const RowPass &pass : passes.alongRow)
       std::ranges::copy(pass.roots(nest), std::back_inserter(roots));
     std::vector<Partials> partials =
         walk(tiling.sideAxes, passes.side.reductions, roots, [&] { emitRow(); });
@@ -50,7 +50,7 @@ private:
     if (tiling.isStaged && tiling.sideAxes == 0)
       stageRows();
     loadAhead();
-    for (const Pass &pass : passes.alongRow) {
+    for (const RowPass &pass : passes.alongRow) {
       if (pass.isEmpty())
         continue;
       std::vector<Partials> partials = walk(rowAxes, pass.reductions, pass.roots(nest), [&] {
@@ -73,7 +73,7 @@ private:
       staging.write(sink, point, values.at(sink.value, point));
   }
 
-  void emitSinks(const Pass &pass, AxisSet combined) {
+  void emitSinks(const RowPass &pass, AxisSet combined) {
     values.issueLoads(values.pending(pass.roots(nest)));
     for (const Sink *sink : pass.sinks)
       values.emitSink(*sink, combined);
@@ -290,7 +290,7 @@ private:
   Evaluator values;
   Staging staging;
   Totals totals;
-  const Passes passes;
+  const RowPasses passes;
   const AxisSet rowAxes;
   std::vector<Expr> mailboxes;
   size_t usedMailboxes = 0;

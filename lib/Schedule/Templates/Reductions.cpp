@@ -1,7 +1,7 @@
 // Rows that do not fit in registers: kept in shared memory, streamed, or split across kernels.
 #include "Reductions.h"
 
-#include "../Emit/Passes.h"
+#include "../Emit/RowPasses.h"
 #include "../Rewrite/Rewrite.h"
 
 #include <algorithm>

@@ -1,11 +1,11 @@
 // Everything is done in the first pass that can do it, except for writes in place.
-#include "Passes.h"
+#include "RowPasses.h"
 
 #include <algorithm>
 
 namespace fusec {
 
-std::vector<int> Pass::roots(const Nest &nest) const {
+std::vector<int> RowPass::roots(const Nest &nest) const {
   std::vector<int> ops;
   for (const std::vector<int> &numbers : {reductions, sideReductions})
     for (int reduction : numbers)
@@ -15,7 +15,7 @@ std::vector<int> Pass::roots(const Nest &nest) const {
   return ops;
 }
 
-Passes::Passes(const Nest &nest, const std::vector<NestTensor> &tensors, AxisSet sideAxes) {
+RowPasses::RowPasses(const Nest &nest, const std::vector<NestTensor> &tensors, AxisSet sideAxes) {
   for (const NestOp &op : nest.ops)
     if (op.combinedAxes() != sideAxes)
       rowAxes |= op.combinedAxes();

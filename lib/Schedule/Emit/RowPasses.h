@@ -6,7 +6,7 @@
 namespace fusec {
 
 /// What is done in one walk over some axes.
-struct Pass {
+struct RowPass {
   std::vector<int> reductions;
   std::vector<const Sink *> sinks;
   /// Each takes its terms in the first pass that knows them, and so frees their registers.
@@ -17,13 +17,13 @@ struct Pass {
   std::vector<int> roots(const Nest &nest) const;
 };
 
-struct Passes {
-  Passes(const Nest &nest, const std::vector<NestTensor> &tensors, AxisSet sideAxes);
+struct RowPasses {
+  RowPasses(const Nest &nest, const std::vector<NestTensor> &tensors, AxisSet sideAxes);
 
   AxisSet rowAxes = 0;
-  std::vector<Pass> alongRow;
-  Pass perRow; ///< Sinks that lack the row's axes.
-  Pass side;   ///< The reductions across rows, and the sinks that follow them.
+  std::vector<RowPass> alongRow;
+  RowPass perRow; ///< Sinks that lack the row's axes.
+  RowPass side;   ///< The reductions across rows, and the sinks that follow them.
 };
 
 /// For each op, how many reductions over `axes` must finish, one after another, before it.
