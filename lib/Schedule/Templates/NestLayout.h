@@ -19,7 +19,7 @@ struct Vectors {
   bool isAligned = false;  ///< Rows start on whole vectors.
   bool isFallback = false; ///< Legal at all sizes and alignments.
   bool isStaged = false;   ///< Single points, which reach global memory as vectors.
-  /// Nothing else varies along and across the rows, so neighbouring threads need not fill sectors.
+  /// Every access that varies both along and across the rows is staged.
   bool isWhollyStaged = false;
 
   /// A tiling without dimensions, with the rules that go with these vectors.

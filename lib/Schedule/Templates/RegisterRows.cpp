@@ -22,7 +22,7 @@ bool mergesLists(const NestLayout &layout) {
 Tiling registerTiling(const NestLayout &layout, const RowClass &rows, int mostRepeats) {
   const Vectors &vectors = rows.vectors;
   int leastThreads = threadsForOneLine;
-  if (vectors.isWhollyStaged || mergesLists(layout))
+  if (vectors.isStaged || mergesLists(layout))
     leastThreads /= 2;
   // Spread wider, a row of scalars leaves room for a second in each thread.
   else if (vectors.lanes == 1 && !vectors.isAligned && rows.longest > 64)
@@ -33,7 +33,7 @@ Tiling registerTiling(const NestLayout &layout, const RowClass &rows, int mostRe
     tiling.dims[0].leastExtent = rows.shortest;
 
   // What all rows share is loaded point by point, once for all of a thread's rows.
-  if (vectors.isWhollyStaged)
+  if (vectors.isStaged)
     tiling.dims[1].repeats =
         std::clamp(2 * layout.pointBudget() / shape.repeats, 1, layout.hasMinorRowLoads ? 4 : 2);
   else if (!vectors.peelTo && shape.repeats * vectors.lanes <= 8)
