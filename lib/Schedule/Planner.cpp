@@ -16,7 +16,6 @@ namespace {
 
 /// Whether a row's contiguous runs are shorter than a cache line, with other rows in between.
 bool hasShortRuns(const NestLayout &layout) {
-
   std::vector<int> axes = layout.ordered(layout.nest.allAxes());
   auto run = layout.nest.extents[layout.contiguous].constant();
   return run && *run * byteSize(layout.major[0].type) < lineBytes && axes.size() > 2 &&
@@ -190,7 +189,10 @@ bool Offers::isReachable(std::span<const Expr> required, const Expr &preferred) 
   return !isClosed && !never(preferred) && std::ranges::none_of(required, never);
 }
 
-void Offers::add(const Candidate &candidate) {
+void Offers::add(Candidate candidate) {
+  // Blocks that loop have no common end to start from.
+  candidate.tiling.reversed =
+      reversed && std::ranges::none_of(candidate.tiling.dims, &TileDim::loops);
   if (isReachable(candidate.required, candidate.preferred) &&
       (!isFallback || candidate.tiling.fitsAnySize))
     add(planner.compile(candidate));

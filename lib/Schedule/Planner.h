@@ -68,9 +68,9 @@ class Offers {
 public:
   explicit Offers(Planner &planner, Purpose purpose = {})
       : planner(planner), maySplit(purpose.maySplit), shortestRow(purpose.shortestRow),
-        isFallback(purpose.isFallback) {}
+        isFallback(purpose.isFallback), reversed(purpose.reversed) {}
 
-  void add(const Candidate &candidate);
+  void add(Candidate candidate);
   /// A step that is a choice of only one variant passes its conditions on to the new variant.
   void add(std::string label, std::vector<Expr> required, const Expr &preferred,
            const std::function<Steps()> &makeSteps);
@@ -84,7 +84,7 @@ public:
 private:
   bool isReachable(std::span<const Expr> required, const Expr &preferred) const;
 
-  bool isFallback;
+  bool isFallback, reversed;
   std::vector<Variant> variants;
   bool isClosed = false;
 };

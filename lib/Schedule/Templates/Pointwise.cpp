@@ -98,7 +98,6 @@ std::vector<Candidate> pointwiseCandidates(const NestLayout &layout, bool revers
   for (Vectors &vectors : forms) {
     Tiling tiling =
         transposes ? transposingTiling(layout, vectors) : flatTiling(layout, vectors, reversed);
-    tiling.reversed = reversed;
     candidates.push_back({(transposes ? "transposing, " : "pointwise, ") + vectors.label,
                           vectors.nest,
                           tiling,

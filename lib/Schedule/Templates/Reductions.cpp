@@ -232,8 +232,9 @@ void offerChunkedScans(const NestLayout &layout, int64_t chunk, const Expr &pref
       std::vector<Nest> nests = chunkScans(vectors.nest, axes[0], chunk, offers.planner.buffers);
       Steps steps;
       for (const Nest &part : nests)
-        std::ranges::move(offers.planner.plan(part, {.maySplit = false}),
-                          std::back_inserter(steps));
+        std::ranges::move(
+            offers.planner.plan(part, {.maySplit = false, .reversed = &part == &nests.back()}),
+            std::back_inserter(steps));
       return steps;
     });
 }
