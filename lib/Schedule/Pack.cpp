@@ -164,8 +164,8 @@ Steps planMembers(std::span<const Member> members, Planner &planner) {
 Steps planPointwise(std::span<const Nest> nests, Planner &planner) {
   std::vector<Member> members;
   for (auto &[nest, hidden] : generalize(nests)) {
-    std::vector<Candidate> candidates =
-        pointwiseCandidates(NestLayout(splitAtConcatenations(nest), planner.buffers.tensors()));
+    std::vector<Candidate> candidates = pointwiseCandidates(
+        NestLayout(splitAtConcatenations(nest), planner.buffers.tensors()), {.isPacked = true});
     members.push_back({{candidates.front(), candidates.back()}, std::move(hidden)});
   }
   return planMembers(members, planner);

@@ -91,7 +91,7 @@ Steps Planner::generate(const Nest &nest, Purpose purpose) {
   const Form &form = layout.form;
   Offers offers(*this, purpose);
   if (form.inner == 0) {
-    for (const Candidate &candidate : pointwiseCandidates(layout, purpose.reversed))
+    for (const Candidate &candidate : pointwiseCandidates(layout, purpose))
       offers.add(candidate);
   } else if (!form.sorts.empty()) {
     offerSorts(layout, offers);

@@ -31,6 +31,7 @@ struct Purpose {
   bool maySplit = true;
   bool isFallback = false; ///< It runs only where a better variant cannot.
   bool reversed = false;   ///< The kernel before has just read the same tensors.
+  bool isPacked = false;   ///< It shares a kernel with others, whose shared memory would add up.
   int shortestRow = 32;    ///< Shorter ones are too rare to have variants of their own.
 };
 

@@ -6,6 +6,7 @@
 #include "Sorting.h"
 #include "Staging.h"
 #include "Totals.h"
+#include "Transpose.h"
 
 #include <algorithm>
 #include <utility>
@@ -18,7 +19,7 @@ using Sync = instr::Sync::Kind;
 class TileEmitter {
 public:
   TileEmitter(KernelBuilder &b, Buffers &buffers, const Nest &nest, const Tiling &tiling, Reg block)
-      : b(b), nest(nest), tiling(tiling), tile(b, nest, tiling, block),
+      : b(b), buffers(buffers), nest(nest), tiling(tiling), tile(b, nest, tiling, block),
         values(b, buffers, nest, tiling, tile, [this](int number) { sweep(number); }),
         staging(b, buffers, nest, tiling, tile, tiling.sideAxes != 0 ? prefetchStages : 1),
         totals(b, nest, tiling, tile, values), passes(nest, buffers.tensors(), tiling.sideAxes),
@@ -49,6 +50,8 @@ private:
       fillStash();
     if (tiling.isStaged && tiling.sideAxes == 0)
       stageRows();
+    if (!tiling.transposed.empty())
+      loadTransposed(b, buffers, nest, tiling, tile, values);
     loadAhead();
     for (const RowPass &pass : passes.alongRow) {
       if (pass.isEmpty())
@@ -214,7 +217,7 @@ private:
       visitTile();
     }
     for (int number : reductions)
-      partials.push_back({totals.folderOf(number), totals.read(number)});
+      partials.push_back({totals.folderOf(number), totals.finish(number)});
     return partials;
   }
 
@@ -284,6 +287,7 @@ private:
   }
 
   KernelBuilder &b;
+  Buffers &buffers;
   const Nest &nest;
   const Tiling &tiling;
   Tile tile;

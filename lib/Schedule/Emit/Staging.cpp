@@ -6,16 +6,19 @@ namespace {
 
 constexpr int columnDim = 0, rowDim = 1;
 
-/// Single elements of 4 bytes already fill the sectors that a warp touches.
+/// In longer rows, single elements of 4 bytes already fill the sectors that a warp touches.
 bool isNarrowAndDense(const Nest &nest, const Tiling &tiling, DType type, const Expr &offset) {
   Expr position = 0;
   for (int dim : {rowDim, columnDim})
     for (int axis : tiling.dims[dim].axes)
       position = position * nest.extents[axis] + Expr::index(axisFamily, axis, nest.extents[axis]);
-  return byteSize(type) < 4 && offset == position;
+  const int widest = areTinyRows(nest, tiling.dims[columnDim].axisSet()) ? 4 : 2;
+  return byteSize(type) <= widest && offset == position;
 }
 
 } // namespace
+
+bool areTinyRows(const Nest &nest, AxisSet axes) { return nest.size(axes).range().max < warpSize; }
 
 bool isStaged(const Nest &nest, const Tiling &tiling, const NestOp &op) {
   const auto *load = op.as<nest::Load>();

@@ -7,8 +7,11 @@
 
 namespace fusec {
 
+/// Whether rows along `axes` are always shorter than a warp, and so would leave many lanes idle.
+bool areTinyRows(const Nest &nest, AxisSet axes);
+
 /// Whether a tiling that `isStaged` takes this access through shared memory: its elements are
-/// narrow, and follow each other as the tiling's rows and columns do.
+/// narrow or its rows tiny, and they follow each other as the tiling's rows and columns do.
 bool isStaged(const Nest &nest, const Tiling &tiling, const NestOp &op);
 bool isStaged(const Nest &nest, const Tiling &tiling, const Sink &sink);
 

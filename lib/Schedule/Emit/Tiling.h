@@ -55,9 +55,13 @@ struct Tiling {
   /// Beside side reductions: loads too short for an asynchronous copy are prefetched into
   /// registers.
   bool queuesShortLoads = false;
+  /// Side sums also carry their rounding errors, which takes twice the registers.
+  bool compensates = false;
   /// Narrow elements of dense tensors pass through shared memory; see `Staging`. The dimensions are
   /// a whole row of single points, and the rows.
   bool isStaged = false;
+  /// Loads that are contiguous along the second dimension; see `loadTransposed`.
+  std::vector<int> transposed;
   bool fetchesLines = false; ///< A warp loads parts of cache lines, and its neighbours the rest.
   int maxSharedBytes = 0;    ///< Needed where the stash's size is symbolic.
 

@@ -20,7 +20,42 @@ void Totals::startCarrying(int number) {
       reduce && reduce->combiner == Combiner::Welford && nest.ops[number].operands.size() == 1)
     for (auto &row : carried)
       row.back() = carried[0].back();
+  if (const auto *reduce = nest.ops[number].as<nest::Reduce>();
+      tiling.compensates && reduce && reduce->combiner == Combiner::Sum &&
+      reduce->over == tiling.sideAxes && isFloat(nest.ops[number].types[0]))
+    for (size_t row = 0; row < carried.size(); ++row)
+      roundings[number].push_back(b.newVariable(folderOf(number).identity()[0]));
   variables[number] = std::move(carried);
+}
+
+void Totals::carry(int number) {
+  using enum ScalarOp;
+  std::vector<Tuple> totals = read(number);
+  if (!roundings.contains(number))
+    return write(number, absorb(number, std::move(totals)));
+  const std::vector<Tuple> terms = absorb(number);
+  for (size_t row = 0; row < totals.size(); ++row) {
+    const Reg before = totals[row][0], term = terms[row][0], after = b.apply(Add, {before, term});
+    const Reg lost = b.apply(Sub, {term, b.apply(Sub, {after, before})});
+    const int rounding = roundings[number][row];
+    b.write(rounding, b.apply(Add, {b.read(rounding), lost}));
+    totals[row] = {after};
+  }
+  write(number, totals);
+}
+
+std::vector<Tuple> Totals::finish(int number) {
+  using enum ScalarOp;
+  std::vector<Tuple> totals = read(number);
+  if (!roundings.contains(number))
+    return totals;
+  for (size_t row = 0; row < totals.size(); ++row) {
+    const Reg total = totals[row][0];
+    const Reg corrected = b.apply(Add, {total, b.read(roundings[number][row])});
+    // An infinite total has made its rounding error a NaN.
+    totals[row] = {b.select(b.apply(Eq, {corrected, corrected}), corrected, total)};
+  }
+  return totals;
 }
 
 std::vector<Tuple> Totals::read(int number) {

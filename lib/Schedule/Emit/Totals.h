@@ -21,7 +21,9 @@ public:
   bool isCarried(int number) const { return variables.contains(number); }
   std::vector<Tuple> read(int number);
   void write(int number, const std::vector<Tuple> &rows);
-  void carry(int number) { write(number, absorb(number, read(number))); }
+  void carry(int number);
+  /// The totals after the loop.
+  std::vector<Tuple> finish(int number);
 
 private:
   bool hasRisingIndices(const NestOp &op, Point row);
@@ -32,6 +34,7 @@ private:
   const Tile &tile;
   Evaluator &values;
   std::map<int, std::vector<std::vector<int>>> variables; ///< By op, row and place in the tuple.
+  std::map<int, std::vector<int>> roundings; ///< What compensated sums have lost, by op and row.
 };
 
 } // namespace fusec

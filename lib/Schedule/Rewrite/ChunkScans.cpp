@@ -8,50 +8,40 @@
 namespace fusec {
 namespace {
 
+/// Some chunks of each row, which a new last axis counts.
+struct Chunks {
+  Shape extents;
+  Coordinates axes; ///< Those of the original nest.
+  Expr within, index, isInside;
+  Expr place; ///< Of a chunk's total.
+};
+
 class Chunker {
 public:
-  Chunker(const Nest &nest, int axis, int64_t chunk, Buffers &buffers)
-      : nest(nest), axis(axis), chunkAxis(static_cast<int>(nest.extents.size())), buffers(buffers),
-        extents(nest.extents) {
-    extents[axis] = chunk;
-    extents.push_back(ceilDiv(nest.extents[axis], chunk));
-    axes = axisIndices(extents);
-    within = axes[axis];
-    chunkIndex = axes.back();
-    Shape rowExtents = extents;
-    rowExtents[axis] = 1;
-    place = linearize(axisIndices(rowExtents), rowExtents);
-    capacity = product(rowExtents);
-    axes.pop_back();
-    axes[axis] = chunkIndex * chunk + within;
-    isInside = lt(axes[axis], nest.extents[axis]);
+  Chunker(const Nest &nest, int axis, int64_t chunk, bool endsApart, Buffers &buffers)
+      : nest(nest), axis(axis), chunkAxis(static_cast<int>(nest.extents.size())), chunk(chunk),
+        endsApart(endsApart), buffers(buffers), totalExtents(nest.extents) {
+    const Expr &length = nest.extents[axis];
+    totalExtents[axis] = 1;
+    totalExtents.push_back(endsApart ? floorDiv(length, chunk) : ceilDiv(length, chunk));
+    body = chunksFrom(0, totalExtents.back());
+    if (endsApart)
+      body.isInside = 1;
   }
 
   std::vector<Nest> run() && {
-    NestBuilder totals(extents);
-    NestBuilder prefixes(extents);
-    NestBuilder rest(extents);
-    std::map<int, std::vector<int>> prefixTensors;
-    NestCopier(nest, totals, axes).copyOps([&](int number, const NestOp &op) {
-      std::vector<Value> results = copyInChunks(totals, op);
+    NestBuilder totals(body.extents);
+    NestBuilder prefixes(body.extents);
+    NestCopier(nest, totals, body.axes).copyOps([&](int number, const NestOp &op) {
+      std::vector<Value> results = copyInChunks(totals, body, op);
       if (op.as<nest::Sweep>())
         prefixTensors[number] = scanTotals(totals, prefixes, op, results);
       return results;
     });
-
-    NestCopier copy(nest, rest, axes);
-    copy.copyOps([&](int number, const NestOp &op) {
-      std::vector<Value> results = copyInChunks(rest, op);
-      return op.as<nest::Sweep>() ? withPrefix(rest, op, prefixTensors[number], results) : results;
-    });
-    for (const Sink &original : nest.sinks) {
-      Sink sink = copy(original);
-      Value inside = condition(rest, isInside);
-      sink.mask =
-          sink.mask ? rest.compute(ScalarOp::And, DType::Bool, {sink.mask, inside}) : inside;
-      rest.addSink(std::move(sink));
-    }
-    return {std::move(totals).finish(), std::move(prefixes).finish(), std::move(rest).finish()};
+    std::vector<Nest> nests{std::move(totals).finish(), std::move(prefixes).finish(), rest(body)};
+    if (endsApart)
+      nests.push_back(rest(chunksFrom(totalExtents.back(), 1)));
+    return nests;
   }
 
 private:
@@ -59,49 +49,91 @@ private:
     return builder.add({nest::Index{holds}, {}, {DType::Bool}});
   }
 
-  std::vector<Value> copyInChunks(NestBuilder &builder, NestOp op) const {
+  Chunks chunksFrom(const Expr &first, const Expr &count) const {
+    Shape extents = nest.extents;
+    extents[axis] = chunk;
+    extents.push_back(count);
+    Coordinates axes = axisIndices(extents);
+    const Expr within = axes[axis], index = first + axes.back();
+    Coordinates total = axes;
+    total[axis] = 0;
+    total.back() = index;
+    axes.pop_back();
+    axes[axis] = index * chunk + within;
+    return {extents,
+            axes,
+            within,
+            index,
+            lt(axes[axis], nest.extents[axis]),
+            linearize(total, totalExtents)};
+  }
+
+  std::vector<Value> copyInChunks(NestBuilder &builder, const Chunks &chunks, NestOp op) const {
     if (auto *sweep = std::get_if<nest::Sweep>(&op.kind))
-      *sweep = {sweep->combiner, only(axis), within};
+      *sweep = {sweep->combiner, only(axis), chunks.within};
     // An op still has its old axes here, and the scanned one has kept its number.
     if (auto *load = std::get_if<nest::Load>(&op.kind); load && has(op.axes, axis))
-      load->guard = load->guard && isInside;
+      load->guard = load->guard && chunks.isInside;
     size_t count = op.types.size();
     return resultsOf(builder.add(std::move(op)), count);
   }
 
   std::vector<int> scanTotals(NestBuilder &totals, NestBuilder &prefixes, const NestOp &scan,
                               std::span<const Value> results) {
+    const Expr capacity = product(totalExtents);
     AxisSet all = totals.peek().allAxes();
     NestOp acrossChunks{
-        nest::Sweep{scan.as<nest::Sweep>()->combiner, only(chunkAxis), chunkIndex}, {}, scan.types};
+        nest::Sweep{scan.as<nest::Sweep>()->combiner, only(chunkAxis), body.index}, {}, scan.types};
     for (Value result : results) {
       int tensor = buffers.addTemporary("totals", scan.types[result.result], capacity);
       totals.addSink({.value = result,
                       .axes = all,
                       .tensor = tensor,
-                      .offset = place,
-                      .mask = condition(totals, eq(within, extents[axis] - 1))});
-      acrossChunks.operands.push_back(prefixes.load(tensor, scan.types[result.result], place));
+                      .offset = body.place,
+                      .mask = condition(totals, eq(body.within, chunk - 1))});
+      acrossChunks.operands.push_back(prefixes.load(tensor, scan.types[result.result], body.place));
     }
     std::vector<int> tensors;
     for (Value result : resultsOf(prefixes.add(acrossChunks), results.size())) {
       tensors.push_back(buffers.addTemporary("prefixes", scan.types[result.result], capacity));
-      prefixes.addSink(
-          {.value = result, .axes = all & ~only(axis), .tensor = tensors.back(), .offset = place});
+      prefixes.addSink({.value = result,
+                        .axes = all & ~only(axis),
+                        .tensor = tensors.back(),
+                        .offset = body.place});
     }
     return tensors;
   }
 
-  std::vector<Value> withPrefix(NestBuilder &builder, const NestOp &scan,
-                                std::span<const int> tensors,
-                                std::span<const Value> results) const {
+  /// The original nest for these chunks, with each scan going on from the chunks before.
+  Nest rest(const Chunks &chunks) const {
+    NestBuilder builder(chunks.extents);
+    NestCopier copy(nest, builder, chunks.axes);
+    copy.copyOps([&](int number, const NestOp &op) {
+      std::vector<Value> results = copyInChunks(builder, chunks, op);
+      return op.as<nest::Sweep>()
+                 ? withPrefix(builder, chunks, op, prefixTensors.at(number), results)
+                 : results;
+    });
+    for (const Sink &original : nest.sinks) {
+      Sink sink = copy(original);
+      Value inside = condition(builder, chunks.isInside);
+      sink.mask =
+          sink.mask ? builder.compute(ScalarOp::And, DType::Bool, {sink.mask, inside}) : inside;
+      builder.addSink(std::move(sink));
+    }
+    return std::move(builder).finish();
+  }
+
+  static std::vector<Value> withPrefix(NestBuilder &builder, const Chunks &chunks,
+                                       const NestOp &scan, std::span<const int> tensors,
+                                       std::span<const Value> results) {
     Combiner combiner = *scan.as<nest::Sweep>()->combiner;
     std::vector<Literal> neutral = identity(combiner, scan.types);
-    Expr hasPrefix = gt(chunkIndex, 0);
+    Expr hasPrefix = gt(chunks.index, 0);
     std::vector<Value> inputs;
     for (size_t i = 0; i < tensors.size(); ++i) {
       Value before =
-          builder.add({nest::Load{tensors[i], place - 1, hasPrefix}, {}, {scan.types[i]}});
+          builder.add({nest::Load{tensors[i], chunks.place - 1, hasPrefix}, {}, {scan.types[i]}});
       inputs.push_back(
           builder.compute(ScalarOp::Select, scan.types[i],
                           {condition(builder, hasPrefix), before, builder.constant(neutral[i])}));
@@ -112,17 +144,19 @@ private:
 
   const Nest &nest;
   int axis, chunkAxis;
+  int64_t chunk;
+  bool endsApart;
   Buffers &buffers;
-  Shape extents;
-  Coordinates axes;
-  Expr within, chunkIndex, isInside;
-  Expr place, capacity; ///< Of a chunk's total.
+  Shape totalExtents;
+  Chunks body;                                   ///< The chunks that have totals.
+  std::map<int, std::vector<int>> prefixTensors; ///< For each scan.
 };
 
 } // namespace
 
-std::vector<Nest> chunkScans(const Nest &nest, int axis, int64_t chunk, Buffers &buffers) {
-  return Chunker(nest, axis, chunk, buffers).run();
+std::vector<Nest> chunkScans(const Nest &nest, int axis, int64_t chunk, bool endsApart,
+                             Buffers &buffers) {
+  return Chunker(nest, axis, chunk, endsApart, buffers).run();
 }
 
 } // namespace fusec

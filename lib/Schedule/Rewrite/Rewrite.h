@@ -39,7 +39,9 @@ std::vector<Nest> splitAcrossBlocks(const Nest &nest, const Spill &spill, const 
                                     Buffers &buffers);
 
 /// Three nests for independent scans along `axis`, which every sink has: the totals of its chunks,
-/// their prefixes, and the rest.
-std::vector<Nest> chunkScans(const Nest &nest, int axis, int64_t chunk, Buffers &buffers);
+/// their prefixes, and the rest. With `endsApart` those take whole chunks, and so need no masks,
+/// and a fourth takes what is left of each row. There must then be a whole chunk.
+std::vector<Nest> chunkScans(const Nest &nest, int axis, int64_t chunk, bool endsApart,
+                             Buffers &buffers);
 
 } // namespace fusec

@@ -15,6 +15,8 @@ constexpr int narrowThreads = 8;
 constexpr int wideThreads = 32;
 /// From here on, one thread's running sum of a column would round more than eager does.
 constexpr int tall = 512;
+/// Up to here, a column is never worth sharing for more parallelism.
+constexpr int64_t shortHeight = 32;
 
 /// At most `mostThreads` side by side, and the rest of a block along the reduced axes.
 Tiling columnTiling(const NestLayout &layout, const Vectors &vectors, int mostThreads) {
@@ -55,7 +57,6 @@ void offerShortColumns(const NestLayout &layout, Offers &offers) {
       column.repeats = static_cast<int>(height.range().max);
       column.loops = false;
     }
-    constexpr int shortHeight = 32;
     Expr areMany = ge(tileCount(layout, layout.form.outer, blockThreads), 2 * smCount());
     offers.add(
         {"a thread for each column, " + vectors.label,
@@ -64,6 +65,62 @@ void offerShortColumns(const NestLayout &layout, Offers &offers) {
          {vectors.required, lt(height, tall)},
          passCount(layout) > 1 ? le(height, shortHeight) : le(height, shortHeight) || areMany});
   }
+}
+
+/// Columns that are read again, and that one thread cannot hold as whole vectors. Shorter vectors
+/// leave it more of each column, and so less to exchange. Gives whether all heights are covered.
+bool offerColumnsInRegisters(const NestLayout &layout, Offers &offers) {
+  constexpr int shortVectorBytes = 8, mostThreadsDown = 16;
+  if (layout.major.empty())
+    return false;
+  const Expr height = layout.spread(layout.form.inner);
+  const Interval range = height.range();
+  const int64_t points = layout.pointBudget() / layout.unrolledPoints(layout.unrolled);
+  const std::vector<Vectors> forms = layout.vectors(layout.form.outer, false);
+  const int mostLanes =
+      std::clamp(shortVectorBytes / byteSize(layout.major[0].type), 1, forms[0].lanes);
+  const int64_t inOneThread = std::min(2 * points / forms[0].lanes, shortHeight);
+  const int64_t tallest = std::min(mostThreadsDown * (points / mostLanes), range.max);
+  if (range.max <= inOneThread || atHints(height) > tallest)
+    return false;
+
+  // A thread for each column, which follows, reads a very short one again from the cache.
+  const bool coversAll = range.max <= tallest;
+  const Expr preferred = coversAll ? 1 : gt(height, 4);
+  for (int64_t power = shortHeight / 2, limit = 0; limit < tallest; power *= 2) {
+    limit = std::min(power, tallest);
+    if (limit < range.min)
+      continue;
+    for (const Vectors &vectors : forms) {
+      const int lanes = std::min(vectors.lanes, mostLanes);
+      const int down = powerOfTwoAtLeast(divideUp(limit, points / lanes));
+      Tiling tiling = vectors.tiling();
+      tiling.dims = {{layout.ordered(layout.form.outer), lanes, blockThreads / down},
+                     {layout.ordered(layout.form.inner), 1, down, divideUp(limit, down), 1}};
+      layout.addUnrolled(tiling);
+      offers.add({fmt::format("columns of up to {} in registers, {} to a thread", limit, lanes),
+                  vectors.nest,
+                  tiling,
+                  {vectors.required, le(height, limit)},
+                  preferred});
+    }
+  }
+  return coversAll;
+}
+
+/// Tuples cost much to exchange, so a short column of them gets few threads if there are many.
+void offerColumnsOfTuples(const NestLayout &layout, Offers &offers) {
+  if (std::ranges::none_of(layout.form.rowReductions,
+                           [&](int number) { return layout.nest.ops[number].types.size() > 1; }))
+    return;
+  const Expr pays = lt(layout.spread(layout.form.inner), tall) &&
+                    ge(tileCount(layout, layout.form.outer, wideThreads), 2 * smCount());
+  for (const Vectors &vectors : layout.vectors(layout.form.outer, false))
+    offers.add({"streamed in wide tiles, " + vectors.label,
+                vectors.nest,
+                columnTiling(layout, vectors, wideThreads),
+                {vectors.required},
+                pays});
 }
 
 /// Partial results are few and in the cache, so more blocks matter more than whole lines. A column
@@ -147,13 +204,17 @@ void offerColumns(const NestLayout &layout, Offers &offers) {
     return offerPartialResults(online, offers);
   Expr height = layout.spread(layout.form.inner);
   Streaming narrow = columnsOf(narrowThreads);
+  const bool rereads = passCount(layout) > 1;
+  if (rereads && offerColumnsInRegisters(layout, offers))
+    return offerFallback(online, narrow, offers);
   if (height.range().min < tall)
     offerShortColumns(layout, offers);
-  if (!always(le(height, 32))) {
+  if (!always(le(height, shortHeight))) {
     Expr areFew = lt(tileCount(layout, layout.form.outer, narrowThreads), 2 * smCount());
-    if (passCount(layout) > 1 && always(le(height, tall)) &&
-        always(offerStashes(online, narrow, offers)))
+    if (rereads && always(le(height, tall)) && always(offerStashes(online, narrow, offers)))
       return offerFallback(online, narrow, offers);
+    if (!rereads)
+      offerColumnsOfTuples(online, offers);
     offerChunkedScans(layout, tall, areFew && ge(height, 16 * tall), offers);
     offerSplitColumns(online, layout.form.inner, areFew && ge(height, tall), offers);
     offerStreams(online, narrow, offers);

@@ -1,7 +1,9 @@
-// Pointwise nests: one flat dimension of vectors, or two where a thread transposes a small square.
+// Pointwise nests: one flat dimension of vectors, or two where a thread or a block transposes.
 #include "Templates.h"
 
 #include "../Rewrite/Rewrite.h"
+
+#include "fusec/Fusion/Axes.h"
 
 #include <algorithm>
 
@@ -53,6 +55,41 @@ std::vector<Vectors> flatVectors(const NestLayout &layout) {
   return forms;
 }
 
+/// Without vectors, a warp that transposed in registers would store a few bytes to each line.
+std::optional<Tiling> transposingInSharedMemory(const NestLayout &layout, const Vectors &vectors) {
+  constexpr int width = 4 * warpSize, height = warpSize, down = pointwiseThreads / warpSize;
+  constexpr int mostBytesPerPoint = 8;
+  const Nest &nest = vectors.nest;
+  const int along = layout.contiguous, across = layout.crosswise;
+  if (layout.unrolled != 0 || layout.pointBudget() < width * height / pointwiseThreads ||
+      atHints(min(nest.extents[along], nest.extents[across])) < warpSize)
+    return std::nullopt;
+
+  Tiling tiling = vectors.tiling();
+  tiling.dims = {{{along}, 1, warpSize, width / warpSize},
+                 {layout.ordered(nest.allAxes() & ~only(along)), 1, down, height / down}};
+  int bytes = 0;
+  for (int number = 0; number < static_cast<int>(nest.ops.size()); ++number) {
+    const NestOp &op = nest.ops[number];
+    const auto *load = op.as<nest::Load>();
+    if (load && inputsOf(op).empty() && has(op.axes, along) &&
+        linearStrides(load->offset, nest.extents.size())[across] == 1) {
+      tiling.transposed.push_back(number);
+      bytes += byteSize(op.types[0]);
+    }
+  }
+  return bytes > 0 && bytes <= mostBytesPerPoint ? std::optional(tiling) : std::nullopt;
+}
+
+Candidate transposingCandidate(const NestLayout &layout, Vectors vectors, bool isPacked) {
+  const Vectors given = vectors;
+  Tiling tiling = transposingTiling(layout, vectors);
+  if (tiling.dims[0].lanes == 1 && !isPacked)
+    if (std::optional<Tiling> shared = transposingInSharedMemory(layout, given))
+      return {"transposing in shared memory, " + given.label, given.nest, *shared};
+  return {"transposing, " + vectors.label, vectors.nest, tiling, {vectors.required}};
+}
+
 } // namespace
 
 Tiling transposingTiling(const NestLayout &layout, Vectors &vectors) {
@@ -87,22 +124,21 @@ Tiling transposingTiling(const NestLayout &layout, Vectors &vectors) {
   return tiling;
 }
 
-std::vector<Candidate> pointwiseCandidates(const NestLayout &layout, bool reversed) {
-  bool transposes = layout.crosswise >= 0;
-  std::vector<Vectors> forms =
-      transposes
-          ? std::vector<Vectors>{{.label = "aligned", .nest = layout.nest, .isAligned = true}}
-          : flatVectors(layout);
+std::vector<Candidate> pointwiseCandidates(const NestLayout &layout, Purpose purpose) {
+  if (layout.crosswise >= 0) {
+    const Vectors aligned{.label = "aligned", .nest = layout.nest, .isAligned = true};
+    return {transposingCandidate(layout, aligned, purpose.isPacked),
+            transposingCandidate(layout, layout.fallback(), purpose.isPacked)};
+  }
+  std::vector<Vectors> forms = flatVectors(layout);
   forms.push_back(layout.fallback());
   std::vector<Candidate> candidates;
-  for (Vectors &vectors : forms) {
-    Tiling tiling =
-        transposes ? transposingTiling(layout, vectors) : flatTiling(layout, vectors, reversed);
-    candidates.push_back({(transposes ? "transposing, " : "pointwise, ") + vectors.label,
+  candidates.reserve(forms.size());
+  for (const Vectors &vectors : forms)
+    candidates.push_back({"pointwise, " + vectors.label,
                           vectors.nest,
-                          tiling,
+                          flatTiling(layout, vectors, purpose.reversed),
                           {vectors.required}});
-  }
   return candidates;
 }
 

@@ -227,16 +227,23 @@ void offerChunkedScans(const NestLayout &layout, int64_t chunk, const Expr &pref
   std::vector<Vectors> forms = has(form.inner, layout.contiguous)
                                    ? layout.vectors(form.inner, false)
                                    : std::vector<Vectors>{{.label = "whole", .nest = nest}};
-  for (const Vectors &vectors : forms)
-    offers.add("scanned in chunks, " + vectors.label, {vectors.required}, preferred, [&] {
-      std::vector<Nest> nests = chunkScans(vectors.nest, axes[0], chunk, offers.planner.buffers);
+  for (const Vectors &vectors : forms) {
+    const bool endsApart = has(form.inner, layout.contiguous) && !vectors.isAligned;
+    const Expr required = endsApart ? ge(nest.extents[axes[0]], chunk) : vectors.required;
+    const std::string label = endsApart ? "the last apart" : vectors.label;
+    offers.add("scanned in chunks, " + label, {required}, preferred, [&] {
+      Planner &planner = offers.planner;
+      std::vector<Nest> nests =
+          chunkScans(vectors.nest, axes[0], chunk, endsApart, planner.buffers);
       Steps steps;
-      for (const Nest &part : nests)
-        std::ranges::move(
-            offers.planner.plan(part, {.maySplit = false, .reversed = &part == &nests.back()}),
-            std::back_inserter(steps));
+      for (const Nest &part : nests) {
+        const bool rereads = &part == &nests[2];
+        std::ranges::move(planner.plan(part, {.maySplit = false, .reversed = rereads}),
+                          std::back_inserter(steps));
+      }
       return steps;
     });
+  }
 }
 
 } // namespace fusec

@@ -2,6 +2,8 @@
 #include "Reductions.h"
 #include "RowShape.h"
 
+#include "../Emit/Staging.h"
+
 #include <algorithm>
 
 namespace fusec {
@@ -22,7 +24,9 @@ bool mergesLists(const NestLayout &layout) {
 Tiling registerTiling(const NestLayout &layout, const RowClass &rows, int mostRepeats) {
   const Vectors &vectors = rows.vectors;
   int leastThreads = threadsForOneLine;
-  if (vectors.isStaged || mergesLists(layout))
+  if (vectors.isWhollyStaged && areTinyRows(layout.nest, layout.form.inner))
+    leastThreads /= 4;
+  else if (vectors.isStaged || mergesLists(layout))
     leastThreads /= 2;
   // Spread wider, a row of scalars leaves room for a second in each thread.
   else if (vectors.lanes == 1 && !vectors.isAligned && rows.longest > 64)

@@ -32,7 +32,15 @@ std::optional<Vectors> stagedForm(const NestLayout &layout) {
 
 std::vector<Vectors> formsOf(const NestLayout &layout, OddRows odd) {
   std::vector<Vectors> forms = layout.vectors(layout.form.inner, odd.mayPeel);
-  if (!odd.mayStage || forms.back().isAligned)
+  if (Vectors &last = forms.back(); last.peelTo && last.lanes > odd.mostPeeledLanes) {
+    last.lanes = odd.mostPeeledLanes;
+    last.label = fmt::format("peeled vectors of {}", last.lanes);
+  }
+  // Tiny rows of short vectors have too few bytes in flight, unless they are prefetched.
+  const bool hasTinyVectors = layout.form.sideReductions.empty() &&
+                              areTinyRows(layout.nest, layout.form.inner) &&
+                              forms.back().lanes < layout.lanesAlong(layout.contiguous);
+  if (!odd.mayStage || (forms.back().isAligned && !hasTinyVectors))
     return forms;
   if (std::optional<Vectors> staged = stagedForm(layout);
       staged && (staged->isWhollyStaged || !forms.back().peelTo))

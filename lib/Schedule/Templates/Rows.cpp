@@ -130,7 +130,7 @@ void offerRows(const NestLayout &layout, Offers &offers) {
       offerStreams(online, streaming, offers);
     }
   } else {
-    constexpr int64_t scanChunk = 4096;
+    const int64_t scanChunk = layout.pointBudget() < 32 ? 2048 : 4096;
     const int cluster = planner.target.hasClusters() && layout.form.sweeps.empty() ? 8 : 1;
     offerChunkedScans(layout, scanChunk, lt(rows, smCount()) && ge(length, 16 * scanChunk), offers);
     offerSplitRows(layout, streaming, cluster, offers);

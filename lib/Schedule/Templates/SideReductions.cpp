@@ -33,12 +33,23 @@ void addPrefetch(const Nest &nest, const Target &target, Tiling &tiling) {
     tiling.stashed = loads;
 }
 
+/// The fewer columns a thread has, the more rows it adds up, and the more registers it has to
+/// spare. Sums of narrow data lose less than their rounding does.
+bool needsCompensation(const NestLayout &layout, const Tiling &tiling) {
+  constexpr int mostBytes = 32;
+  const TileDim &row = tiling.dims[0];
+  const int columns = row.lanes * row.repeats * layout.unrolledPoints(layout.form.inner);
+  const int bytes = layout.major.empty() ? 0 : byteSize(layout.major[0].type);
+  return bytes >= 4 && columns * bytes <= mostBytes;
+}
+
 /// Blocks stay resident and walk over the rows, with the side reductions' totals in registers.
 Steps planPersistent(const NestLayout &layout, const RowClass &rowClass, Planner &planner) {
   const Vectors &vectors = rowClass.vectors;
   const int64_t limit = rowClass.longest;
   Tiling tiling = residentTiling(layout, rowClass);
   tiling.sideAxes = layout.form.outer;
+  tiling.compensates = needsCompensation(layout, tiling);
   // Placed around another kernel's blocks, some clusters would find no room until others end.
   tiling.mayLaunchEarly = tiling.clusterSize() == 1;
   TileDim &rows = tiling.dims[1];
@@ -78,8 +89,11 @@ void offerRowsWithSideReductions(const NestLayout &layout, Offers &offers) {
   };
   if (hasRows) {
     auto oddRows = [&](int64_t limit) {
+      // Blocks come in sets, one for each place in a vector where a row may start. Small sets
+      // fill the GPU more evenly, and short vectors leave fewer points to peel.
       return OddRows{.mayStage = limit <= longestStaged && planner.target.hasAsyncCopy(),
-                     .mayPeel = mayPeel && limit >= longestStaged};
+                     .mayPeel = mayPeel && limit >= longestStaged,
+                     .mostPeeledLanes = 4};
     };
     for (const RowClass &rows : rowClasses(layout, 32, longest, oddRows, between))
       offers.add(fmt::format("persistent rows of up to {}, {}", rows.longest, rows.vectors.label),

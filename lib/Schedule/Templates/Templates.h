@@ -10,7 +10,7 @@ namespace fusec {
 constexpr int pointwiseThreads = 256;
 
 /// The last candidate is legal everywhere.
-std::vector<Candidate> pointwiseCandidates(const NestLayout &layout, bool reversed = false);
+std::vector<Candidate> pointwiseCandidates(const NestLayout &layout, Purpose purpose);
 /// For a nest whose accesses are contiguous along two different axes.
 Tiling transposingTiling(const NestLayout &layout, Vectors &vectors);
 

@@ -1,5 +1,6 @@
 // Each template and form of vectors is reached and is right, and the workspace is well planned.
 #include "Catch.h"
+#include "Formulas.h"
 #include "fusec/Driver/Compile.h"
 #include "fusec/Run/Run.h"
 
@@ -10,8 +11,6 @@
 using namespace fusec;
 
 namespace {
-
-using Texts = std::vector<std::string>;
 
 /// `y = formula` of the input `x`, after any other statements.
 SourceFile graphOf(const std::string &input, const std::string &formula) {
@@ -71,11 +70,27 @@ TEST_CASE("Pointwise templates", "[schedules]") {
       {"f32[M, N]", "x + x[0]", {{"M", 5}, {"N", 13}}, {"vectors of 4 across rows"}},
       {"f32[M, 3]", "x / sum(x * x + 1, [1], true)", {{"M", 1023}}, {"pointwise, vectors of 4"}},
       {"f32[M, N]", "t(x) + 1", {{"M", 36}, {"N", 132}}, {"transposing, aligned tiles of 4 by 4"}},
-      {"u8[M, N]", "t(x) + 1", {{"M", 35}, {"N", 131}}, {"transposing, any alignment"}},
+      {"u8[M, 19]", "t(x) + 1", {{"M", 35}}, {"transposing, any alignment"}},
       {"f32[M]",
        "input w: i16[N]\nz = w * 2\ny = x + 1\noutput z",
        {{"M", 1030}, {"N", 3000}},
        {"2 nests packed*vectors", "2 nests packed*any alignment"}},
+  });
+}
+
+TEST_CASE("Odd rows are transposed in shared memory", "[schedules]") {
+  const Texts shared{"transposing in shared memory"};
+  checkCases({
+      {"u8[M, N]", "t(x) + 1", {{"M", 131}, {"N", 35}}, shared},
+      {"f64[M, N]", "t(x) + 1", {{"M", 1}, {"N", 33}}, shared},
+      {"f16[B, 197, 40]", "permute(x, [0, 2, 1]) * 2", {{"B", 3}}, shared},
+      {"f32[133, 45]",
+       "input w: i16[133, 45]\ninput v: i16[45, 133]\ny = t(x * w) + v",
+       {},
+       shared},
+      {"f32[133, 45]", "constant_pad_nd(t(x), [3, 1, 0, 2], 7)", {}, shared},
+      {"f32[133, 45]", "input v: f32[45, 133]\nz = add_(v, t(x))\ny = z * 2", {}, shared},
+      {"f64[133, 45]", "input w: f64[133, 45]\ny = t(x * w)", {}, {"transposing, aligned tiles"}},
   });
 }
 
@@ -111,7 +126,7 @@ TEST_CASE("Row templates", "[schedules]") {
   });
 }
 
-TEST_CASE("Short odd rows of narrow types are staged in shared memory", "[schedules]") {
+TEST_CASE("Short odd rows are staged in shared memory", "[schedules]") {
   const Texts staged{"in registers, staged"};
   checkCases({
       {"bf16[M, 41]", "softmax(x, 1)", {{"M", 131}}, staged},
@@ -122,6 +137,10 @@ TEST_CASE("Short odd rows of narrow types are staged in shared memory", "[schedu
       {"i16[M, 35]", "cumsum(x, 1, dtype=i16)", {{"M", 70}}, staged},
       {"f16[M, 50]", "softmax(x[:, 1:], 1)", {{"M", 70}}, staged},
       {"f16[M, 45]", "z = copy_(x, softmax(x, 1))\ny = sum(z, [1])", {{"M", 70}}, staged},
+      {"f32[M, 10]", "log_softmax(x, 1)", {{"M", 301}}, staged},
+      {"i32[M, 31]", "cumsum(x, 1, dtype=i32)", {{"M", 70}}, staged},
+      {"bf16[M, 12]", "layer_norm(x, [12])", {{"M", 301}}, staged},
+      {"f32[M, 13]", rowsAndColumns, {{"M", 1100}}, {"persistent rows*staged"}},
       {"f16[M, 41]", "softmax(x, 1)", {{"M", 70}}, {"in registers, scalar"}, 75},
       {"bf16[M, 77]", rowsAndColumns, {{"M", 1100}}, {"persistent rows*staged"}},
       {"bf16[M, 78]",
@@ -166,7 +185,10 @@ TEST_CASE("Scan templates", "[schedules]") {
       {"i64[2, N]",
        "cumsum(x, 1)",
        {{"N", 9000}},
-       {"scanned in chunks, vectors of 2", "scanned in chunks, scalar", "streamed, vectors of 2"}},
+       {"scanned in chunks, vectors of 2", "scanned in chunks, the last apart",
+        "streamed, vectors of 2"}},
+      {"i32[3, N]", "cumsum(x, 1, dtype=i32)", {{"N", 8192}}, {"the last apart"}},
+      {"f32[N]", "_, y = cummax(x, 0)", {{"N", 4099}}, {"the last apart"}},
       {"f32[5, 100]", "_, y = cummax(x, 1)", {}, {"in registers"}},
       {"i64[M, 12]",
        "cumsum(x, 0)",
@@ -174,6 +196,44 @@ TEST_CASE("Scan templates", "[schedules]") {
        {"scanned in chunks, whole", "streamed, any alignment"}},
       {"i64[M, 12]", "cumsum(x, 0)", {{"M", 500}}, {"a thread for each column"}},
   });
+}
+
+TEST_CASE("Short columns share few threads", "[schedules]") {
+  checkCases({
+      {"f32[B, 21, 132]", "softmax(x, 1)", {{"B", 3}}, {"columns*in registers, 2"}},
+      {"bf16[B, 100, 24]", "softmax(x, 1)", {{"B", 5}}, {"columns*in registers, 4"}},
+      {"f16[40, N]",
+       "x - var(x, [0], keepdim=true)",
+       {{"N", 304}},
+       {"columns*in registers, 4", "columns*in registers, 1"}},
+      {"i32[50, 37]", "cumsum(x - amax(x, [0], true), 0)", {}, {"columns*in registers"}},
+      {"f32[M, 36]",
+       "symbol M with hint=20\ny = softmax(x, 0)",
+       {{"M", 11}},
+       {"columns of up to 16", "columns of up to 64"}},
+      {"f16[150, N]", "argmax(x, 0)", {{"N", 264}}, {"in wide tiles"}},
+  });
+}
+
+TEST_CASE("Sums across very many short rows stay accurate", "[schedules]") {
+  // Equal terms round the same way at each step, so a plain running sum drifts.
+  for (int length : {9, 12}) {
+    auto holdsOfSums = [&](const std::string &terms, int rows, const std::string &condition) {
+      const std::string formula = fmt::format("w = x * sum(x, [1], true)\noutput w\n"
+                                              "z = sum({}, [0])\noutput z\ny = all({})",
+                                              terms, condition);
+      RunOptions options;
+      options.inputs.sizes = {{"M", rows}};
+      const RunReport report =
+          runGraph(graphOf(fmt::format("f32[M, {}]", length), formula), options);
+      CHECK(matches(report.variants.at(0), "persistent rows"));
+      return spell(report.outputs.at("y"));
+    };
+    // Within two units in the last place.
+    CHECK(holdsOfSums("clamp(x, 0.7, 0.7)", 65536, "abs(z - 0.7 * 65536) < 0.008") ==
+          "bool[] true");
+    CHECK(holdsOfSums("exp(x * 100)", 1100, "isinf(z)") == "bool[] true");
+  }
 }
 
 TEST_CASE("Rows with reductions on the side", "[schedules]") {
