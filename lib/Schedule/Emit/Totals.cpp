@@ -15,14 +15,14 @@ void Totals::startCarrying(int number) {
   for (auto &row : carried)
     for (Reg value : folderOf(number).identity())
       row.push_back(b.newVariable(value));
+  const NestOp &op = nest.ops[number];
+  const auto *reduce = op.as<nest::Reduce>();
   // All rows of a thread count the same points.
-  if (const auto *reduce = nest.ops[number].as<nest::Reduce>();
-      reduce && reduce->combiner == Combiner::Welford && nest.ops[number].operands.size() == 1)
+  if (reduce && reduce->combiner == Combiner::Welford && op.operands.size() == 1)
     for (auto &row : carried)
       row.back() = carried[0].back();
-  if (const auto *reduce = nest.ops[number].as<nest::Reduce>();
-      tiling.compensates && reduce && reduce->combiner == Combiner::Sum &&
-      reduce->over == tiling.sideAxes && isFloat(nest.ops[number].types[0]))
+  if (tiling.compensates && reduce && reduce->combiner == Combiner::Sum &&
+      reduce->over == tiling.sideAxes && isFloat(op.types[0]))
     for (size_t row = 0; row < carried.size(); ++row)
       roundings[number].push_back(b.newVariable(folderOf(number).identity()[0]));
   variables[number] = std::move(carried);

@@ -60,11 +60,7 @@ private:
         coordinates[axes[i]] = own[i];
       isInside = isInside && lt(position, tile.extent(dim));
     }
-    auto resolve = [&](const Expr &expr) {
-      return substitute(expr, [&](const Atom &atom) {
-        return atom.family == axisFamily ? std::optional(coordinates[atom.number]) : std::nullopt;
-      });
-    };
+    auto resolve = [&](const Expr &expr) { return substitute(expr, axisFamily, coordinates); };
     const auto &load = *op.as<nest::Load>();
     const Address address = b.global(buffers.of(load.tensor), op.types[0], resolve(load.offset),
                                      buffers.span(load.tensor));

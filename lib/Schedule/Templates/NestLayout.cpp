@@ -130,6 +130,13 @@ std::optional<Expr> commonRowStart(const NestLayout &layout, int axis) {
 
 } // namespace
 
+int bytesPerPoint(const Nest &nest, std::span<const int> loads) {
+  int bytes = 0;
+  for (int load : loads)
+    bytes += byteSize(nest.ops[load].types[0]);
+  return bytes;
+}
+
 int powerOfTwoAtLeast(int64_t value) {
   return static_cast<int>(
       std::bit_ceil(static_cast<uint64_t>(std::clamp<int64_t>(value, 1, 1 << 30))));
@@ -211,7 +218,7 @@ int NestLayout::lanesAlong(int axis) const {
   return lanes;
 }
 
-std::vector<Vectors> NestLayout::vectors(AxisSet axisSet, bool mayPeel) const {
+std::vector<Vectors> NestLayout::vectors(AxisSet axisSet, bool mayPeel, int mostPeeledLanes) const {
   std::vector<int> axes = ordered(axisSet);
   int lanes = axes.empty() ? 1 : lanesAlong(axes.back());
   if (lanes == 1 ||
@@ -235,8 +242,8 @@ std::vector<Vectors> NestLayout::vectors(AxisSet axisSet, bool mayPeel) const {
 
   auto start =
       axes.size() == 1 && mayPeel && unrolled == 0 ? commonRowStart(*this, axes[0]) : std::nullopt;
-  if (start)
-    forms.push_back({fmt::format("peeled vectors of {}", lanes), nest, lanes, start});
+  if (const int peeled = std::min(lanes, mostPeeledLanes); start)
+    forms.push_back({fmt::format("peeled vectors of {}", peeled), nest, peeled, start});
   else
     forms.push_back({"scalar", nest});
   return forms;

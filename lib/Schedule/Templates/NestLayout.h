@@ -8,6 +8,7 @@
 namespace fusec {
 
 constexpr int lineBytes = 128;
+constexpr int mostVectorLanes = 16;
 
 /// How a variant reads the contiguous dimension.
 struct Vectors {
@@ -34,7 +35,8 @@ struct NestLayout {
   /// The lanes that fill 16 bytes along `axis`.
   int lanesAlong(int axis) const;
   /// The vector forms for a dimension of `axes`, best first, without the fallback.
-  std::vector<Vectors> vectors(AxisSet axes, bool mayPeel) const;
+  std::vector<Vectors> vectors(AxisSet axes, bool mayPeel,
+                               int mostPeeledLanes = mostVectorLanes) const;
   Vectors fallback() const;
   /// Adds a dimension for each unrolled axis.
   void addUnrolled(Tiling &tiling) const;
@@ -53,6 +55,7 @@ struct NestLayout {
   int loadedBytesPerPoint = 0;
 };
 
+int bytesPerPoint(const Nest &nest, std::span<const int> loads);
 int powerOfTwoAtLeast(int64_t value);
 inline int divideUp(int64_t value, int64_t by) { return static_cast<int>((value + by - 1) / by); }
 

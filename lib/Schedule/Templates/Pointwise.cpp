@@ -68,16 +68,14 @@ std::optional<Tiling> transposingInSharedMemory(const NestLayout &layout, const 
   Tiling tiling = vectors.tiling();
   tiling.dims = {{{along}, 1, warpSize, width / warpSize},
                  {layout.ordered(nest.allAxes() & ~only(along)), 1, down, height / down}};
-  int bytes = 0;
   for (int number = 0; number < static_cast<int>(nest.ops.size()); ++number) {
     const NestOp &op = nest.ops[number];
     const auto *load = op.as<nest::Load>();
     if (load && inputsOf(op).empty() && has(op.axes, along) &&
-        linearStrides(load->offset, nest.extents.size())[across] == 1) {
+        linearStrides(load->offset, nest.extents.size())[across] == 1)
       tiling.transposed.push_back(number);
-      bytes += byteSize(op.types[0]);
-    }
   }
+  const int bytes = bytesPerPoint(nest, tiling.transposed);
   return bytes > 0 && bytes <= mostBytesPerPoint ? std::optional(tiling) : std::nullopt;
 }
 

@@ -89,13 +89,6 @@ std::vector<int> loadsToStash(const NestLayout &layout) {
   return loads;
 }
 
-int bytesPerPoint(const Nest &nest, std::span<const int> loads) {
-  int bytes = 0;
-  for (int load : loads)
-    bytes += byteSize(nest.ops[load].types[0]);
-  return bytes;
-}
-
 void offerStreams(const NestLayout &layout, const Streaming &streaming, Offers &offers, int cluster,
                   const Expr &preferred) {
   for (const Vectors &vectors : streaming.vectors(layout)) {

@@ -17,7 +17,6 @@ TileDim &loopingDim(Tiling &tiling);
 int passCount(const NestLayout &layout);
 /// The loads that several passes need, which are worth keeping on chip.
 std::vector<int> loadsToStash(const NestLayout &layout);
-int bytesPerPoint(const Nest &nest, std::span<const int> loads);
 
 /// Offers rows of up to `longest` points in the registers of one block.
 void offerRegisters(const NestLayout &layout, int64_t longest, Offers &offers);

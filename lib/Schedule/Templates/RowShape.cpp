@@ -31,11 +31,7 @@ std::optional<Vectors> stagedForm(const NestLayout &layout) {
 }
 
 std::vector<Vectors> formsOf(const NestLayout &layout, OddRows odd) {
-  std::vector<Vectors> forms = layout.vectors(layout.form.inner, odd.mayPeel);
-  if (Vectors &last = forms.back(); last.peelTo && last.lanes > odd.mostPeeledLanes) {
-    last.lanes = odd.mostPeeledLanes;
-    last.label = fmt::format("peeled vectors of {}", last.lanes);
-  }
+  std::vector<Vectors> forms = layout.vectors(layout.form.inner, odd.mayPeel, odd.mostPeeledLanes);
   // Tiny rows of short vectors have too few bytes in flight, unless they are prefetched.
   const bool hasTinyVectors = layout.form.sideReductions.empty() &&
                               areTinyRows(layout.nest, layout.form.inner) &&

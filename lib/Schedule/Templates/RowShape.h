@@ -33,7 +33,7 @@ struct RowClass {
 struct OddRows {
   bool mayStage = false;
   bool mayPeel = false;
-  int mostPeeledLanes = 16;
+  int mostPeeledLanes = mostVectorLanes;
 };
 
 /// The eighths of a power of two that get classes too, where idle lanes would cost much.
