@@ -11,7 +11,7 @@ install(FILES cmake/fusecConfig.cmake cmake/AddLibrary.cmake ${version_file}
   DESTINATION ${package_folder})
 install(FILES ${PROJECT_BINARY_DIR}/fusec.1 ${PROJECT_BINARY_DIR}/fusec-run.1
   DESTINATION share/man/man1)
-install(FILES README.md DESTINATION share/doc/fusec)
+install(FILES README.md CHANGELOG.md DESTINATION share/doc/fusec)
 install(DIRECTORY docs samples DESTINATION share/doc/fusec REGEX "/(build|target)$" EXCLUDE)
 
 set(CPACK_GENERATOR TGZ DEB)
