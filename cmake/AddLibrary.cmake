@@ -55,10 +55,13 @@ function(fusec_add_library name)
   endif()
   _fusec_find_cuda()
 
-  # CMAKE_CUDA_ARCHITECTURES spells sm_90 as 90.
-  list(TRANSFORM ARG_ARCHS PREPEND sm_ REGEX "^[0-9]")
-  list(TRANSFORM ARG_ARCHS PREPEND --arch=)
-  set(flags ${ARG_ARCHS} ${ARG_OPTIONS})
+  set(flags ${ARG_OPTIONS})
+  if(ARG_ARCHS)
+    # A list that was passed in quotes is one item, until it is expanded.
+    string(JOIN , archs ${ARG_ARCHS})
+    string(REPLACE ";" , archs "${archs}")
+    list(PREPEND flags "--arch=${archs}")
+  endif()
   if(FUSEC_CUDA_PATH)
     list(PREPEND flags --cuda-path "${FUSEC_CUDA_PATH}")
   endif()
@@ -73,8 +76,9 @@ function(fusec_add_library name)
     if("${base}.c" IN_LIST stubs)
       message(FATAL_ERROR "Two graphs of ${name} would both have the header ${stem}.h")
     endif()
+    # fusec replaces a file that -o names, whoever wrote it. So -o names none of the outputs.
     add_custom_command(OUTPUT "${base}.c" "${base}.h" "${base}.manifest.json"
-      COMMAND fusec::fusec "${graph}" -o "${base}.c" --emit c,h,manifest -MF "${base}.d" ${flags}
+      COMMAND fusec::fusec "${graph}" -o "${base}.cubin" --emit c,h,manifest -MD ${flags}
       DEPENDS "${graph}" fusec::fusec
       DEPFILE "${base}.d"
       COMMENT "Compiling the graph ${stem}"

@@ -1,4 +1,6 @@
 // Runs the passes: verifies, prints and times each.
+#include "OwnFiles.h"
+#include "Paths.h"
 #include "Pipeline.h"
 #include "fusec/Support/Files.h"
 
@@ -54,7 +56,9 @@ void printResult(const Unit &unit, const Pass &pass, size_t target) {
     fail({}, "cannot create '{}': {}", flags.dumpDirectory, error.message());
   std::string path = fmt::format("{}/{:02}-{}.{}", flags.dumpDirectory, &pass - passes().data() + 1,
                                  label, ir.extension);
-  writeFiles({{path, std::move(text)}}, {unit.source.name});
+  protectUsersFile(path, fmt::format(".{}", ir.extension));
+  const std::string &graph = unit.source.name;
+  writeFiles({{path, std::move(text)}}, {graph == standardInputName ? standardStream : graph});
 }
 
 void printTime(std::string_view name, Clock::time_point start) {

@@ -9,6 +9,8 @@
 #include <CLI/Formatter.hpp>
 
 #include <charconv>
+#include <set>
+#include <sstream>
 
 namespace fusec {
 namespace {
@@ -36,16 +38,55 @@ void addSingle(CLI::App &app, const std::string &name, const std::string &valueN
   });
 }
 
-std::vector<Target> parseTargets(const Values &names) {
-  std::map<int, Target> bySm;
-  for (const std::string &name : names) {
-    Target target = parseArch(name);
-    bySm[target.sm] = target;
-  }
+/// Every architecture that the toolkit knows. As in nvcc, the major ones are the oldest and each
+/// X.0.
+std::vector<Target> allTargets(std::optional<CudaRelease> release, bool onlyMajor) {
   std::vector<Target> targets;
-  targets.reserve(bySm.size());
-  for (const auto &[sm, target] : bySm)
-    targets.push_back(target);
+  for (const Architecture &architecture : architectures())
+    if ((!release || architecture.isKnownTo(*release)) &&
+        (!onlyMajor || targets.empty() || architecture.sm % 10 == 0))
+      targets.push_back({architecture.sm});
+  return targets;
+}
+
+std::vector<Target> nativeTargets(const std::string &cudaPath) {
+  const std::vector<int> gpus = installedGpus();
+  if (gpus.empty())
+    fail({}, "--arch native finds no GPU; name an architecture, such as sm_90");
+  std::vector<Target> targets;
+  for (const int sm : gpus)
+    if (const std::optional<Target> target = targetForGpu(sm, cudaPath))
+      targets.push_back(*target);
+  if (targets.empty())
+    fail({}, "--arch native finds only sm_{}, and fusec needs sm_{} or newer",
+         std::ranges::max(gpus), architectures().front().sm);
+  return targets;
+}
+
+std::vector<Target> targetsNamed(const std::string &name, const std::string &cudaPath) {
+  if (name == "native")
+    return nativeTargets(cudaPath);
+  if (name == "all" || name == "all-major")
+    return allTargets(Toolkit(cudaPath).release(), name == "all-major");
+  return {parseArch(name)};
+}
+
+/// Each value may be one of CMake's lists.
+std::vector<Target> parseTargets(const Values &lists, const std::string &cudaPath) {
+  std::set<int> numbers;
+  for (std::string list : lists) {
+    std::ranges::replace(list, ';', ' ');
+    std::istringstream names(list);
+    for (std::string name; names >> name;)
+      for (const Target &target : targetsNamed(name, cudaPath))
+        numbers.insert(target.sm);
+  }
+  if (numbers.empty())
+    fail({}, "--arch needs a value");
+  std::vector<Target> targets;
+  targets.reserve(numbers.size());
+  for (const int sm : numbers)
+    targets.push_back({sm});
   return targets;
 }
 
@@ -92,8 +133,12 @@ Values checkPassNames(const Values &names) {
 
 void addTargetFlags(CLI::App &app, CompileFlags &flags) {
   app.option_defaults()->group("Target");
-  addRepeated(app, "--arch", "sm_90[,...]", "GPU architectures; the default is sm_90",
-              [&](const Values &names) { flags.targets = parseTargets(names); })
+  // Options are parsed in the order in which they are added, and --arch needs this one.
+  addSingle(app, "--cuda-path", "DIR", "Where ptxas and libdevice are",
+            [&](const std::string &path) { flags.cudaPath = path; });
+  addRepeated(app, "--arch", "sm_90[,...]",
+              "GPU architectures, native, all or all-major; the default is sm_90",
+              [&](const Values &lists) { flags.targets = parseTargets(lists, flags.cudaPath); })
       ->delimiter(',');
   addSingle(app, "--name", "NAME", "Prefix of the C symbols; the default is the graph's name",
             [&](const std::string &name) { flags.name = name; });
@@ -115,8 +160,6 @@ void addTargetFlags(CLI::App &app, CompileFlags &flags) {
       ->option_text("N")
       ->multi_option_policy(CLI::MultiOptionPolicy::TakeLast)
       ->check(CLI::Range(int64_t{1}, std::numeric_limits<int64_t>::max()));
-  addSingle(app, "--cuda-path", "DIR", "Where ptxas and libdevice are",
-            [&](const std::string &path) { flags.cudaPath = path; });
   addRepeated(app, "--Xptxas", "ARG[,...]", "Pass arguments to ptxas", [&](const Values &values) {
     flags.ptxasArguments = values;
   })->delimiter(',');
@@ -148,6 +191,13 @@ void addDebugFlags(CLI::App &app, CompileFlags &flags) {
 }
 
 } // namespace
+
+std::optional<Target> targetForGpu(int sm, const std::string &cudaPath) {
+  const std::optional<Target> nearest = nearestTarget(sm);
+  if (!nearest || Toolkit(cudaPath, {*nearest}).release())
+    return nearest;
+  return nearestTarget(sm, Toolkit(cudaPath).release());
+}
 
 void addCompileFlags(CLI::App &app, CompileFlags &flags) {
   std::string group = app.option_defaults()->get_group();

@@ -2,6 +2,7 @@
 #include "fusec/Driver/Outputs.h"
 
 #include "Dot.h"
+#include "OwnFiles.h"
 #include "Paths.h"
 #include "Pipeline.h"
 #include "fusec/CodeGen/Assembler.h"
@@ -167,6 +168,30 @@ std::string makePhonyRules(const std::vector<std::string> &files) {
   return rules;
 }
 
+/// Whether the text is a rule for an output named after `path`, and then only phony rules.
+bool isOwnDepfile(std::string_view text, const std::string &path) {
+  const std::string rule = std::string(text.substr(0, text.find('\n'))) + " ";
+  const size_t colon = rule.find(": ");
+  const std::string stem = std::filesystem::path(stemOf(path)).filename();
+  if (colon == std::string::npos || !stemOf(rule.substr(0, colon)).ends_with(escapeForMake(stem)))
+    return false;
+  for (size_t end = rule.size(); end < text.size(); ++end)
+    if (text[end] == '\n' && text[end - 1] != ':')
+      return false;
+  return text.ends_with('\n');
+}
+
+/// Only `-o` and `-MF` name a file. The other names are made from them.
+void protectUsersFiles(const OutputFlags &flags, const std::vector<Output> &outputs,
+                       const std::string &depfile) {
+  for (const Output &output : outputs)
+    if (output.path != flags.path && output.path != standardStream)
+      protectUsersFile(output.path, output.kind->extension);
+  if (!depfile.empty() && flags.depfile.empty())
+    protectUsersFile(depfile,
+                     [&](std::string_view text) { return isOwnDepfile(text, flags.path); });
+}
+
 bool has(const std::vector<Output> &outputs, std::string_view kind) {
   return std::ranges::find(outputs, kindNamed(kind), &Output::kind) != outputs.end();
 }
@@ -220,6 +245,7 @@ void compileToFiles(const std::string &input, const CompileFlags &flags,
   if (!depfile.empty())
     files.push_back({depfile, makeRule(outputs.front().path, inputs) +
                                   (outputFlags.phonyInputs ? makePhonyRules(unit.filesRead) : "")});
+  protectUsersFiles(outputFlags, outputs, depfile);
   writeFiles(files, inputs);
 }
 

@@ -17,18 +17,13 @@ struct Products {
 /// One graph on its way through the passes.
 struct Unit : Compilation {
   Unit(const SourceFile &source, const CompileFlags &flags, Products products)
-      : source(source), flags(flags), products(products), toolkit(findToolkit(flags)) {}
-
-  static Toolkit findToolkit(const CompileFlags &flags) {
-    return flags.cudaPath.empty() ? Toolkit() : Toolkit(flags.cudaPath);
-  }
+      : source(source), flags(flags), products(products), toolkit(flags.cudaPath, flags.targets) {}
 
   const SourceFile &source;
   const CompileFlags &flags;
   Products products;
   Toolkit toolkit;
 
-  std::vector<std::string> filesRead; ///< Those that the graph names.
   Graph graph;
   NestProgram nests;
   // One of each for each target.

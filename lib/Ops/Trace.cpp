@@ -3,9 +3,10 @@
 #include "ValAccess.h"
 #include "fusec/Ops/Bind.h"
 #include "fusec/Ops/Memory.h"
-#include "fusec/Support/Files.h"
+#include "fusec/Support/TensorFile.h"
 
 #include <algorithm>
+#include <set>
 
 namespace fusec {
 namespace {
@@ -143,19 +144,19 @@ Vals Trace::callMany(std::string_view op, Arg::List args, std::vector<Keyword> k
 
 size_t Trace::wantedResults() const { return graphCall->wantedResults; }
 
-const NamedTensors &Trace::tensorFile(const std::string &name) {
-  std::string path = (directory / name).string();
-  auto found = tensorFiles.find(path);
-  if (found == tensorFiles.end())
-    found = tensorFiles.emplace(path, parseSafetensors(readFile(path), path)).first;
-  return found->second;
+TensorFile &Trace::tensorFile(const std::string &name) {
+  const std::string path = (directory / name).string();
+  if (!tensorFiles.contains(path))
+    tensorFiles.emplace(path, std::make_unique<TensorFile>(path));
+  return *tensorFiles.at(path);
 }
 
 std::vector<std::string> Trace::filesRead() const {
-  std::vector<std::string> paths;
-  for (const auto &file : tensorFiles)
-    paths.push_back(file.first);
-  return paths;
+  std::set<std::string> paths;
+  for (const auto &[name, file] : tensorFiles)
+    for (std::string &path : file->filesRead())
+      paths.insert(std::move(path));
+  return {paths.begin(), paths.end()};
 }
 
 Results Trace::run(Call call, bool mayAutocast) {

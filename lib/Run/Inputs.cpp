@@ -7,6 +7,7 @@
 #include "StridedLayout.h"
 #include "fusec/Ops/SizeParser.h"
 #include "fusec/Support/Suggest.h"
+#include "fusec/Support/TensorFile.h"
 
 #include <fmt/format.h>
 #include <nlohmann/json.hpp>
@@ -76,12 +77,24 @@ void checkNames(const Map &given, const std::vector<std::string_view> &known, co
       fail({}, "the graph has no {} '{}'{}", kind, name, didYouMean(name, known));
 }
 
+std::optional<NamedTensors> givenTensors(const Interface &interface, const InputOptions &options) {
+  if (!options.file)
+    return options.tensors;
+  NamedTensors tensors;
+  for (const Parameter &input : interface.inputs)
+    if (!options.scalars.contains(input.name))
+      if (std::optional<Tensor> tensor = options.file->read(input.name))
+        tensors.emplace(input.name, std::move(*tensor));
+  return tensors;
+}
+
 class InputMaker {
 public:
   InputMaker(const Interface &interface, const OpGraph &source, const InputOptions &options,
              SymbolValues fixed)
-      : interface(interface), source(source), options(options), random(options.seed),
-        symbols(std::move(fixed)) {}
+      : interface(interface), source(source), options(options),
+        tensors(givenTensors(interface, options)), random(options.seed), symbols(std::move(fixed)) {
+  }
 
   RunArguments make() && {
     checkFlags();
@@ -122,7 +135,7 @@ private:
       if (isSymbol(input) && !symbols.contains(input.name))
         open.symbols.push_back(symbolOf(input));
     static const NamedTensors none;
-    symbols = chooseSizes(open, symbols, options.tensors ? *options.tensors : none, options.sizes);
+    symbols = chooseSizes(open, symbols, tensors ? *tensors : none, options.sizes);
   }
 
   Symbol symbolOf(const Parameter &scalar) {
@@ -136,12 +149,10 @@ private:
   }
 
   const Tensor &fromFile(const Parameter &input) const {
-    auto found = options.tensors->find(input.name);
-    if (found != options.tensors->end())
+    auto found = tensors->find(input.name);
+    if (found != tensors->end())
       return found->second;
-    std::vector<std::string_view> names;
-    for (const auto &[name, tensor] : *options.tensors)
-      names.emplace_back(name);
+    const auto names = options.file ? options.file->names() : std::vector<std::string>();
     fail(input.loc, "the file of inputs has no tensor '{}'{}", input.name,
          didYouMean(input.name, names));
   }
@@ -149,8 +160,7 @@ private:
   std::optional<Tensor> givenScalar(const Parameter &input) const {
     if (auto flag = options.scalars.find(input.name); flag != options.scalars.end())
       return asHostScalar(input, parseScalar(flag->first, flag->second));
-    if (options.tensors &&
-        (options.tensors->contains(input.name) || !options.sizes.contains(input.name)))
+    if (tensors && (tensors->contains(input.name) || !options.sizes.contains(input.name)))
       return asHostScalar(input, fromFile(input));
     return std::nullopt;
   }
@@ -164,7 +174,7 @@ private:
 
   Tensor tensor(const Parameter &input) {
     const Extents shape = extentsOf(input.shape, symbols);
-    if (!options.tensors) {
+    if (!tensors) {
       Tensor drawn = draw(input, shape);
       return StridedLayout(input, symbols).settle(std::move(drawn));
     }
@@ -245,6 +255,7 @@ private:
   const Interface &interface;
   const OpGraph &source;
   const InputOptions &options;
+  const std::optional<NamedTensors> tensors;
   std::mt19937_64 random;
   SymbolValues symbols;
 };

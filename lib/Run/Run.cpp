@@ -86,6 +86,7 @@ public:
       report.summary += "device_status is set\n";
     if (checker)
       report.summary += "check: passed\n";
+    report.filesRead = compilation.filesRead;
     return std::move(report);
   }
 

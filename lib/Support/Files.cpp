@@ -9,6 +9,8 @@
 #include <filesystem>
 #include <list>
 #include <set>
+#include <sys/mman.h>
+#include <sys/stat.h>
 
 namespace fs = std::filesystem;
 
@@ -19,10 +21,22 @@ namespace {
   fail({}, "cannot write '{}': {}", path, cause);
 }
 
+[[noreturn]] void failToRead(const std::string &path, const std::string &cause = describeErrno()) {
+  fail({}, "cannot read '{}': {}", path, cause);
+}
+
+int openToRead(const std::string &path) {
+  return path == standardStream ? ::dup(STDIN_FILENO) : ::open(path.c_str(), O_RDONLY | O_CLOEXEC);
+}
+
 /// The file that a write to `path` should replace: links are kept, and written through.
 fs::path destinationOf(const std::string &path) {
   std::error_code error;
   fs::path destination = fs::weakly_canonical(fs::absolute(path, error), error);
+  // That leaves a link to a file that does not exist yet.
+  for (std::error_code ignored; !error && fs::is_symlink(destination, ignored);)
+    destination =
+        fs::weakly_canonical(destination.parent_path() / fs::read_symlink(destination), error);
   if (error)
     failToWrite(path, error.message());
   if (fs::is_directory(destination, error))
@@ -30,24 +44,29 @@ fs::path destinationOf(const std::string &path) {
   return destination;
 }
 
+/// Whether both paths lead to one regular file.
+bool isSameFile(const std::string &output, const std::string &input) {
+  std::error_code ignored;
+  return output != standardStream && fs::is_regular_file(output, ignored) &&
+         fs::equivalent(output, input == standardStream ? "/dev/stdin" : input, ignored);
+}
+
 void checkDestinations(const std::vector<OutputFile> &files,
                        const std::vector<std::string> &inputs) {
   std::set<fs::path> destinations;
   for (const OutputFile &file : files) {
-    if (isStream(file.path))
-      continue;
-    if (!destinations.insert(destinationOf(file.path)).second)
+    if (!isStream(file.path) && !destinations.insert(destinationOf(file.path)).second)
       failToWrite(file.path, "two outputs have this name");
-    std::error_code ignored;
     for (const std::string &input : inputs)
-      if (input != standardStream && fs::equivalent(file.path, input, ignored))
+      if (isSameFile(file.path, input))
         failToWrite(file.path, "it is an input");
   }
 }
 
 void writeStream(const OutputFile &file) {
-  Descriptor stream(file.path == standardStream ? ::dup(STDOUT_FILENO)
-                                                : ::open(file.path.c_str(), O_WRONLY | O_CLOEXEC));
+  Descriptor stream(file.path == standardStream
+                        ? ::dup(STDOUT_FILENO)
+                        : ::open(file.path.c_str(), O_WRONLY | O_APPEND | O_CLOEXEC));
   if (!stream || !stream.writeAll(file.contents))
     failToWrite(file.path);
 }
@@ -98,19 +117,42 @@ private:
 } // namespace
 
 bool isStream(const std::string &path) {
+  // These are links to a regular file if the shell redirected them to one.
+  const bool isDescriptor = path == "/dev/stdout" || path == "/dev/stderr" ||
+                            path.starts_with("/dev/fd/") || path.starts_with("/proc/self/fd/");
   std::error_code ignored;
-  return path == standardStream || fs::is_other(path, ignored);
+  return path == standardStream || isDescriptor || fs::is_other(path, ignored);
 }
 
 std::string readFile(const std::string &path, size_t maxBytes) {
-  Descriptor file(path == standardStream ? ::dup(STDIN_FILENO)
-                                         : ::open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  const Descriptor file(openToRead(path));
   std::string bytes;
   if (!file || !file.readAll(bytes, maxBytes))
-    fail({}, "cannot read '{}': {}", path, describeErrno());
+    failToRead(path);
   if (bytes.size() > maxBytes)
-    fail({}, "cannot read '{}': it is larger than the limit of {} bytes", path, maxBytes);
+    failToRead(path, fmt::format("it is larger than the limit of {} bytes", maxBytes));
   return bytes;
+}
+
+MappedFile::MappedFile(const std::string &path) {
+  const Descriptor file(openToRead(path));
+  struct stat status{};
+  if (!file || ::fstat(file.get(), &status) != 0)
+    failToRead(path);
+  if (S_ISREG(status.st_mode) && status.st_size > 0) {
+    const auto size = static_cast<size_t>(status.st_size);
+    const void *start = ::mmap(nullptr, size, PROT_READ, MAP_PRIVATE, file.get(), 0);
+    if (start == MAP_FAILED)
+      failToRead(path);
+    mapping = {static_cast<const char *>(start), size};
+  } else if (!file.readAll(copy)) {
+    failToRead(path);
+  }
+}
+
+MappedFile::~MappedFile() {
+  if (!mapping.empty())
+    ::munmap(const_cast<char *>(mapping.data()), mapping.size());
 }
 
 void writeFiles(const std::vector<OutputFile> &files, const std::vector<std::string> &inputs) {

@@ -1,12 +1,12 @@
-// The safetensors format: a 64-bit length, a JSON header of that length, then the elements.
+// Reads and writes the safetensors format.
+#include "fusec/Support/Safetensors.h"
+
 #include "fusec/Support/Error.h"
-#include "fusec/Support/Tensor.h"
 
 #include <nlohmann/json.hpp>
 
 #include <algorithm>
 #include <array>
-#include <cstring>
 #include <set>
 
 namespace fusec {
@@ -19,15 +19,21 @@ constexpr std::array<std::string_view, 14> typeNames{"BOOL", "U8",      "I8",   
                                                      "I64",  "F8_E4M3", "F8_E5M2", "F16", "BF16",
                                                      "F32",  "F64",     "C64",     "C128"};
 
-DType readType(const json &entry) {
+/// The format's own limit.
+constexpr uint64_t maxHeaderBytes = 100'000'000;
+
+std::optional<DType> typeNamed(std::string_view name) {
+  const auto *found = std::ranges::find(typeNames, name);
+  if (found == typeNames.end())
+    return std::nullopt;
+  return static_cast<DType>(found - typeNames.begin());
+}
+
+std::string readTypeName(const json &entry) {
   auto field = entry.find("dtype");
   if (field == entry.end() || !field->is_string())
     fail({}, "has no dtype");
-  const auto &name = field->get_ref<const std::string &>();
-  const auto *found = std::ranges::find(typeNames, name);
-  if (found == typeNames.end())
-    fail({}, "has the unsupported dtype '{}'", name);
-  return static_cast<DType>(found - typeNames.begin());
+  return field->get<std::string>();
 }
 
 std::vector<int64_t> readSizes(const json &entry, const char *key) {
@@ -41,15 +47,22 @@ std::vector<int64_t> readSizes(const json &entry, const char *key) {
   return field->get<std::vector<int64_t>>();
 }
 
-Tensor readTensor(const json &entry, std::string_view data) {
-  Tensor tensor{readType(entry), readSizes(entry, "shape")};
-  std::vector<int64_t> ends = readSizes(entry, "data_offsets");
+std::string_view findBytes(const json &entry, std::string_view data) {
+  const std::vector<int64_t> ends = readSizes(entry, "data_offsets");
   if (ends.size() != 2 || ends[0] > ends[1] || ends[1] > std::ssize(data))
-    fail({}, "lies outside the file's {} bytes of data", data.size());
-  if (byteSize(tensor.type, tensor.shape) != ends[1] - ends[0])
-    fail({}, "has {} bytes, which does not fit its dtype and shape", ends[1] - ends[0]);
-  tensor.bytes = data.substr(ends[0], ends[1] - ends[0]);
-  return tensor;
+    fail({}, "lies outside the file's {} bytes of data; was the file cut short?", data.size());
+  return data.substr(ends[0], ends[1] - ends[0]);
+}
+
+/// Knows the files that people most often have in place of a safetensors file.
+std::string_view explainBadLength(std::string_view contents) {
+  if (contents.starts_with("PK\3\4"))
+    return "it is a zip archive, as a PyTorch checkpoint is; save its tensors with "
+           "safetensors.torch.save_file";
+  if (contents.starts_with("\x80\2\x8a\n"))
+    return "it is a pickle, as an old PyTorch checkpoint is; save its tensors with "
+           "safetensors.torch.save_file";
+  return contents.size() < sizeof(uint64_t) ? "it is too short" : "its header runs past its end";
 }
 
 json parseHeader(std::string_view text, std::string_view fileName) {
@@ -68,30 +81,54 @@ json parseHeader(std::string_view text, std::string_view fileName) {
 
 } // namespace
 
-NamedTensors parseSafetensors(std::string_view contents, std::string_view fileName) {
+Safetensors::Safetensors(std::string_view contents, std::string fileName)
+    : fileName(std::move(fileName)) {
   uint64_t length = 0;
-  if (contents.size() < sizeof length)
-    fail({}, "'{}' is too short for a safetensors file", fileName);
-  std::memcpy(&length, contents.data(), sizeof length);
-  contents.remove_prefix(sizeof length);
-  if (length > contents.size())
-    fail({}, "'{}' is not a safetensors file: its header runs past its end", fileName);
-  const json header = parseHeader(contents.substr(0, length), fileName);
-  contents.remove_prefix(length);
+  contents.copy(reinterpret_cast<char *>(&length), sizeof length);
+  if (contents.size() < sizeof length || length > contents.size() - sizeof length ||
+      length > maxHeaderBytes)
+    fail({}, "'{}' is not a safetensors file: {}", this->fileName, explainBadLength(contents));
+  const json header = parseHeader(contents.substr(sizeof length, length), this->fileName);
+  const std::string_view data = contents.substr(sizeof length + length);
 
-  NamedTensors tensors;
   size_t total = 0;
-  for (auto entry = header.begin(); entry != header.end(); ++entry) {
+  for (auto item = header.begin(); item != header.end(); ++item) {
     try {
-      total += (tensors[entry.key()] = readTensor(entry.value(), contents)).bytes.size();
+      Entry &entry = entries[item.key()];
+      entry.dtype = readTypeName(*item);
+      entry.shape = readSizes(*item, "shape");
+      entry.bytes = findBytes(*item, data);
+      const std::optional<DType> type = typeNamed(entry.dtype);
+      if (type && byteSize(*type, entry.shape) != std::ssize(entry.bytes))
+        fail({}, "has {} bytes, which does not fit its dtype and shape", entry.bytes.size());
       // Or else a small file could fill the memory.
-      if (total > contents.size())
+      total += entry.bytes.size();
+      if (total > data.size())
         fail({}, "overlaps another");
     } catch (const Error &error) {
-      fail({}, "in '{}', the tensor '{}' {}", fileName, entry.key(), error.what());
+      fail({}, "in '{}', the tensor '{}' {}", this->fileName, item.key(), error.what());
     }
   }
-  return tensors;
+}
+
+std::vector<std::string> Safetensors::names() const {
+  std::vector<std::string> names;
+  names.reserve(entries.size());
+  for (const auto &[name, entry] : entries)
+    names.push_back(name);
+  return names;
+}
+
+std::optional<Tensor> Safetensors::read(std::string_view name) const {
+  const auto found = entries.find(name);
+  if (found == entries.end())
+    return std::nullopt;
+  const Entry &entry = found->second;
+  const std::optional<DType> type = typeNamed(entry.dtype);
+  if (!type)
+    fail({}, "in '{}', the tensor '{}' has the unsupported dtype '{}'", fileName, name,
+         entry.dtype);
+  return Tensor{*type, entry.shape, std::string(entry.bytes)};
 }
 
 std::string toSafetensors(const NamedTensors &tensors) {

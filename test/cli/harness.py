@@ -10,6 +10,7 @@ from typing import Any
 
 ROOT = Path(__file__).resolve().parents[2]
 FUSEC = Path(os.environ.get("FUSEC", ROOT / "build/bin/fusec")).resolve()
+FUSEC_RUN = FUSEC.with_name("fusec-run")
 CUDA_INCLUDE_DIR = Path(os.environ.get("CUDA_INCLUDE_DIR", "/usr/local/cuda/include"))
 
 GRAPH = """\
@@ -57,6 +58,13 @@ class CommandTest(unittest.TestCase):
         )
         self.assertEqual(result.returncode, status, result.stderr)
         return result
+
+    def fusec_run(self, *arguments: str, status: int = 0, **options: Any) -> str:
+        result = subprocess.run(
+            [FUSEC_RUN, *arguments], cwd=self.folder, capture_output=True, text=True, **options
+        )
+        self.assertEqual(result.returncode, status, result.stderr)
+        return result.stderr if status else result.stdout
 
     def emit(self, kind: str, *arguments: str | Path, graph: str = GRAPH) -> str:
         return self.fusec("-", "--emit", kind, *arguments, input=graph).stdout

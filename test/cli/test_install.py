@@ -124,6 +124,24 @@ class Installed(CommandTest):
         self.assertEqual(compiled(), ["g", "table"])
         self.assertIn("f32[16, 64]", self.read("b u/kernels.fusec/g.h"))
 
+    def test_cmake_takes_its_own_spellings_of_architectures(self) -> None:
+        project = PROJECT.split("fusec_add_library")[0]
+        library = 'fusec_add_library(kernels GRAPHS g.fuse ARCHS "${ARCHS}" 75-virtual)\n'
+        self.write("CMakeLists.txt", project + library)
+        self.run_command("cmake", "-S", ".", "-B", "b", "-DARCHS=80-real;90a")
+        self.run_command("cmake", "--build", "b")
+        manifest = self.read("b/kernels.fusec/g.manifest.json")
+        self.assertEqual(re.findall(r'"sm_(\d+)"', manifest), ["75", "80", "90"])
+
+    def test_cmake_keeps_a_users_file(self) -> None:
+        self.write("kernels.fusec/g.c", "int mine;\n")
+        self.write_table()
+        self.write("CMakeLists.txt", PROJECT)
+        self.run_command("cmake", ".", "-DROWS=8")
+        with self.assertRaisesRegex(AssertionError, "fusec did not write"):
+            self.run_command("cmake", "--build", ".")
+        self.assertEqual(self.read("kernels.fusec/g.c"), "int mine;\n")
+
     def test_cmake_rebuilds_with_make(self) -> None:
         self.check_rebuilds("Unix Makefiles")
 

@@ -6,9 +6,8 @@ import struct
 import subprocess
 from typing import Any
 
-from harness import FUSEC, ROOT, CommandTest
+from harness import ROOT, CommandTest
 
-FUSEC_RUN = FUSEC.with_name("fusec-run")
 CUDA_INCLUDE_DIR = os.environ.get("CUDA_INCLUDE_DIR", "/usr/local/cuda/include")
 
 STRIDED = """\
@@ -21,13 +20,6 @@ output y with strides=[5, 2]
 
 
 class RunTest(CommandTest):
-    def fusec_run(self, *arguments: str, status: int = 0, **options: Any) -> str:
-        result = subprocess.run(
-            [FUSEC_RUN, *arguments], cwd=self.folder, capture_output=True, text=True, **options
-        )
-        self.assertEqual(result.returncode, status, result.stderr)
-        return result.stderr if status else result.stdout
-
     def write_x(self, values: list[float]) -> None:
         entry = {
             "dtype": "F32",

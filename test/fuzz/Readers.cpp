@@ -1,7 +1,7 @@
 // libFuzzer's entry points, one for each reader. Only an `Error` may refuse an input.
 #include "fusec/Frontend/Frontend.h"
+#include "fusec/Support/Safetensors.h"
 #include "fusec/Support/Source.h"
-#include "fusec/Support/Tensor.h"
 #include "fusec/Transforms/Decompose.h"
 #include "fusec/Transforms/Passes.h"
 
@@ -54,17 +54,25 @@ void checkGraph(OpGraph (*read)(std::string_view), std::string_view source) {
   }
 }
 
+NamedTensors readAll(std::string_view contents) {
+  const Safetensors file(contents, "tensors");
+  NamedTensors tensors;
+  for (const std::string &name : file.names())
+    tensors[name] = file.read(name).value();
+  return tensors;
+}
+
 void checkTensors(std::string_view contents) {
   NamedTensors tensors;
   try {
-    tensors = parseSafetensors(contents, "tensors");
+    tensors = readAll(contents);
   } catch (const Error &) {
     return;
   }
   for (const auto &[name, tensor] : tensors)
     for (int64_t i = 0; i < tensor.count(); ++i)
       tensor.get(i);
-  ensure(parseSafetensors(toSafetensors(tensors), "copy") == tensors, "tensors survive writing");
+  ensure(readAll(toSafetensors(tensors)) == tensors, "tensors survive writing");
 }
 
 } // namespace

@@ -2,7 +2,7 @@
 #include "fusec/Driver/Tool.h"
 #include "fusec/Run/Run.h"
 #include "fusec/Run/Runner.h"
-#include "fusec/Support/Files.h"
+#include "fusec/Support/TensorFile.h"
 
 #include <CLI/App.hpp>
 #include <CLI/Config.hpp>
@@ -27,7 +27,8 @@ class Command {
 public:
   Command() {
     app.add_option("graph", graphPath, "The graph's file, or - for standard input");
-    app.add_option("--inputs", inputsPath, "A safetensors file; without it, inputs are random");
+    app.add_option("--inputs", inputsPath,
+                   "A safetensors file or index; the default is random inputs");
     app.add_option("--outputs", outputsPath, "The safetensors file to write");
     app.add_option("--device", deviceName, "Default: the GPU if there is one, else the emulator")
         ->check(CLI::IsMember({"gpu", "emulator", "reference"}));
@@ -55,10 +56,10 @@ public:
     readAssignments();
     source = readSource(graphPath);
     if (!inputsPath.empty())
-      options.inputs.tensors = parseSafetensors(readFile(inputsPath), inputsPath);
+      options.inputs.file = &inputs.emplace(inputsPath);
     RunReport report = runGraph(source, options);
     if (!outputsPath.empty())
-      writeFiles({{outputsPath, toSafetensors(report.outputs)}}, {graphPath, inputsPath});
+      writeFiles({{outputsPath, toSafetensors(report.outputs)}}, filesRead(report));
     return report;
   }
 
@@ -71,6 +72,13 @@ public:
   bool isBatch = false;
 
 private:
+  std::vector<std::string> filesRead(const RunReport &report) const {
+    std::vector<std::string> paths = inputs ? inputs->filesRead() : std::vector<std::string>();
+    paths.push_back(graphPath);
+    paths.insert(paths.end(), report.filesRead.begin(), report.filesRead.end());
+    return paths;
+  }
+
   void chooseDevice() {
     const std::optional<GpuInfo> gpu =
         deviceName.empty() || deviceName == "gpu" ? findGpu() : std::nullopt;
@@ -103,6 +111,7 @@ private:
 
   std::string graphPath, inputsPath, outputsPath, deviceName;
   std::vector<std::string> sizes, scalars;
+  std::optional<TensorFile> inputs;
   RunOptions options;
 };
 

@@ -10,9 +10,6 @@
 
 namespace fusec {
 
-/// Reads `sm_90`. An architecture that is older than sm_75 or unknown to LLVM is an `Error`.
-Target parseArch(std::string_view name);
-
 /// Where the origins of instructions stand in the graph's file.
 struct SourceLines {
   std::filesystem::path file;

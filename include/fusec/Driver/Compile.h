@@ -23,8 +23,9 @@ struct TargetCode {
 
 struct Compilation {
   OpGraph opGraph;
-  Graph decomposed;                ///< Before any rewrite: what the reference interpreter runs.
-  std::vector<TargetCode> targets; ///< One for each of the flags' targets.
+  std::vector<std::string> filesRead; ///< Those that the graph names.
+  Graph decomposed;                   ///< Before any rewrite: what the reference interpreter runs.
+  std::vector<TargetCode> targets;    ///< One for each of the flags' targets.
   std::string stub;
 };
 

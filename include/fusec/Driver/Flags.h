@@ -26,6 +26,10 @@ struct CompileFlags {
   bool timePasses = false;
 };
 
+/// The newest target that runs on a GPU of compute capability `sm`, and that a toolkit at hand can
+/// assemble. Nothing if the GPU is too old.
+std::optional<Target> targetForGpu(int sm, const std::string &cudaPath);
+
 /// Makes `app` parse into `flags`.
 void addCompileFlags(CLI::App &app, CompileFlags &flags);
 

@@ -4,7 +4,6 @@
 #include "fusec/Graph/Builder.h"
 #include "fusec/Ops/Signature.h"
 #include "fusec/Support/Options.h"
-#include "fusec/Support/Tensor.h"
 
 #include <filesystem>
 #include <utility>
@@ -13,6 +12,7 @@ namespace fusec {
 
 struct Call;
 class Memory;
+class TensorFile;
 
 /// What an error says of an operand.
 struct Operand {
@@ -82,8 +82,8 @@ public:
   /// How many results the graph names. An op whose count would depend on a symbol requires this
   /// one.
   size_t wantedResults() const;
-  /// The tensors of a safetensors file beside the graph.
-  const NamedTensors &tensorFile(const std::string &name);
+  /// Opens a file once. Its name is relative to the graph's.
+  TensorFile &tensorFile(const std::string &name);
 
   // For the tracer and the machinery of lib/Ops.
 
@@ -105,7 +105,7 @@ private:
   const Call *graphCall = nullptr; ///< The op of the graph that is running.
   bool autocastsCalls = false;
   std::map<std::pair<Value, DType>, Val> autocasts;
-  std::map<std::string, NamedTensors> tensorFiles;
+  std::map<std::string, std::unique_ptr<TensorFile>> tensorFiles;
   int randomStreams = 0;
 };
 

@@ -6,8 +6,11 @@
 
 namespace fusec {
 
+class TensorFile;
+
 struct InputOptions {
-  std::optional<NamedTensors> tensors; ///< Without them, the inputs are random.
+  std::optional<NamedTensors> tensors; ///< Without them or a file, the inputs are random.
+  TensorFile *file = nullptr;          ///< In place of `tensors`. Only the inputs are read from it.
   SymbolValues sizes;                  ///< For symbols that the tensors' shapes leave open.
   /// Host scalars as JSON: a number, a boolean, "inf", "-inf", "nan" or {"re": 1, "im": 2}.
   std::map<std::string, std::string> scalars;

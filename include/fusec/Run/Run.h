@@ -25,11 +25,12 @@ struct RunOptions {
 };
 
 struct RunReport {
-  NamedTensors outputs;              ///< With the inputs that are updated.
-  bool statusSet = false;            ///< Whether the run set `device_status`.
-  int launches = 0;                  ///< In a run that forces no variant.
-  std::vector<std::string> variants; ///< The labels of those that ran, each once.
-  std::string summary;               ///< Lines for people.
+  NamedTensors outputs;               ///< With the inputs that are updated.
+  bool statusSet = false;             ///< Whether the run set `device_status`.
+  int launches = 0;                   ///< In a run that forces no variant.
+  std::vector<std::string> variants;  ///< The labels of those that ran, each once.
+  std::vector<std::string> filesRead; ///< Those that the graph names.
+  std::string summary;                ///< Lines for people.
 };
 
 /// Throws an `Error` for a bad graph or input, and for results that fail the check.

@@ -4,6 +4,7 @@
 #include <csignal>
 #include <cstdint>
 #include <string>
+#include <string_view>
 #include <vector>
 
 namespace fusec {
@@ -11,10 +12,26 @@ namespace fusec {
 /// The path that stands for standard input or standard output.
 constexpr const char *standardStream = "-";
 
-/// Whether the path is standard output, a device or a pipe, which cannot be replaced by renaming.
+/// Whether the path is an open descriptor, a device or a pipe, which cannot be replaced by
+/// renaming.
 bool isStream(const std::string &path);
 
 std::string readFile(const std::string &path, size_t maxBytes = SIZE_MAX);
+
+/// A file's contents, of which only the pages that are used are read. A pipe is read whole.
+class MappedFile {
+public:
+  explicit MappedFile(const std::string &path);
+  ~MappedFile();
+  MappedFile(const MappedFile &) = delete;
+  MappedFile &operator=(const MappedFile &) = delete;
+
+  std::string_view contents() const { return mapping.empty() ? copy : mapping; }
+
+private:
+  std::string_view mapping;
+  std::string copy;
+};
 
 struct OutputFile {
   std::string path;

@@ -1,4 +1,4 @@
-// Tensors in the host's memory, and the safetensors files that hold them.
+// Tensors in the host's memory.
 #pragma once
 
 #include "fusec/Support/Literal.h"
@@ -32,10 +32,5 @@ using NamedTensors = std::map<std::string, Tensor, std::less<>>;
 
 /// The bytes in a contiguous tensor, unless an extent is negative or their product overflows.
 std::optional<int64_t> byteSize(DType type, std::span<const int64_t> shape);
-
-/// Reads a file's contents. For a bad file it throws an `Error` that names it.
-NamedTensors parseSafetensors(std::string_view contents, std::string_view fileName);
-/// The format has no name for c128, which is written as "C128".
-std::string toSafetensors(const NamedTensors &tensors);
 
 } // namespace fusec

@@ -54,13 +54,11 @@ Cubin assemble(std::string_view ptx, Target target, const Toolkit &toolkit,
   const std::string input = directory.file("kernels.ptx");
   const std::string output = directory.file("kernels.cubin");
   writeFiles({{input, std::string(ptx)}});
-  std::vector<std::string> arguments{toolkit.ptxas(),
-                                     fmt::format("-arch=sm_{}", target.sm),
-                                     "-v",
-                                     "--split-compile=0",
-                                     input,
-                                     "-o",
-                                     output};
+  const CudaProgram ptxas = toolkit.ptxas();
+  std::vector<std::string> arguments{
+      ptxas.path, fmt::format("-arch=sm_{}", target.sm), "-v", input, "-o", output};
+  if (ptxas.release >= CudaRelease{12, 8})
+    arguments.emplace_back("--split-compile=0");
   if (options.lineInfo)
     arguments.emplace_back("-lineinfo");
   arguments.insert(arguments.end(), options.ptxasArguments.begin(), options.ptxasArguments.end());
@@ -71,7 +69,12 @@ Cubin assemble(std::string_view ptx, Target target, const Toolkit &toolkit,
 std::string makeFatbin(std::span<const FatbinImage> images, const Toolkit &toolkit) {
   const TempDirectory directory;
   const std::string output = directory.file("kernels.fatbin");
-  std::vector<std::string> arguments{toolkit.fatbinary(), "--64", "--create=" + output};
+  const CudaProgram fatbinary = toolkit.fatbinary();
+  std::vector<std::string> arguments{fatbinary.path, "--64", "--create=" + output};
+  // That is LZ4, which every driver reads. CUDA 13's default, zstd, needs a driver of 12.4 or
+  // later.
+  if (fatbinary.release >= CudaRelease{13, 0})
+    arguments.emplace_back("--compress-mode=speed");
   const auto add = [&](const char *kind, Target target, std::string_view contents) {
     if (contents.empty())
       return;

@@ -16,15 +16,6 @@
 namespace fusec {
 namespace {
 
-struct Architecture {
-  int sm;
-  int ptxVersion; ///< The oldest that knows it, but at least 8.1, for 32 KB of parameters.
-};
-constexpr Architecture architectures[] = {
-    {75, 81},  {80, 81},  {86, 81},  {87, 81},  {88, 90},  {89, 81},  {90, 81},
-    {100, 86}, {101, 86}, {103, 88}, {110, 90}, {120, 87}, {121, 88},
-};
-
 /// libdevice is tidied before it is copied into its callers. Kernels arrive with their common
 /// subexpressions shared and their loops unrolled, so little else is left to do.
 constexpr const char *libdevicePipeline =
@@ -39,10 +30,8 @@ codegen::Backend::Description describe(Target target) {
     LLVMInitializeNVPTXTargetMC();
     LLVMInitializeNVPTXAsmPrinter();
   });
-  const auto *architecture = std::ranges::find(architectures, target.sm, &Architecture::sm);
-  ensure(architecture != std::end(architectures), "the target is one that parseArch accepts");
   return {"nvptx64-nvidia-cuda", fmt::format("sm_{}", target.sm),
-          fmt::format("+ptx{}", architecture->ptxVersion)};
+          fmt::format("+ptx{}", std::max(architectureOf(target).ptxVersion, 81))};
 }
 
 /// A function that the module calls, and that neither it, LLVM nor the driver defines.
@@ -96,17 +85,6 @@ std::string withoutAssemblyMarks(llvm::StringRef ptx) {
 }
 
 } // namespace
-
-Target parseArch(std::string_view name) {
-  std::string known;
-  for (const Architecture &architecture : architectures) {
-    const std::string spelling = fmt::format("sm_{}", architecture.sm);
-    if (name == spelling)
-      return {architecture.sm};
-    known += (known.empty() ? "" : ", ") + spelling;
-  }
-  fail({}, "unsupported architecture '{}'; fusec compiles for {}", name, known);
-}
 
 struct GpuModule::State {
   explicit State(Target target) : target(target), backend(describe(target)) {

@@ -2,6 +2,7 @@
 #include "../Strides.h"
 #include "Families.h"
 #include "fusec/Support/Suggest.h"
+#include "fusec/Support/TensorFile.h"
 
 #include <algorithm>
 #include <cmath>
@@ -253,17 +254,14 @@ void addCreateOps(OpTable &ops) {
           [](Trace &trace, Arg data, Type type, std::optional<std::vector<int64_t>> size) {
             return inlineConstant(trace, data, type, size);
           });
-  ops.add("constant.file(str file, str name)", [](Trace &trace, std::string file,
-                                                  std::string name) {
-    const NamedTensors &tensors = trace.tensorFile(file);
-    auto found = tensors.find(name);
-    if (found != tensors.end())
-      return fromData(trace, found->second);
-    std::vector<std::string_view> names;
-    for (const auto &tensor : tensors)
-      names.push_back(tensor.first);
-    trace.fail("name", fmt::format("{} has no tensor '{}'{}", file, name, didYouMean(name, names)));
-  });
+  ops.add("constant.file(str file, str name)",
+          [](Trace &trace, std::string file, std::string name) {
+            TensorFile &tensors = trace.tensorFile(file);
+            if (const std::optional<Tensor> tensor = tensors.read(name))
+              return fromData(trace, *tensor);
+            trace.fail("name", fmt::format("{} has no tensor '{}'{}", file, name,
+                                           didYouMean(name, tensors.names())));
+          });
 }
 
 } // namespace fusec

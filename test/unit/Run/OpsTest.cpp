@@ -3,6 +3,7 @@
 #include "fusec/Frontend/Frontend.h"
 #include "fusec/Run/Reference.h"
 #include "fusec/Support/Files.h"
+#include "fusec/Support/Safetensors.h"
 #include "fusec/Transforms/Decompose.h"
 #include "fusec/Transforms/Passes.h"
 

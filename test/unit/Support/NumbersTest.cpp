@@ -1,8 +1,8 @@
 // Elements, the operations on them, and tensor files.
 #include "Catch.h"
 #include "fusec/Support/Error.h"
+#include "fusec/Support/Safetensors.h"
 #include "fusec/Support/ScalarOp.h"
-#include "fusec/Support/Tensor.h"
 
 #include <cmath>
 
@@ -17,6 +17,14 @@ Literal integer(DType type, int64_t value) { return Literal::ofInt(type, value);
 
 std::string fileWith(const std::string &header, size_t dataBytes) {
   return Tensor::of({I64, header.size()}).bytes + header + std::string(dataBytes, '\0');
+}
+
+NamedTensors readAll(std::string_view contents) {
+  const Safetensors file(contents, "f");
+  NamedTensors tensors;
+  for (const std::string &name : file.names())
+    tensors[name] = file.read(name).value();
+  return tensors;
 }
 
 } // namespace
@@ -113,7 +121,7 @@ TEST_CASE("tensor files read back") {
                              {"empty", Tensor::zeros(BF16, {0, 5})},
                              {"scalar", Tensor::of(f32(2))},
                              {"z", Tensor::zeros(C128, {2})}};
-  CHECK(parseSafetensors(toSafetensors(tensors), "f") == tensors);
+  CHECK(readAll(toSafetensors(tensors)) == tensors);
 }
 
 TEST_CASE("bad tensor files are refused") {
@@ -126,7 +134,7 @@ TEST_CASE("bad tensor files are refused") {
       {std::string(16, '\xff'), "runs past"},
       {fileWith("[1", 0), "not a JSON object"},
       {fileWith(R"({"x": 1})", 0), "has no dtype"},
-      {entry(R"("dtype":"U32")"), "unsupported dtype 'U32'"},
+      {entry(R"("dtype":"U32","shape":[2],"data_offsets":[0,8])"), "unsupported dtype 'U32'"},
       {entry(R"("dtype":"F32","shape":[-2])"), "list of sizes"},
       {entry(R"("dtype":"F32","shape":[3],"data_offsets":[0,12])"), "outside"},
       {entry(R"("dtype":"F32","shape":[1],"data_offsets":[8,4])"), "outside"},
@@ -137,7 +145,7 @@ TEST_CASE("bad tensor files are refused") {
   for (const auto &[contents, expected] : cases) {
     std::string message;
     try {
-      parseSafetensors(contents, "f");
+      readAll(contents);
     } catch (const Error &error) {
       message = error.what();
     }
