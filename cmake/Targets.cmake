@@ -17,6 +17,8 @@ target_compile_options(fusecOptions INTERFACE
 # Clang reports that libstdc++ 12's own std::stable_sort calls a deprecated function.
 target_compile_options(fusecOptions INTERFACE
   $<$<CXX_COMPILER_ID:Clang>:-Wno-deprecated-declarations>)
+# GCC takes the unused payload of an empty std::optional for an uninitialized read (its bug 80635).
+target_compile_options(fusecOptions INTERFACE $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
 
 # Finding uses after return would take a second stack for each of the emulator's threads.
 if(FUSEC_SANITIZE)

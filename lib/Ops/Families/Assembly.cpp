@@ -2,7 +2,6 @@
 #include "Families.h"
 
 #include <algorithm>
-#include <ranges>
 
 namespace fusec {
 namespace {
@@ -21,8 +20,9 @@ public:
                                                            {"f", DType::F32},
                                                            {"d", DType::F64}};
     std::erase(constraints, ' ');
-    for (auto part : std::views::split(constraints, ',')) {
-      std::string_view text(part.begin(), part.end());
+    for (size_t start = 0, end = 0; end < constraints.size(); start = end + 1) {
+      end = std::min(constraints.find(',', start), constraints.size());
+      const std::string_view text = std::string_view(constraints).substr(start, end - start);
       bool isResult = text.starts_with('=') && resultCount == types.size();
       auto found = classes.find(text.substr(isResult ? 1 : 0));
       if (found == classes.end())

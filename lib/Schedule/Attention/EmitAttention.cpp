@@ -8,6 +8,7 @@
 #include "fusec/Fusion/Axes.h"
 
 #include <algorithm>
+#include <cmath>
 #include <numeric>
 
 namespace fusec {
