@@ -2,6 +2,7 @@
 
 import os
 import re
+import struct
 import subprocess
 
 from harness import CUDA_INCLUDE_DIR, CommandTest
@@ -92,6 +93,16 @@ class Releases(ToolkitTest):
             message = self.message("--cuda-path", self.toolkit(release))
             self.assertIn(f"ptxas {release} ran", message)
             self.assertEqual("--split-compile" in message, splits)
+
+    def test_fatbins_have_the_compression_that_old_drivers_read(self) -> None:
+        self.fusec("g.fuse", "-o", "k.fatbin", "--emit=fatbin")
+        fatbin, start, flags = self.files()["k.fatbin"], 16, {}
+        while start < len(fatbin):
+            kind, header, size, bits = struct.unpack_from("<HxxIQ24xQ", fatbin, start)
+            flags[kind] = bits
+            start += header + size
+        ptx, lz4, zstd = 1, 0x2000, 0x8000
+        self.assertEqual(flags[ptx] & (lz4 | zstd), lz4)
 
     def test_the_first_that_will_do_is_taken(self) -> None:
         path = ":".join(f"{self.toolkit(release)}/bin" for release in ["12.0", "12.4", "12.9"])

@@ -3,6 +3,7 @@
 
 #include "../Backend.h"
 #include "NvptxMachine.h"
+#include "PtxVersion.h"
 #include "fusec/Support/Error.h"
 
 #include <llvm-c/Core.h>
@@ -31,7 +32,7 @@ codegen::Backend::Description describe(Target target) {
     LLVMInitializeNVPTXAsmPrinter();
   });
   return {"nvptx64-nvidia-cuda", fmt::format("sm_{}", target.sm),
-          fmt::format("+ptx{}", std::max(architectureOf(target).ptxVersion, 81))};
+          fmt::format("+ptx{}", codegen::newestPtxVersion(target))};
 }
 
 /// A function that the module calls, and that neither it, LLVM nor the driver defines.
@@ -92,6 +93,7 @@ struct GpuModule::State {
   }
 
   Target target;
+  int leastPtxVersion = 0;
   codegen::Backend backend;
   llvm::LLVMContext context;
   llvm::Module module{"fusec", context};
@@ -100,6 +102,7 @@ struct GpuModule::State {
 GpuModule::GpuModule(std::span<const Kernel> kernels, Target target,
                      const std::optional<SourceLines> &lines)
     : state(std::make_unique<State>(target)) {
+  state->leastPtxVersion = codegen::ptxVersionFor(kernels, target);
   codegen::Builder builder(state->module);
   codegen::NvptxMachine machine(builder, target, lines);
   for (const Kernel &kernel : kernels)
@@ -126,7 +129,9 @@ std::string GpuModule::toString() const {
 std::string GpuModule::emitPtx() {
   if (const llvm::Function *function = findUndefined(state->module))
     bug("the kernels call {}, which nothing defines", function->getName().str());
-  return withoutAssemblyMarks(state->backend.generate(state->module, LLVMAssemblyFile));
+  std::string ptx = withoutAssemblyMarks(state->backend.generate(state->module, LLVMAssemblyFile));
+  codegen::declareOldestVersion(ptx, state->target, state->leastPtxVersion);
+  return ptx;
 }
 
 } // namespace fusec

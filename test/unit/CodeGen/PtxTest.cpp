@@ -88,6 +88,31 @@ TEST_CASE("every instruction assembles") {
   }));
 }
 
+TEST_CASE("PTX declares the oldest version that it needs") {
+  const auto versionOf = [](const Plan &plan, int sm) {
+    const std::string ptx = toPtx(plan.kernels, {sm});
+    CHECK(assemble(ptx, {sm}, Toolkit()).resources.size() == 1);
+    return ptx.substr(ptx.find(".version ") + 9, 3);
+  };
+  const auto withParameters = [](int count) {
+    TestKernel k;
+    k.param({"table", DType::I64, count}, std::vector<LaunchArgument>(count, {0}), k.i32(0));
+    return k.finish();
+  };
+  // Alone, so that none leans on the version that another needs.
+  for (const int sm : {75, 89, 90})
+    for (const DType type : {DType::F8E4M3, DType::F16, DType::BF16, DType::F32, DType::I16}) {
+      CHECK(versionOf(everyCast(type, 128, 4), sm) == (sm == 89 ? "8.1" : "7.8"));
+      const bool isVector = sm == 90 && isFloat(type) && byteSize(type) > 1;
+      CHECK(versionOf(everyAtomic(type, 4), sm) ==
+            (isVector || (sm == 89 && type == DType::F8E4M3) ? "8.1" : "7.8"));
+    }
+  CHECK(versionOf(maskedVectors(), 120) == "8.7");
+  CHECK(versionOf(passAroundCluster(16), 90) == "8.0");
+  CHECK(versionOf(withParameters(512), 80) == "7.8");
+  CHECK(versionOf(withParameters(513), 80) == "8.1");
+}
+
 TEST_CASE("masked vectors are single predicated instructions, and nothing is contracted") {
   const std::string ptx = toPtx(maskedVectors().kernels, {}, Toolkit("/no/toolkit/is/needed"));
   INFO(ptx);
