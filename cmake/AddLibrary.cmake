@@ -1,28 +1,43 @@
 # fusec_add_library, for projects that find fusec or build it as a part of themselves.
 cmake_policy(VERSION 3.22)
 
-# Makes the target fusec::cuda: cuda.h and the driver library, from where the compiler looks.
+# Lists the folders in which the compiler looks for CUDA, less toolkits that are older than 12.1.
+function(_fusec_cuda_roots result)
+  set(roots ${FUSEC_CUDA_PATH})
+  if(NOT roots)
+    set(roots $ENV{CUDA_HOME} $ENV{CUDA_PATH})
+    string(REPLACE : ";" folders "$ENV{PATH}")
+    foreach(folder IN LISTS folders)
+      if(EXISTS "${folder}/ptxas")
+        file(REAL_PATH "${folder}/ptxas" ptxas)
+        cmake_path(SET root NORMALIZE "${ptxas}/../..")
+        list(APPEND roots "${root}")
+      endif()
+    endforeach()
+    get_property(prefix GLOBAL PROPERTY FUSEC_PREFIX)
+    list(APPEND roots /usr/local/cuda /opt/cuda "${prefix}/cuda")
+  endif()
+  foreach(root IN LISTS roots)
+    if(EXISTS "${root}/include/cuda.h")
+      file(STRINGS "${root}/include/cuda.h" line REGEX "^#define CUDA_VERSION ")
+      if(line MATCHES "([0-9]+)" AND CMAKE_MATCH_1 LESS 12010)
+        list(REMOVE_ITEM roots "${root}")
+      endif()
+    endif()
+  endforeach()
+  set(${result} ${roots} PARENT_SCOPE)
+endfunction()
+
+# Makes the target fusec::cuda: cuda.h and the driver library.
 function(_fusec_find_cuda)
   if(TARGET fusec::cuda)
     return()
   endif()
-  set(roots ${FUSEC_CUDA_PATH})
-  if(NOT roots)
-    set(roots $ENV{CUDA_HOME} $ENV{CUDA_PATH})
-    find_program(fusec_ptxas ptxas NO_CACHE)
-    if(fusec_ptxas)
-      file(REAL_PATH "${fusec_ptxas}" fusec_ptxas)
-      cmake_path(SET root NORMALIZE "${fusec_ptxas}/../..")
-      list(APPEND roots "${root}")
-    endif()
-    get_property(prefix GLOBAL PROPERTY FUSEC_PREFIX)
-    list(APPEND roots /usr/local/cuda /opt/cuda "${prefix}/cuda")
-  endif()
-
+  _fusec_cuda_roots(roots)
   find_path(FUSEC_CUDA_INCLUDE_DIR cuda.h HINTS ${roots}
     PATH_SUFFIXES include nvidia/cu13/include nvidia/cuda_runtime/include)
   if(NOT FUSEC_CUDA_INCLUDE_DIR)
-    message(FATAL_ERROR "fusec's stubs need cuda.h. Install the CUDA toolkit, or run "
+    message(FATAL_ERROR "fusec's stubs need cuda.h. Install CUDA 12.1 or later, or run "
       "`pip install --target DIR nvidia-cuda-nvcc nvidia-cuda-runtime` and set FUSEC_CUDA_PATH to DIR.")
   endif()
   find_library(FUSEC_CUDA_DRIVER NAMES cuda libcuda.so.1 PATHS ${roots}

@@ -23,8 +23,9 @@ endforeach()
 fusec_precompile(testRun support/Catch.h <filesystem> <fusec/Kernel/Plan.h>)
 
 # The stub's tests build generated C against the real cuda.h and a stand-in for the driver.
+_fusec_cuda_roots(cuda_roots)
 find_path(FUSEC_CUDA_INCLUDE_DIR cuda.h REQUIRED PATH_SUFFIXES include
-  HINTS ENV CUDA_HOME ENV CUDA_PATH /usr/local/cuda ${PROJECT_SOURCE_DIR}/.deps/nvidia/cu13)
+  HINTS ${cuda_roots} ${PROJECT_SOURCE_DIR}/.deps/nvidia/cu13)
 target_compile_definitions(testHost PRIVATE FUSEC_CUDA_INCLUDE_DIR="${FUSEC_CUDA_INCLUDE_DIR}")
 target_link_libraries(testHost PRIVATE ${CMAKE_DL_LIBS})
 

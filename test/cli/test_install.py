@@ -133,6 +133,13 @@ class Installed(CommandTest):
         manifest = self.read("b/kernels.fusec/g.manifest.json")
         self.assertEqual(re.findall(r'"sm_(\d+)"', manifest), ["75", "80", "90"])
 
+    def test_cmake_passes_over_an_old_toolkit(self) -> None:
+        self.write("old/include/cuda.h", "#define CUDA_VERSION 11080\n")
+        self.copy_sample()
+        homes = [f"CUDA_HOME={self.folder}/old", f"CUDA_PATH={CUDA_INCLUDE_DIR.parent}"]
+        self.run_command("env", *homes, "cmake", "-S", ".", "-B", "b")
+        self.assertIn(f"INCLUDE_DIR:PATH={CUDA_INCLUDE_DIR}\n", self.read("b/CMakeCache.txt"))
+
     def test_cmake_keeps_a_users_file(self) -> None:
         self.write("kernels.fusec/g.c", "int mine;\n")
         self.write_table()

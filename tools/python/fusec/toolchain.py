@@ -1,10 +1,8 @@
 """Finds and runs fusec, the CUDA toolkit and the C compiler."""
 
-import contextlib
 import functools
 import os
 import re
-import shutil
 import subprocess
 import sys
 from collections.abc import Sequence
@@ -13,6 +11,8 @@ from pathlib import Path
 from .errors import CompileError, Error
 
 TOOL_SECONDS = 600
+OLDEST_CUDA = 12010  # 12.1, as cuda.h writes it.
+SYSTEM_TOOLKITS = (Path("/usr/local/cuda"), Path("/opt/cuda"))
 
 
 def find_program(name: str) -> Path:
@@ -29,23 +29,33 @@ def find_cuda_wheels() -> list[Path]:
     return [root for root in roots if (root / "bin/ptxas").is_file()]
 
 
-def find_cuda() -> Path:
-    """The toolkit with cuda.h: in CUDA_HOME, beside nvcc or ptxas, or in a usual place."""
-    roots = [Path(os.environ[name]) for name in ("CUDA_HOME", "CUDA_PATH") if name in os.environ]
-    roots += [Path(p).resolve().parents[1] for p in map(shutil.which, ("nvcc", "ptxas")) if p]
-    for root in [*roots, Path("/usr/local/cuda"), *find_cuda_wheels()]:
-        if (root / "include/cuda.h").is_file():
+def has_headers(root: Path, header: str) -> bool:
+    """Whether the toolkit has `header`, and is not known to be too old."""
+    if not all((root / "include" / name).is_file() for name in ("cuda.h", header)):
+        return False
+    version = re.search(rb"#define CUDA_VERSION (\d+)", (root / "include/cuda.h").read_bytes())
+    return version is None or int(version[1]) >= OLDEST_CUDA
+
+
+def find_cuda(header: str = "cuda.h") -> Path:
+    """The first toolkit that will do: in CUDA_HOME, beside nvcc or ptxas, or in a usual place."""
+    roots = [Path(root) for root in map(os.environ.get, ("CUDA_HOME", "CUDA_PATH")) if root]
+    programs = (Path(folder, name) for name in ("nvcc", "ptxas") for folder in os.get_exec_path())
+    roots += [program.resolve().parents[1] for program in programs if os.path.isfile(program)]
+    for root in [*roots, *SYSTEM_TOOLKITS, *find_cuda_wheels()]:
+        if has_headers(root, header):
             return root
-    raise CompileError("found no cuda.h; set CUDA_HOME, or install fusec with its extra [cuda]")
+    raise CompileError(
+        f"found no {header} of CUDA 12.1 or later; "
+        "set CUDA_HOME, or install fusec with its extra [cuda]"
+    )
 
 
 def tool_environment() -> dict[str, str]:
-    """Tells fusec of a toolkit from wheels, which it could not find by itself."""
+    """Tells fusec of toolkits from wheels, which it could not find by itself. They come last."""
     wheels = find_cuda_wheels()
-    with contextlib.suppress(CompileError):
-        if wheels and (root := find_cuda()) in wheels:
-            return os.environ | {"CUDA_HOME": str(root)}
-    return dict(os.environ)
+    folders = [str(root / "bin") for root in [*SYSTEM_TOOLKITS, *wheels]] if wheels else []
+    return os.environ | {"PATH": os.pathsep.join([*os.get_exec_path(), *folders])}
 
 
 def run_tool(*command: str | Path, stdin: str = "") -> str:
@@ -77,8 +87,9 @@ def cublaslt_options(cuda: Path) -> list[str | Path]:
 
 def link_stub(source: Path, library: Path, extra: Sequence[str | Path] = ()) -> None:
     """The driver's symbols stay undefined until the library is loaded after libcuda."""
-    include = find_cuda() / "include"
-    if b"\n#include <cublasLt.h>\n" in source.read_bytes():
+    calls_cublaslt = b"\n#include <cublasLt.h>\n" in source.read_bytes()
+    include = find_cuda("cublasLt.h" if calls_cublaslt else "cuda.h") / "include"
+    if calls_cublaslt:
         extra = [*extra, *cublaslt_options(include.parent)]
     run_tool("cc", "-shared", "-fPIC", "-O1", "-I", include, source, *extra, "-o", library)
 
