@@ -1,4 +1,4 @@
-# Functions for setup.sh, test.sh and lint.sh, which run from the project's root.
+# Functions for the scripts in this folder, which run from the project's root.
 # shellcheck shell=bash
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
@@ -13,17 +13,12 @@ as_root() {
 
 # Debian has LLVM 22. An Ubuntu that does not needs the LLVM project's own repository.
 add_llvm_repository() {
-  local codename key=/usr/share/keyrings/llvm.asc
+  local codename key=/usr/share/keyrings/llvm.asc url=${LLVM_APT_URL:-https://apt.llvm.org}
   codename=$(. /etc/os-release && echo "${UBUNTU_CODENAME:-$VERSION_CODENAME}")
-  if [ -z "${LLVM_APT_URL:-}" ]; then
-    echo "apt finds no llvm-22-dev for $codename. Set LLVM_APT_URL to the address of the LLVM" \
-      "project's apt repository, or of a mirror, and run this again." >&2
-    exit 1
-  fi
-  step "Adding the LLVM project's package repository for $codename"
+  step "Adding the LLVM project's package repository for $codename, from $url"
   as_root apt-get install -y -qq ca-certificates curl
-  as_root curl -fsSL "$LLVM_APT_URL/llvm-snapshot.gpg.key" -o $key
-  echo "deb [signed-by=$key] $LLVM_APT_URL/$codename/ llvm-toolchain-$codename-22 main" |
+  as_root curl -fsSL "$url/llvm-snapshot.gpg.key" -o $key
+  echo "deb [signed-by=$key] $url/$codename/ llvm-toolchain-$codename-22 main" |
     as_root tee /etc/apt/sources.list.d/llvm-22.list
   as_root apt-get update -qq
 }
@@ -61,10 +56,13 @@ pip_install() {
   "$deps/$environment/bin/python" -m pip install --quiet --disable-pip-version-check "$@"
 }
 
+# Whether there is a toolkit of CUDA 12.1 or later.
 has_cuda_toolkit() {
   local root
   for root in "${CUDA_HOME:-}" "${CUDA_PATH:-}" /usr/local/cuda "$deps/nvidia/cu13"; do
-    [ -x "$root/bin/ptxas" ] && [ -f "$root/nvvm/libdevice/libdevice.10.bc" ] && return
+    [ -x "$root/bin/ptxas" ] && [ -f "$root/nvvm/libdevice/libdevice.10.bc" ] &&
+      [[ $("$root/bin/ptxas" --version) =~ release\ ([0-9]+)\.([0-9]+) ]] &&
+      ((100 * BASH_REMATCH[1] + BASH_REMATCH[2] >= 1201)) && return
   done
   return 1
 }
@@ -77,10 +75,14 @@ install_cuda() {
     'nvidia-cuda-nvcc==13.0.*' 'nvidia-nvvm==13.0.*' 'nvidia-cuda-runtime==13.0.*'
 }
 
-configure() {
+install_build_tools() {
   install_packages g++ clang-22 lld-22 cmake make ninja-build python3 llvm-22-dev llvm-22-tools \
     zlib1g-dev libzstd-dev libfmt-dev nlohmann-json3-dev libcli11-dev catch2
   install_cuda
+}
+
+configure() {
+  install_build_tools
   if [ -f build/Makefile ] || [ -f build/build.ninja ]; then return; fi
   # Clang builds faster than GCC, and clang-tidy can read its precompiled headers.
   CC=clang-22 CXX=clang++-22 LDFLAGS=-fuse-ld=lld \

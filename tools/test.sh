@@ -22,7 +22,6 @@ install_pytorch() {
     make_venv torch
     pip_install torch 'torch==2.13.*' numpy
   fi
-  pip_install torch expecttest
   touch "$deps/torch/installed"
 }
 
@@ -46,6 +45,7 @@ ctest --test-dir build --parallel "$(nproc)" --output-on-failure --no-tests=erro
 
 if $conformance; then
   install_pytorch
+  pip_install torch expecttest safetensors transformers
   step "Comparing with PyTorch"
   OMP_NUM_THREADS=1 "$deps/torch/bin/python" -m tools.conformance --quiet --jobs "$(nproc)" \
     --slice 0.02 --seed 0

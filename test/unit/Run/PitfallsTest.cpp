@@ -5,6 +5,7 @@
 #include "fusec/Run/Runner.h"
 
 #include <bit>
+#include <cmath>
 #include <cstring>
 
 using namespace fusec;
