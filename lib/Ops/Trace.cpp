@@ -42,7 +42,7 @@ bool promotes(const OpRecord &record, const Param &param) {
 }
 
 /// Converts the operands as the record says, and returns the op's dtype.
-std::optional<DType> promote(Call &call, bool isOnNumbers) {
+std::optional<DType> promote(Call &call, bool isOnNumbers, DType defaultType) {
   Promote rule = call.record->promote;
   std::vector<Val *> operands =
       valuesOf(call, [&](const Param &param) { return promotes(*call.record, param); });
@@ -57,9 +57,10 @@ std::optional<DType> promote(Call &call, bool isOnNumbers) {
     return type;
   }
 
-  DType type = isOnNumbers ? commonType(copiesOf(operands)) : resultType(copiesOf(operands));
+  DType type =
+      isOnNumbers ? commonType(copiesOf(operands)) : resultType(copiesOf(operands), defaultType);
   if (rule == Promote::IntToFloat && !isInexact(type))
-    type = isOnNumbers ? DType::F64 : DType::F32;
+    type = isOnNumbers ? DType::F64 : defaultType;
   for (Val *x : operands) {
     if (rule == Promote::Select || !isNarrowFloat(type))
       *x = convert(*x, type, isOnNumbers);
@@ -191,7 +192,7 @@ Results Trace::invoke(Call &call, bool mayAutocast) {
   Vals tensors = copiesOf(tensorsOf(call));
   bool isElementwise = record.promote >= Promote::Common;
   bool isOnNumbers = isElementwise && tensors.empty();
-  std::optional<DType> type = promote(call, isOnNumbers);
+  std::optional<DType> type = promote(call, isOnNumbers, defaultType);
   // An f32 result would show the approximations.
   bool isRelaxed = record.isRelaxed && type != DType::F32;
 

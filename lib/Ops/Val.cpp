@@ -108,12 +108,12 @@ DType promoteTypes(DType a, DType b) {
   return b;
 }
 
-DType resultType(const Vals &operands) {
+DType resultType(const Vals &operands, DType defaultType) {
   std::optional<DType> tensors, zeroDimensional, numbers;
   for (const Val &x : operands) {
     DType type = x.type();
     if (x.isScalar() && isInexact(type))
-      type = isComplex(type) ? DType::C64 : DType::F32;
+      type = isComplex(type) ? complexType(defaultType) : defaultType;
     std::optional<DType> &group = x.isScalar() ? numbers : x.rank() ? tensors : zeroDimensional;
     group = promoteTypes(group.value_or(type), type);
   }

@@ -16,7 +16,7 @@ enum class Promote : uint8_t {
   // The rest are for elementwise ops, whose results follow their operands' strides, and which have
   // an in-place form. All tensors, and the scalars `self` and `other`, go to one type.
   Common,     ///< PyTorch's `result_type`, in its opmath type.
-  IntToFloat, ///< As Common, but f32 for bools and integers.
+  IntToFloat, ///< As Common, but the default dtype for bools and integers.
   Compare,    ///< As Common, but numbers round to a narrow float first.
   Select,     ///< As Common, but narrow floats stay narrow.
 };

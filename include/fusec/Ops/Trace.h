@@ -48,6 +48,8 @@ public:
   Builder builder;
   /// Of the divisions, roots and transcendentals that are made now.
   Accuracy accuracy = Accuracy::Full;
+  /// PyTorch's default dtype: of new floats, of Python floats, and of integers that become floats.
+  DType defaultType = DType::F32;
 
   /// The size that a name in the graph stands for. The tracer sets it.
   std::function<Expr(const std::string &, SourceLoc)> sizeNamed;

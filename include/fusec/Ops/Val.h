@@ -77,9 +77,9 @@ std::string describe(const Val &x);
 
 // Types
 
-/// PyTorch's `promote_types` and `result_type`.
+/// PyTorch's `promote_types` and `result_type`. A Python float counts as `defaultType`.
 DType promoteTypes(DType a, DType b);
-DType resultType(const Vals &operands);
+DType resultType(const Vals &operands, DType defaultType = DType::F32);
 /// PyTorch's `can_cast`: whether `to` is of the same kind (bool, integer, float, complex) or
 /// higher.
 bool canCast(DType from, DType to);

@@ -1,6 +1,7 @@
 // Assertions. Those on sizes are checked by the launch, and those on data by the device.
 #include "Families.h"
 #include "fusec/Ops/Maths.h"
+#include "fusec/Ops/Memory.h"
 
 namespace fusec {
 namespace {
@@ -14,9 +15,46 @@ void requireEqual(Trace &trace, const Shape &actual, const Shape &expected, cons
     trace.require(eq(actual[axis], expected[axis]), parameter, message);
 }
 
+/// An export records the dtypes that it saw without autocast.
+void expectTracedType(const Val &x, DType type) {
+  bool mayBeCast = x.trace().options.autocast && isFloat(type) && isFloat(x.type());
+  if (!mayBeCast)
+    expect(x, x.type() == type, fmt::format("the dtype {}", toString(type)));
+}
+
+/// Holds `x` to what PyTorch traced, and takes over the extents that PyTorch knew as numbers: only
+/// a literal 1 is squeezed or broadcast. Later views follow `strides`, if they are given.
+Val asTraced(Trace &trace, Val x, DType type, const Shape &traced, std::optional<Shape> strides,
+             std::optional<std::string> source) {
+  expectTracedType(x, type);
+  std::string message = fmt::format("expected the shape {}, which PyTorch traced{}",
+                                    toString(traced), source ? " at " + *source : "");
+  if (std::ssize(traced) != x.rank())
+    trace.fail(x, message);
+  Shape shape = x.shape();
+  for (int axis = 0; axis < x.rank(); ++axis) {
+    trace.require(eq(shape[axis], traced[axis]), x, message);
+    if (traced[axis].isConstant())
+      shape[axis] = traced[axis];
+  }
+  x = expand(x, shape);
+  if (!strides)
+    return x;
+  if (strides->size() != shape.size())
+    trace.fail("stride", fmt::format("expected a stride for each axis of {}", toString(shape)));
+  expectSizes(trace, *strides, "stride");
+  Reinterpretation same{[](const Val &parent) { return parent; },
+                        [](const Val &, const Val &view) { return view; }};
+  return trace.memory().view(x, same, {*strides, 0});
+}
+
 } // namespace
 
 void addAssertOps(OpTable &ops) {
+  ops.add("as_traced(Tensor(a) self, ScalarType dtype, SymInt[] size, *, SymInt[]? stride=None, "
+          "str? source=None)",
+          asTraced)
+      .inPlaceView();
   ops.add(
       {"_assert_async(Tensor self) -> ()", "_assert_async.msg(Tensor self, str assert_msg) -> ()"},
       [](Trace &trace, Val x, std::optional<std::string> message) {
@@ -38,10 +76,8 @@ void addAssertOps(OpTable &ops) {
               requireEqual(trace, x.shape(), *size, "size");
             if (stride)
               requireEqual(trace, eagerStrides(x), *stride, "stride");
-            // An export records the dtypes that it saw without autocast.
-            bool mayBeCast = trace.options.autocast && type && isFloat(*type) && isFloat(x.type());
-            if (type && !mayBeCast)
-              expect(x, x.type() == type, fmt::format("the dtype {}", toString(*type)));
+            if (type)
+              expectTracedType(x, *type);
           });
   ops.add("sym_constrain_range(SymInt size, *, int? min=None, int? max=None) -> ()",
           [](Trace &trace, Expr size, std::optional<Expr> least, std::optional<Expr> most) {

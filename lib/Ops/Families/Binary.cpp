@@ -165,6 +165,23 @@ void addFloatFunctions(OpTable &ops) {
   ops.add(binaryWithPrim("nextafter"), Promote::Select, nextAfter);
 }
 
+/// What Python's operators on bits call, such as `__rshift__` for `>>` and `__irshift__` for `>>=`.
+void addBitOperators(OpTable &ops) {
+  auto add = [&](const std::string &name, const char *self, const std::string &op) {
+    ops.add({fmt::format("__{}__.Tensor({} self, Tensor other)", name, self),
+             fmt::format("__{}__.Scalar({} self, Scalar other)", name, self)},
+            [op](Trace &trace, Val a, Val b) { return trace.call(op, {a, b}); });
+  };
+  for (const auto &[name, op] : {std::pair<std::string, std::string>{"and", "bitwise_and"},
+                                 {"or", "bitwise_or"},
+                                 {"xor", "bitwise_xor"},
+                                 {"lshift", "bitwise_left_shift"},
+                                 {"rshift", "bitwise_right_shift"}}) {
+    add(name, "Tensor", op);
+    add("i" + name, "Tensor(a!)", op + "_");
+  }
+}
+
 } // namespace
 
 void addBinaryOps(OpTable &ops) {
@@ -173,6 +190,7 @@ void addBinaryOps(OpTable &ops) {
   addExtremes(ops);
   addPowers(ops);
   addFloatFunctions(ops);
+  addBitOperators(ops);
 }
 
 } // namespace fusec

@@ -39,7 +39,8 @@ Val sequence(Trace &trace, const Expr &length, const Expr &start, const Expr &st
 }
 
 Val arange(Trace &trace, const Val &start, const Val &end, const Val &step, Type given) {
-  DType type = given.value_or(promoteTypes(resultType({start, end, step}), DType::I64));
+  DType type =
+      given.value_or(promoteTypes(resultType({start, end, step}, trace.defaultType), DType::I64));
   if (type == DType::Bool || isComplex(type))
     trace.fail("dtype", fmt::format("expected an integer or float dtype, not {}", toString(type)));
   const char *misdirected = "the step must not be 0, and must lead from the start to the end";
@@ -66,7 +67,7 @@ Val arange(Trace &trace, const Val &start, const Val &end, const Val &step, Type
 /// Each half counts from its own end, so that both ends are exact.
 Val linspace(Trace &trace, Val start, Val end, const Expr &steps, Type given) {
   bool hasComplexEnd = isComplex(start.type()) || isComplex(end.type());
-  DType type = given.value_or(hasComplexEnd ? DType::C64 : DType::F32);
+  DType type = given.value_or(hasComplexEnd ? complexType(trace.defaultType) : trace.defaultType);
   expectSizes(trace, {steps}, "steps");
   // On CUDA, integers are truncated from a fused multiply-add in f32, whose rounding shows.
   const DType wide = isInexact(type) ? promoteTypes(type, DType::F64) : DType::F32;
@@ -89,7 +90,7 @@ Val linspace(Trace &trace, Val start, Val end, const Expr &steps, Type given) {
 Val eye(Trace &trace, const Expr &rows, const Expr &columns, Type type) {
   expectSizes(trace, {rows, columns}, "n");
   Grid i(trace, {rows, columns});
-  return cast(i.holds(eq(i[0], i[1])), type.value_or(DType::F32));
+  return cast(i.holds(eq(i[0], i[1])), type.value_or(trace.defaultType));
 }
 
 Val fromData(Trace &trace, const Tensor &tensor) {
@@ -132,7 +133,8 @@ Val inlineConstant(Trace &trace, const Arg &data, Type given,
   if (size && byteSize(DType::U8, *size) != std::ssize(numbers))
     trace.fail("size", fmt::format("the data has {} elements", numbers.size()));
 
-  DType type = given.value_or(numbers.empty() ? DType::F32 : resultType(numbers));
+  DType type =
+      given.value_or(numbers.empty() ? trace.defaultType : resultType(numbers, trace.defaultType));
   Tensor tensor = Tensor::zeros(type, size.value_or(shape));
   int64_t position = 0;
   for (const Val &number : numbers) {
@@ -150,7 +152,7 @@ void addFills(OpTable &ops, const std::string &name, int value) {
   ops.add(name == "empty" ? "empty.memory_format(SymInt[] size, " + withFormat
                           : name + "(SymInt[] size, " + options + ")",
           [value](Trace &trace, Shape shape, Type type, Format format) {
-            Val x = filled(trace, shape, value, type.value_or(DType::F32));
+            Val x = filled(trace, shape, value, type.value_or(trace.defaultType));
             return format ? withStrides(x, formatStrides(trace, shape, *format)) : x;
           });
   ops.add(name + "_like(Tensor self, " + withFormat, [value](Val x, Type type, Format format) {
@@ -170,7 +172,8 @@ void addFills(OpTable &ops) {
            "prims.full(SymInt[] shape, Scalar fill_value, *, ScalarType dtype, bool "
            "requires_grad=False)"},
           [](Trace &trace, Shape shape, Val value, Type type) {
-            return filled(trace, shape, value, type.value_or(resultType({value})));
+            return filled(trace, shape, value,
+                          type.value_or(resultType({value}, trace.defaultType)));
           });
   ops.add({"full_like(Tensor self, Scalar fill_value, *, ScalarType? dtype=None, "
            "MemoryFormat? memory_format=None)",
@@ -185,9 +188,13 @@ void addFills(OpTable &ops) {
             return filled(x.trace(), shape, value, type.value_or(x.type()));
           });
   ops.add("scalar_tensor(Scalar s, *, ScalarType? dtype=None)",
-          [](Val value, Type type) { return cast(value, type.value_or(DType::F32)); });
+          [](Trace &trace, Val value, Type type) {
+            return cast(value, type.value_or(trace.defaultType));
+          });
   ops.add("prims.scalar_tensor(Scalar s, *, ScalarType? dtype=None)",
-          [](Val value, Type type) { return cast(value, type.value_or(resultType({value}))); });
+          [](Trace &trace, Val value, Type type) {
+            return cast(value, type.value_or(resultType({value}, trace.defaultType)));
+          });
 
   ops.add("prims.empty(SymInt[] shape, *, ScalarType dtype, bool requires_grad=False)",
           [](Trace &trace, Shape shape, DType type) { return filled(trace, shape, 0, type); });
@@ -195,13 +202,13 @@ void addFills(OpTable &ops) {
            "prims.empty_strided(SymInt[] shape, SymInt[] strides, *, ScalarType dtype, "
            "bool requires_grad=False)"},
           [](Trace &trace, Shape shape, Shape strides, Type type) {
-            return emptyStrided(trace, shape, strides, type.value_or(DType::F32));
+            return emptyStrided(trace, shape, strides, type.value_or(trace.defaultType));
           });
   ops.add({"empty_permuted(SymInt[] size, int[] physical_layout, *, ScalarType? dtype=None)",
            "prims.empty_permuted(SymInt[] shape, int[] physical_layout, *, ScalarType dtype, "
            "bool requires_grad=False)"},
           [](Trace &trace, Shape shape, std::vector<int64_t> order, Type type) {
-            Val x = filled(trace, shape, 0, type.value_or(DType::F32));
+            Val x = filled(trace, shape, 0, type.value_or(trace.defaultType));
             if (order.size() != shape.size())
               trace.fail("physical_layout",
                          fmt::format("expected each axis of {}", toString(shape)));
@@ -250,6 +257,11 @@ void addSequences(OpTable &ops) {
 void addCreateOps(OpTable &ops) {
   addFills(ops);
   addSequences(ops);
+  ops.add("set_default_dtype(ScalarType d) -> ()", [](Trace &trace, DType type) {
+    if (!isFloat(type) || byteSize(type) == 1)
+      trace.fail("d", fmt::format("expected f16, bf16, f32 or f64, not {}", toString(type)));
+    trace.defaultType = type;
+  });
   ops.add("constant(Scalar[...] data, ScalarType? dtype=None, int[]? size=None)",
           [](Trace &trace, Arg data, Type type, std::optional<std::vector<int64_t>> size) {
             return inlineConstant(trace, data, type, size);

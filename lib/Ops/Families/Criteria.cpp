@@ -33,10 +33,10 @@ DType floatType(const Vals &operands) {
   return type;
 }
 
-/// Their common type, or f32 for integers.
+/// Their common type, or the default dtype for integers.
 DType inexactType(const Vals &operands) {
   DType type = resultType(operands);
-  return isInexact(type) ? type : DType::F32;
+  return isInexact(type) ? type : operands[0].trace().defaultType;
 }
 
 /// Quadratic within `width` of zero, and with the slope `width` beyond.

@@ -89,7 +89,7 @@ Val polygamma(Trace &trace, int64_t n, Val x) {
     double s = double(n) + 1;
     return (n % 2 ? 1 : -1) * std::tgamma(s) * zeta(full(trace, {}, s, DType::F64), y);
   };
-  DType type = isInexact(x.type()) ? x.type() : DType::F32;
+  DType type = isInexact(x.type()) ? x.type() : x.trace().defaultType;
   return laidOutLike(narrowTo(inDouble(derivative, widen(cast(x, type))), type), x);
 }
 

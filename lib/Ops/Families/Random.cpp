@@ -140,7 +140,7 @@ void addFloatFactory(OpTable &ops, const std::string &name,
                      Val (*draw)(Trace &, const Shape &, DType)) {
   ops.add(factory(name, "generator", "SymInt[] size"),
           [draw](Trace &trace, Shape shape, OptionalType dtype) {
-            return draw(trace, shape, dtype.value_or(DType::F32));
+            return draw(trace, shape, dtype.value_or(trace.defaultType));
           });
   ops.add(likeFactory(name + "_like", "generator", "Tensor self"),
           [draw](Trace &trace, Val x, OptionalType dtype, OptionalFormat format) {
@@ -196,7 +196,7 @@ void addUniform(OpTable &ops) {
              OptionalType dtype) {
             if (strides)
               trace.fail("stride", "expected None");
-            DType type = dtype.value_or(DType::F32);
+            DType type = dtype.value_or(trace.defaultType);
             if (!isFloat(type))
               trace.fail("dtype", "expected a float dtype");
             auto word = [](const Val &x) {
@@ -227,7 +227,7 @@ void addNormal(OpTable &ops) {
           "ScalarType? dtype=None, Layout? layout=None, Device? device=None, "
           "bool? pin_memory=None)",
           [](Trace &trace, Val mean, Val deviation, Shape shape, OptionalType dtype) {
-            return normal(trace, shape, dtype.value_or(DType::F32), mean, deviation);
+            return normal(trace, shape, dtype.value_or(trace.defaultType), mean, deviation);
           });
   ops.add("prims.normal(SymInt[] shape, *, Scalar mean, Scalar std, ScalarType dtype, "
           "Device device, bool requires_grad, Generator? generator=None)",

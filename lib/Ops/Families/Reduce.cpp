@@ -60,7 +60,7 @@ Val average(const Val &x, const Over &over, OptionalType dtype) {
 }
 
 Val logSumExp(const Val &input, const Over &over) {
-  DType type = isInexact(input.type()) ? input.type() : DType::F32;
+  DType type = isInexact(input.type()) ? input.type() : input.trace().defaultType;
   Val x = widen(cast(input, type));
   Val top = reduce(Combiner::Max, real(x), over.axes, true);
   Val total = sum(exp(x - top), over.axes, true);

@@ -35,7 +35,8 @@ Val bisect(const Val &sorted, const Val &values, bool goesAfterEquals) {
 }
 
 Val search(const Val &sorted, Val values, bool wantsInt32, bool goesAfterEquals) {
-  DType type = resultType({expectNotBool(expectReal(sorted)), expectReal(values)});
+  DType type = resultType({expectNotBool(expectReal(sorted)), expectReal(values)},
+                          sorted.trace().defaultType);
   values = cast(values, type);
   expect(sorted, sorted.rank() > 0, "at least one axis");
   if (sorted.rank() > 1) {
