@@ -60,10 +60,16 @@ def dtype_name(tensor: torch.Tensor) -> str:
     return DTYPE_NAMES[tensor.dtype]
 
 
+def row_major_bytes(tensor: torch.Tensor) -> memoryview:
+    """The tensor's own memory, if it is on the CPU and has this order."""
+    dense = tensor.detach().to("cpu").resolve_conj().resolve_neg().contiguous()
+    memory = (ctypes.c_char * dense.nbytes).from_address(dense.data_ptr())
+    memory.owner = dense  # type: ignore[attr-defined]
+    return memoryview(memory)
+
+
 def to_raw(tensor: torch.Tensor) -> RawTensor:
-    dense = torch.empty(tensor.shape, dtype=tensor.dtype, device="cpu").copy_(tensor.detach())
-    data = bytes((ctypes.c_char * dense.nbytes).from_address(dense.data_ptr()))
-    return RawTensor(dtype_name(tensor), tuple(tensor.shape), data)
+    return RawTensor(dtype_name(tensor), tuple(tensor.shape), bytes(row_major_bytes(tensor)))
 
 
 def from_raw(raw: RawTensor) -> torch.Tensor:

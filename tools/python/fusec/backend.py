@@ -22,8 +22,9 @@ from .kernel import Kernel
 from .manifest import Json, Layout
 from .partition import Group, call_of, hint, partition, tensors_of
 from .program import Program, find_culprit, to_text
+from .sizes import describe_symbol, expression
 from .support import decompositions, find_eager_calls
-from .translate import Translator, describe_symbol, expression, is_item, value_of
+from .translate import Translator, is_item, value_of
 
 EMPTY_GRAPH: Json = {"inputs": [], "nodes": [], "outputs": []}
 

@@ -26,10 +26,24 @@ def exposed_operands(node: Node) -> Iterator[Node]:
                 yield operand
 
 
+def written_storages(module: GraphModule) -> set[StorageWeakRef]:
+    """Those of a nested graph too, such as a block without gradients."""
+    graphs = [each.graph for each in module.modules() if isinstance(each, GraphModule)]
+    writes = [n for graph in graphs for n in graph.nodes if is_write(n)]
+    return {storage_of(operand) for node in writes for operand in exposed_operands(node)}
+
+
+def is_write(node: Node) -> bool:
+    return bool(hasattr(node.target, "_schema") and node.target._schema.is_mutable)
+
+
+def exposed_storages(module: GraphModule) -> set[StorageWeakRef]:
+    return {storage_of(each) for node in module.graph.nodes for each in exposed_operands(node)}
+
+
 def keep_casts(module: GraphModule) -> None:
     """PyTorch's decompositions drop a `to` that returns its operand, but not a copy."""
-    nodes = module.graph.nodes
-    exposed = {storage_of(operand) for node in nodes for operand in exposed_operands(node)}
+    exposed = exposed_storages(module)
     for node in module.graph.find_nodes(op="call_function", target=torch.ops.aten.to.dtype):
         source, dtype, *options = node.args
         is_plain = not options and not node.kwargs

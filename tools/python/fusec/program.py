@@ -15,8 +15,12 @@ LISTS = ("inputs", "nodes", "outputs")
 
 
 def to_text(graph: Json) -> str:
-    """JSON with each input, node and output on a line of its own."""
-    parts = [f"{json.dumps(k)}: {json.dumps(v)}" for k, v in graph.items() if k not in LISTS]
+    """JSON with each input, node and output on a line of its own, those of subgraphs too."""
+    nested = (*LISTS, "subgraphs") if graph.get("subgraphs") else LISTS
+    parts = [f"{json.dumps(k)}: {json.dumps(v)}" for k, v in graph.items() if k not in nested]
+    if subgraphs := graph.get("subgraphs"):
+        texts = [f"{json.dumps(name)}: {to_text(each).strip()}" for name, each in subgraphs.items()]
+        parts.append('"subgraphs": {\n' + ",\n".join(texts) + "}")
     for key in filter(graph.__contains__, LISTS):
         parts.append(f'"{key}": [\n  ' + ",\n  ".join(map(json.dumps, graph[key])) + "\n]")
     return "{" + ",\n".join(parts) + "}\n"

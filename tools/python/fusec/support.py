@@ -12,7 +12,8 @@ from torch.fx import Node
 
 from .errors import UnsupportedError
 from .partition import hint, is_view, items_of, operands, tensors_of
-from .translate import Translator, expression, is_item, is_known, value_of
+from .sizes import expression
+from .translate import Translator, is_item, is_known, value_of
 
 PRODUCTS = re.compile(r"aten\.(_scaled_|_int_)?(add|badd)?(b?mm|mv|v?dot)\.")
 LIBRARY_CALLS = re.compile(r"aten\..*(convolution|attention)")

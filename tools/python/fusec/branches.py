@@ -1,0 +1,181 @@
+"""Records the branches on sizes that an export takes, those on 0 and 1 included.
+
+PyTorch traces as if no dynamic size were 0 or 1, and keeps no guard for a branch on that. Its
+setting `backed_size_oblivious` is no cure: it still misses `if n == 0`, and the ops' own shape
+rules then guard against 1, or fail to broadcast a size that is 1. So `Branches` makes the symbols
+start at 0, and itself answers the questions that PyTorch's assumption would have settled. It keeps
+the answers that the model acts on. Those of an op's shape rule need no guard, since fusec has its
+own rule and checks it against the traced shape.
+"""
+
+import contextlib
+import inspect
+import itertools
+import traceback
+from collections.abc import Callable, Iterator
+from types import FrameType
+from typing import Any
+from unittest import mock
+
+import sympy
+import torch
+from torch._dynamo.source import TensorProperty
+from torch._guards import detect_fake_mode
+from torch.fx.experimental import symbolic_shapes
+from torch.fx.experimental.sym_node import SymNode
+from torch.fx.experimental.symbolic_shapes import DimDynamic, ShapeEnv
+from torch.fx.traceback import get_current_meta
+from torch.utils._sympy.symbol import make_symbol
+from torch.utils._sympy.value_ranges import ValueRanges
+
+from .sources import FUSEC, TORCH, is_users, line_of_frames, line_of_trace
+
+TORCH_MODEL_CODE = (TORCH + "nn/", TORCH + "functional.py", TORCH + "_tensor.py")
+OP_FRAMES = ("__torch_function__", "__torch_dispatch__", "run_node", "meta_tensor")
+"""The functions through which PyTorch's tracers call an op or make a tensor."""
+
+create_symbol = ShapeEnv.create_symbol
+evaluate_sym_node = ShapeEnv.evaluate_sym_node
+sym_max = SymNode.sym_max
+
+
+def create_symbol_from_zero(*args: Any, **kwargs: Any) -> Any:
+    """Makes a size's symbol start at 0. A 0 or 1 stays fixed unless it was declared dynamic.
+
+    A slice's stride becomes a symbol if any of its extents is one, or the rows could not grow.
+    """
+    call = inspect.signature(create_symbol).bind(*args, **kwargs)
+    given = call.arguments
+    kind = getattr(given["source"], "prop", TensorProperty.SIZE)
+    is_declared = given.get("dynamic_dim") is DimDynamic.DYNAMIC or given.get("constraint_dim")
+    if kind is TensorProperty.SIZE and (is_declared or given["val"] not in (0, 1)):
+        given["do_not_specialize_zero_one"] = True
+    has_named_dims = any(getattr(given.get("symbolic_context"), "constraint_sizes", ()))
+    if kind is TensorProperty.STRIDE and (
+        has_named_dims or given["dynamic_dim"] is DimDynamic.DUCK
+    ):
+        given["dynamic_dim"] = DimDynamic.DYNAMIC
+    return create_symbol(*call.args, **call.kwargs)
+
+
+def make_symbol_from_zero(*args: Any, positive: bool | None = None, **kwargs: Any) -> Any:
+    return make_symbol(*args, **kwargs | ({"nonnegative": True} if positive else {}))
+
+
+def decompose(rule: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Marks the stack: a decomposition's branches shape the graph, as the model's do."""
+    return rule(*args, **kwargs)
+
+
+def asking_line() -> str | None:
+    """The model's line that asks about a size now, or None if an op or the tracer asks."""
+    stack = itertools.dropwhile(
+        lambda entry: entry[0].f_code.co_filename == __file__,
+        traceback.walk_stack(inspect.currentframe()),
+    )
+    model: list[tuple[FrameType, int]] = []
+    for frame, number in stack:
+        code = frame.f_code
+        if code is decompose.__code__:
+            return line_of_trace(get_current_meta().get("stack_trace"))
+        if code.co_filename.startswith(FUSEC):
+            model = model if code.co_name == "export_program" else []
+            break
+        if code.co_name in OP_FRAMES:
+            if not model and frame.f_locals.get("func") is not torch.Tensor.is_contiguous:
+                return None
+        elif is_users(code.co_filename) or code.co_filename.startswith(TORCH_MODEL_CODE):
+            model.append((frame, number))
+            if is_users(code.co_filename) and not code.co_filename.startswith("<"):
+                break
+    return line_of_frames(reversed(model)) if model else None
+
+
+def usual_answer(shapes: Any, condition: sympy.Expr) -> bool | None:
+    """The answer at all sizes from 2 up, if they agree and 0 or 1 might not."""
+    ranges = {symbol: shapes.var_to_range[symbol] for symbol in condition.free_symbols}
+    usual = {
+        symbol: ValueRanges(2, limits.upper)
+        for symbol, limits in ranges.items()
+        if limits.is_int and 0 <= limits.lower < 2 <= limits.upper
+    }
+    if not usual or shapes._maybe_evaluate_static(condition) is not None:
+        return None
+    answer = shapes._maybe_evaluate_static(condition, var_to_range=tuple((ranges | usual).items()))
+    return None if answer is None else bool(answer)
+
+
+def usual_max(a: Any, b: Any) -> Any:
+    """Drops the `max(1, n)` that ops put in strides, which `torch.cond` cannot read."""
+    one, size = (a, b) if a.expr == 1 else (b, a)
+    is_plain = one.expr == 1 and size.pytype is one.pytype is int and size.hint is not None
+    if is_plain and asking_line() is None and usual_answer(size.shape_env, size.expr >= 1):
+        return size
+    return sym_max(a, b)
+
+
+def only_excludes(fact: sympy.Expr) -> bool:
+    """As `n // 2 != 1` does. PyTorch could simplify nothing by it."""
+    if isinstance(fact, sympy.And | sympy.Or):
+        return (all if isinstance(fact, sympy.And) else any)(map(only_excludes, fact.args))
+    return isinstance(fact, sympy.Ne)
+
+
+class Branches:
+    def __init__(self, generalizes: bool) -> None:
+        self.generalizes = generalizes
+        """Whether ops see an example's 0 or 1 as a larger size, which keeps that size dynamic."""
+        self.has_generalized = False
+        self.taken: dict[sympy.Expr, str] = {}
+        """The conditions under which the model branches as it did, each with its line."""
+        self.line: str | None = None
+        """While it is set, every question is a branch at that line."""
+        self.shapes: Any = None
+        """The export's ShapeEnv. The functions of a `torch.cond` are first traced in another."""
+
+    @contextlib.contextmanager
+    def watching(self, module: torch.nn.Module) -> Iterator[None]:
+        """For one call of torch.export, and the decompositions of its result."""
+
+        def start(_module: torch.nn.Module, _inputs: Any) -> None:
+            self.shapes = self.shapes or getattr(detect_fake_mode(), "shape_env", None)
+
+        with (
+            mock.patch.object(ShapeEnv, "create_symbol", create_symbol_from_zero),
+            mock.patch.object(symbolic_shapes, "make_symbol", make_symbol_from_zero),
+            mock.patch.object(ShapeEnv, "evaluate_sym_node", lambda *a, **k: self.answer(*a, **k)),
+            mock.patch.object(SymNode, "sym_max", usual_max),
+            module.register_forward_pre_hook(start, prepend=True),
+        ):
+            yield
+
+    def answer(self, shapes: Any, node: Any, *args: Any, **kwargs: Any) -> Any:
+        """Stands in for `ShapeEnv.evaluate_sym_node`."""
+        if node.hint is None or not node.expr.free_symbols:
+            return evaluate_sym_node(shapes, node, *args, **kwargs)
+        line = self.line or asking_line()
+        is_branch = line is not None and shapes is self.shapes
+        if node.pytype is bool:
+            example, usual = bool(node.hint), usual_answer(shapes, node.expr)
+            fact = node.expr if example else sympy.Not(node.expr)
+            if line is None and usual is not None and (usual == example or self.generalizes):
+                self.has_generalized |= usual != example
+                return usual
+            if line is None and only_excludes(sympy.to_nnf(fact, simplify=False)):
+                return example
+            if is_branch and (usual is not None or only_excludes(fact)):
+                self.taken.setdefault(fact, line or "")
+                return example
+        count = len(shapes.guards)
+        answer = evaluate_sym_node(shapes, node, *args, **kwargs)
+        for guard in shapes.guards[count:] if is_branch else []:
+            self.taken.setdefault(guard.expr, line or "")
+        return answer
+
+    def assumptions(self) -> dict[sympy.Expr, str]:
+        """All that tracing took for granted, each with its line if the model asked."""
+        guards = [(guard.expr, "") for guard in self.shapes.guards] if self.shapes else []
+        assumed: dict[sympy.Expr, str] = {}
+        for condition, line in [*self.taken.items(), *guards]:
+            assumed.setdefault(self.shapes.replace(condition), line)
+        return assumed

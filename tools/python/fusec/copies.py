@@ -1,0 +1,62 @@
+"""Settles the calls that copy at the example's sizes and might give a view at others.
+
+`x.t().contiguous()` is `x` itself if `x` has one row. That shows only if one of them is written
+and the other is read later. Then it is a branch on a size, which the launch must check.
+"""
+
+from collections.abc import Iterable
+
+import torch
+from torch.fx import GraphModule, Node
+from torch.fx.experimental.symbolic_shapes import has_free_symbols
+from torch.fx.node import map_arg
+from torch.multiprocessing.reductions import StorageWeakRef
+
+from .branches import Branches
+from .casts import storage_of, written_storages
+from .errors import UnsupportedError
+from .sources import line_of_node
+from .translate import value_of
+
+aten = torch.ops.aten
+
+RESHAPES = (aten.reshape, aten.reshape_as, aten.flatten, aten.ravel)
+
+
+def storages_of(nodes: Iterable[Node]) -> set[StorageWeakRef]:
+    return {storage_of(node) for node in nodes if isinstance(value_of(node), torch.Tensor)}
+
+
+def is_needed_after(node: Node, storage: StorageWeakRef) -> bool:
+    """Whether the caller or a later call can see the storage."""
+    later = [n for reader in node.graph.nodes if reader > node for n in reader.all_input_nodes]
+    return storage in storages_of([*node.graph.find_nodes(op="placeholder"), *later])
+
+
+def record_branch(node: Node, branches: Branches) -> None:
+    source, branches.line = value_of(node.args[0]), line_of_node(node)
+    with source.fake_mode:
+        args, kwargs = map_arg((node.args, node.kwargs), value_of)
+        result = node.target(*args, **kwargs)
+    branches.line = None
+    if StorageWeakRef(result.untyped_storage()) == storage_of(node.args[0]):
+        raise UnsupportedError(f"the example alone makes this a view: {line_of_node(node)}")
+
+
+def settle_copies(module: GraphModule, branches: Branches) -> None:
+    graph, written = module.graph, written_storages(module)
+    for node in list(graph.nodes):
+        op = getattr(node.target, "overloadpacket", None)
+        if op not in (*RESHAPES, aten.contiguous) or not has_free_symbols(value_of(node.args[0])):
+            continue
+        source = node.args[0]
+        if storage_of(node) == storage_of(source) or not storages_of([node, source]) & written:
+            continue
+        if is_needed_after(node, storage_of(source)):
+            record_branch(node, branches)
+        layout = {"memory_format": node.kwargs.get("memory_format", torch.contiguous_format)}
+        with graph.inserting_before(node), value_of(source).fake_mode:
+            copy = graph.call_function(aten.clone.default, (source,), layout)
+            copy.meta = node.meta | {"val": value_of(source).clone(**layout)}
+        node.update_arg(0, copy)
+    module.recompile()
