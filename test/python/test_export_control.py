@@ -16,6 +16,24 @@ class ControlTest(ExportCase):
             for x in randn(3).abs(), -randn(3).abs():
                 self.assert_like_eager(run, function, x)
 
+    def test_cond_takes_an_inner_axis_of_zero_or_one(self):
+        def function(x):
+            return torch.cond(x.sum() > 0, torch.sin, torch.cos, (torch.cat([x, x], 1),))
+
+        kernel = exported(function, (randn(2, 5, 4),), [{1: Dim("n")}])
+        for n in 0, 1, 3:
+            self.assert_like_eager(kernel, function, randn(2, n, 4))
+
+    def test_a_branch_on_a_size_within_cond_is_checked(self):
+        def function(x):
+            return torch.cond(
+                x.sum() > 0, lambda x: x * (2 if x.shape[0] > 1 else 3), torch.cos, (x,)
+            )
+
+        kernel = exported(function, (randn(5),), [{0: Dim.AUTO}])
+        self.assert_like_eager(kernel, function, randn(2).abs())
+        self.assert_refused("torch.cond", kernel, randn(1).abs())
+
     def test_nested_conds_with_weights_sizes_and_decompositions(self):
         class Gated(nn.Module):
             def __init__(self):

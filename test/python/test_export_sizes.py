@@ -57,6 +57,7 @@ class ZeroAndOneTest(ExportCase):
         functions = [
             model,
             lambda x: x.transpose(0, 1) @ w,
+            lambda x: x @ x.mT,
             lambda x: x.transpose(0, 1).contiguous().view(-1, 4).softmax(0),
             lambda x: F.max_pool1d(F.conv1d(x, k), 2).flatten(1),
             lambda x: F.scaled_dot_product_attention(*[x.transpose(0, 1)] * 3, is_causal=True),
@@ -105,7 +106,10 @@ class TracedShapesTest(ExportCase):
         def after_eager(x):
             return F.conv2d(x, x.new_ones(3, 3, 7, 7) / 64, stride=7).squeeze().softmax(-1)
 
-        for function in head, gate, after_eager:
+        def pooled(x):
+            return F.max_pool2d(x, (1, 5)).squeeze(-1).sum(-1)
+
+        for function in head, gate, after_eager, pooled:
             kernel = exported(function, (randn(2, 3, 8, 8),), [{2: Dim.AUTO, 3: Dim.AUTO}])
             run = compiled(function, dynamic=True)
             for side in 8, 9:

@@ -31,16 +31,16 @@ from torch.utils._sympy.value_ranges import ValueRanges
 from .sources import FUSEC, TORCH, is_users, line_of_frames, line_of_trace
 
 TORCH_MODEL_CODE = (TORCH + "nn/", TORCH + "functional.py", TORCH + "_tensor.py")
-OP_FRAMES = ("__torch_function__", "__torch_dispatch__", "run_node", "meta_tensor")
+OP_FRAMES = ("__torch_dispatch__", "run_node", "meta_tensor", "cond_fake_tensor_mode")
 """The functions through which PyTorch's tracers call an op or make a tensor."""
 
 create_symbol = ShapeEnv.create_symbol
-evaluate_sym_node = ShapeEnv.evaluate_sym_node
+evaluate_expr = ShapeEnv.evaluate_expr
 sym_max = SymNode.sym_max
 
 
 def create_symbol_from_zero(*args: Any, **kwargs: Any) -> Any:
-    """Makes a size's symbol start at 0. A 0 or 1 stays fixed unless it was declared dynamic.
+    """Makes a symbol start at 0. A 0 or 1 stays fixed unless it was declared dynamic.
 
     A slice's stride becomes a symbol if any of its extents is one, or the rows could not grow.
     """
@@ -48,7 +48,7 @@ def create_symbol_from_zero(*args: Any, **kwargs: Any) -> Any:
     given = call.arguments
     kind = getattr(given["source"], "prop", TensorProperty.SIZE)
     is_declared = given.get("dynamic_dim") is DimDynamic.DYNAMIC or given.get("constraint_dim")
-    if kind is TensorProperty.SIZE and (is_declared or given["val"] not in (0, 1)):
+    if given["val"] not in (0, 1) or (kind is TensorProperty.SIZE and is_declared):
         given["do_not_specialize_zero_one"] = True
     has_named_dims = any(getattr(given.get("symbolic_context"), "constraint_sizes", ()))
     if kind is TensorProperty.STRIDE and (
@@ -82,6 +82,8 @@ def asking_line() -> str | None:
             model = model if code.co_name == "export_program" else []
             break
         if code.co_name in OP_FRAMES:
+            return None
+        if code.co_name == "__torch_function__":  # The functions of torch.nn pass through it too.
             if not model and frame.f_locals.get("func") is not torch.Tensor.is_contiguous:
                 return None
         elif is_users(code.co_filename) or code.co_filename.startswith(TORCH_MODEL_CODE):
@@ -91,7 +93,7 @@ def asking_line() -> str | None:
     return line_of_frames(reversed(model)) if model else None
 
 
-def usual_answer(shapes: Any, condition: sympy.Expr) -> bool | None:
+def usual_answer(shapes: Any, condition: sympy.Expr) -> sympy.Expr | None:
     """The answer at all sizes from 2 up, if they agree and 0 or 1 might not."""
     ranges = {symbol: shapes.var_to_range[symbol] for symbol in condition.free_symbols}
     usual = {
@@ -101,8 +103,7 @@ def usual_answer(shapes: Any, condition: sympy.Expr) -> bool | None:
     }
     if not usual or shapes._maybe_evaluate_static(condition) is not None:
         return None
-    answer = shapes._maybe_evaluate_static(condition, var_to_range=tuple((ranges | usual).items()))
-    return None if answer is None else bool(answer)
+    return shapes._maybe_evaluate_static(condition, var_to_range=tuple((ranges | usual).items()))
 
 
 def usual_max(a: Any, b: Any) -> Any:
@@ -115,10 +116,14 @@ def usual_max(a: Any, b: Any) -> Any:
 
 
 def only_excludes(fact: sympy.Expr) -> bool:
-    """As `n // 2 != 1` does. PyTorch could simplify nothing by it."""
+    """As `n // 2 != 1` and `n // 2 > 1` do. PyTorch needs no such fact to go on."""
     if isinstance(fact, sympy.And | sympy.Or):
         return (all if isinstance(fact, sympy.And) else any)(map(only_excludes, fact.args))
-    return isinstance(fact, sympy.Ne)
+    if isinstance(fact, sympy.Ge | sympy.Le):
+        return fact.lts in (1, 2)
+    return (
+        fact.lts in (0, 1) if isinstance(fact, sympy.Gt | sympy.Lt) else isinstance(fact, sympy.Ne)
+    )
 
 
 class Branches:
@@ -143,31 +148,32 @@ class Branches:
         with (
             mock.patch.object(ShapeEnv, "create_symbol", create_symbol_from_zero),
             mock.patch.object(symbolic_shapes, "make_symbol", make_symbol_from_zero),
-            mock.patch.object(ShapeEnv, "evaluate_sym_node", lambda *a, **k: self.answer(*a, **k)),
+            mock.patch.object(ShapeEnv, "evaluate_expr", lambda *a, **k: self.answer(*a, **k)),
             mock.patch.object(SymNode, "sym_max", usual_max),
             module.register_forward_pre_hook(start, prepend=True),
         ):
             yield
 
-    def answer(self, shapes: Any, node: Any, *args: Any, **kwargs: Any) -> Any:
-        """Stands in for `ShapeEnv.evaluate_sym_node`."""
-        if node.hint is None or not node.expr.free_symbols:
-            return evaluate_sym_node(shapes, node, *args, **kwargs)
+    def answer(self, shapes: Any, question: sympy.Expr, *args: Any, **kwargs: Any) -> Any:
+        """Stands in for `ShapeEnv.evaluate_expr`."""
+        symbols, examples = getattr(question, "free_symbols", None), shapes.backed_var_to_val
+        if not symbols or not symbols <= examples.keys():
+            return evaluate_expr(shapes, question, *args, **kwargs)
         line = self.line or asking_line()
         is_branch = line is not None and shapes is self.shapes
-        if node.pytype is bool:
-            example, usual = bool(node.hint), usual_answer(shapes, node.expr)
-            fact = node.expr if example else sympy.Not(node.expr)
+        if (example := question.xreplace(examples)) in (sympy.true, sympy.false):
+            usual = usual_answer(shapes, question)
+            fact = sympy.to_nnf(question if example else sympy.Not(question), simplify=False)
             if line is None and usual is not None and (usual == example or self.generalizes):
                 self.has_generalized |= usual != example
                 return usual
-            if line is None and only_excludes(sympy.to_nnf(fact, simplify=False)):
+            if line is None and only_excludes(fact):
                 return example
             if is_branch and (usual is not None or only_excludes(fact)):
                 self.taken.setdefault(fact, line or "")
                 return example
         count = len(shapes.guards)
-        answer = evaluate_sym_node(shapes, node, *args, **kwargs)
+        answer = evaluate_expr(shapes, question, *args, **kwargs)
         for guard in shapes.guards[count:] if is_branch else []:
             self.taken.setdefault(guard.expr, line or "")
         return answer

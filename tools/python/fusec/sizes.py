@@ -32,10 +32,12 @@ def expression(size: int | torch.SymInt) -> sympy.Expr:
 
 def known_extent(extent: int | torch.SymInt) -> sympy.Expr:
     """A number if PyTorch's guards leave only one, as they often do for `n // 7`."""
-    example = extent.node.hint if isinstance(extent, torch.SymInt) else None
-    if example is not None and statically_known_true(extent == example):
-        return sympy.Integer(example)
-    return expression(extent)
+    if not isinstance(extent, torch.SymInt) or (example := extent.node.hint) is None:
+        return expression(extent)
+    # `statically_known_true` may repeat what it said before the guard was added.
+    is_guarded = extent.node.shape_env.axioms.get(sympy.Eq(expression(extent), example))
+    is_known = is_guarded or statically_known_true(extent == example)
+    return sympy.Integer(example) if is_known else expression(extent)
 
 
 def is_row_major(tensor: torch.Tensor) -> bool:
