@@ -10,6 +10,8 @@ import torch
 CACHE = tempfile.TemporaryDirectory()
 os.environ["FUSEC_CACHE_DIR"] = CACHE.name
 
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+
 assert_close = torch.testing.assert_close
 
 

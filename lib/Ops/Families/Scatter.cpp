@@ -18,6 +18,10 @@ Val updatesFor(const Val &self, const Val &updates) {
   return cast(updates, self.type());
 }
 
+std::optional<Combiner> sumIf(bool accumulates) {
+  return accumulates ? std::optional(Combiner::Sum) : std::nullopt;
+}
+
 /// What the `scatter` ops share: the checked places, and the part of the source that goes there.
 struct ElementScatter {
   ElementScatter(const Val &self, int64_t dim, const Val &index, const Val &source)
@@ -36,10 +40,6 @@ struct ElementScatter {
     places = Selection::ofElements(base, axis, at, Bounds::Strict);
   }
 
-  Val write(const Val &into, const Val &values, std::optional<Combiner> combiner = {}) const {
-    return places ? places->write(into, values, combiner) : into;
-  }
-
   Val base, updates;
   std::optional<Selection> places;
 };
@@ -47,41 +47,71 @@ struct ElementScatter {
 Val scatter(const Val &self, int64_t dim, const Val &index, const Val &source,
             std::optional<Combiner> combiner) {
   ElementScatter scatter(self, dim, index, source);
-  return reshape(scatter.write(scatter.base, scatter.updates, combiner), self.shape());
+  if (!scatter.places)
+    return self;
+  return reshape(scatter.places->accumulate(scatter.base, scatter.updates, combiner), self.shape());
 }
 
-Val scatterMean(const ElementScatter &scatter, const Val &start, bool includesSelf) {
-  Trace &trace = start.trace();
-  Val total = scatter.write(widen(expectNotBool(start)), widen(scatter.updates), Combiner::Sum);
-  Val counts = scatter.write(full(trace, start.shape(), includesSelf, DType::I64),
-                             full(trace, {}, 1, DType::I64), Combiner::Sum);
-  counts = maximum(counts, 1);
-  return narrowTo(isInexact(total.type()) ? total / counts : floorDivide(total, counts),
-                  start.type());
-}
-
-Val scatterReduce(Trace &trace, Val self, int64_t dim, Val index, Val source, std::string reduction,
-                  bool includesSelf) {
-  static const std::map<std::string, Combiner, std::less<>> combiners{
-      {"sum", Combiner::Sum},  {"mean", Combiner::Sum}, {"prod", Combiner::Product},
-      {"amax", Combiner::Max}, {"max", Combiner::Max},  {"amin", Combiner::Min},
-      {"min", Combiner::Min}};
-  auto found = combiners.find(reduction);
-  if (found == combiners.end())
-    trace.fail("reduce", fmt::format("expected 'sum', 'prod', 'mean', 'amax' or 'amin', not '{}'",
-                                     reduction));
-  Combiner combiner = found->second;
-
-  ElementScatter scatter(self, dim, index, source);
-  Val result = scatter.base;
-  if (!includesSelf) {
-    DType part = realType(self.type());
-    Val neutral(identity(combiner, {&part, 1})[0]);
-    result = scatter.write(result, full(trace, {}, neutral, self.type()));
+/// What `scatter_reduce` and `index_reduce` share.
+class Reduction {
+public:
+  Reduction(Trace &trace, const std::string &name, bool includesSelf)
+      : isMean(name == "mean"), includesSelf(includesSelf) {
+    static const std::map<std::string, Combiner, std::less<>> combiners{
+        {"sum", Combiner::Sum},  {"mean", Combiner::Sum}, {"prod", Combiner::Product},
+        {"amax", Combiner::Max}, {"max", Combiner::Max},  {"amin", Combiner::Min},
+        {"min", Combiner::Min}};
+    auto found = combiners.find(name);
+    if (found == combiners.end())
+      trace.fail("reduce",
+                 fmt::format("expected 'sum', 'prod', 'mean', 'amax' or 'amin', not '{}'", name));
+    combiner = found->second;
   }
-  result = reduction == "mean" ? scatterMean(scatter, result, includesSelf)
-                               : scatter.write(result, scatter.updates, combiner);
-  return reshape(result, self.shape());
+
+  Val apply(const Selection &places, const Val &base, const Val &updates) const {
+    if (combiner == Combiner::Max || combiner == Combiner::Min)
+      return merge(places, base, updates);
+    return places.mergeInOpmath(base, updates, std::bind_front(&Reduction::merge, this));
+  }
+
+private:
+  Val merge(const Selection &places, Val start, const Val &updates) const {
+    Trace &trace = start.trace();
+    if (!includesSelf) {
+      DType part = realType(start.type());
+      Val neutral(identity(combiner, {&part, 1})[0]);
+      start = places.write(start, full(trace, {}, neutral, start.type()));
+    }
+    Val total = places.write(isMean ? expectNotBool(start) : start, updates, combiner);
+    if (!isMean)
+      return total;
+    Val counts = places.write(full(trace, start.shape(), includesSelf, DType::I64),
+                              full(trace, {}, 1, DType::I64), Combiner::Sum);
+    counts = maximum(counts, 1);
+    return isInexact(total.type()) ? total / counts : floorDivide(total, counts);
+  }
+
+  Combiner combiner = Combiner::Sum;
+  bool isMean, includesSelf;
+};
+
+Val scatterReduce(Trace &trace, Val self, int64_t dim, Val index, Val source, std::string name,
+                  bool includesSelf) {
+  Reduction reduction(trace, name, includesSelf);
+  ElementScatter scatter(self, dim, index, source);
+  if (!scatter.places)
+    return self;
+  return reshape(reduction.apply(*scatter.places, scatter.base, scatter.updates), self.shape());
+}
+
+/// `index` counts the elements of `self` in row-major order.
+Val put(Val self, Val index, Val source, bool accumulates) {
+  Val updates = updatesFor(self, source);
+  expect(source, eq(source.numel(), index.numel()), "one element for each index");
+  Val flat = reshape(self, {self.numel()});
+  Selection places = Selection::ofSlices(flat, 0, expectLongIndices(index), Bounds::Wrapped);
+  Val result = places.accumulate(flat, reshape(updates, index.shape()), sumIf(accumulates));
+  return laidOutLike(reshape(result, self.shape()), self);
 }
 
 void addElementScatters(OpTable &ops) {
@@ -109,6 +139,7 @@ void addElementScatters(OpTable &ops) {
           "bool include_self=True)",
           scatterReduce)
       .inPlace();
+  ops.add("put(Tensor self, Tensor index, Tensor source, bool accumulate=False)", put).inPlace();
 }
 
 Selection slicesOf(const Val &self, int64_t dim, const Val &index, Bounds bounds) {
@@ -119,7 +150,7 @@ Selection slicesOf(const Val &self, int64_t dim, const Val &index, Bounds bounds
 Val writeSlices(const Val &self, const Selection &slices, const Val &source,
                 std::optional<Combiner> combiner = {}) {
   Val updates = withShape(atLeastVector(source), slices.shape());
-  return reshape(slices.write(atLeastVector(self), updates, combiner), self.shape());
+  return reshape(slices.accumulate(atLeastVector(self), updates, combiner), self.shape());
 }
 
 Val embeddingBackward(Trace &trace, Val gradient, Val indices, Expr rows, Expr padding,
@@ -147,8 +178,17 @@ void addSliceScatters(OpTable &ops) {
             Selection slices = slicesOf(x, dim, expectIndices(index), Bounds::Strict);
             Val updates = updatesFor(x, source);
             if (alpha.constant() != 1)
-              updates = cast(updates * cast(alpha, opmathType(x.type())), x.type());
+              updates = updates * cast(alpha, opmathType(x.type()));
             return writeSlices(x, slices, updates, Combiner::Sum);
+          })
+      .inPlace();
+  ops.add("index_reduce(Tensor self, int dim, Tensor index, Tensor source, str reduce, *, "
+          "bool include_self=True)",
+          [](Val x, int64_t dim, Val index, Val source, std::string name, bool includesSelf) {
+            Reduction reduction(x.trace(), name, includesSelf);
+            Selection slices = slicesOf(x, dim, expectIndices(index), Bounds::Strict);
+            Val updates = withShape(atLeastVector(updatesFor(x, source)), slices.shape());
+            return reshape(reduction.apply(slices, atLeastVector(x), updates), x.shape());
           })
       .inPlace();
   ops.add("index_copy(Tensor self, int dim, Tensor index, Tensor source)",
@@ -204,8 +244,7 @@ Val indexPut(Val x, OptionalVals indices, Val values, bool accumulates) {
     return laidOutLike(putUnderMask(x, int(first - indices.begin()), **first, values, accumulates),
                        x);
   Selection places = Selection::advanced(x, expectIndices(indices), Bounds::Wrapped);
-  return laidOutLike(
-      places.write(x, values, accumulates ? std::optional(Combiner::Sum) : std::nullopt), x);
+  return laidOutLike(places.accumulate(x, values, sumIf(accumulates)), x);
 }
 
 const Val &expectMask(const Val &mask) {
@@ -231,7 +270,7 @@ void addIndexPuts(OpTable &ops) {
               return x;
             Selection places =
                 Selection::advanced(x, expectIndices(indices), Bounds::Clamped, expectMask(mask));
-            return laidOutLike(places.write(x, updatesFor(x, values), Combiner::Sum), x);
+            return laidOutLike(places.accumulate(x, updatesFor(x, values), Combiner::Sum), x);
           });
 }
 

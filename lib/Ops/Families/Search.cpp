@@ -1,4 +1,4 @@
-// Binary searches in sorted sequences, unrolled into gathers.
+// Searches for values in a tensor. Binary searches are unrolled into gathers.
 #include "Families.h"
 #include "Selection.h"
 #include "fusec/Ops/Maths.h"
@@ -62,9 +62,38 @@ Val searchSorted(Trace &trace, Val sorted, Val values, bool wantsInt32, bool rig
   return search(sorted, values, wantsInt32, right || side == "right");
 }
 
+/// Up to this many candidates, comparing with each is cheaper than sorting them.
+constexpr int64_t mostCompared = 512;
+
+Val isIn(Val elements, Val candidates) {
+  Trace &trace = elements.trace();
+  DType type =
+      resultType({expectNotBool(expectReal(elements)), expectNotBool(expectReal(candidates))});
+  elements = widen(cast(elements, type));
+  candidates = widen(reshape(cast(candidates, type), {candidates.numel()}));
+  if (atHints(candidates.numel()) <= mostCompared)
+    return reduce(Combiner::Max, eq(unsqueeze(elements, elements.rank()), candidates),
+                  {elements.rank()});
+
+  // NaN sorts last, but would mislead the search.
+  Val sorted = trace.callMany("sort", {candidates})[0];
+  Val ordered = isFloat(type) ? where(isNan(sorted), infinity, sorted) : sorted;
+  Val place = bisect(ordered, elements, false);
+  Val found = Selection::ofSlices(sorted, 0, place, Bounds::Trusted).read(sorted);
+  return lt(place, trace.scalar(sorted.numel())) & eq(found, elements);
+}
+
 } // namespace
 
 void addSearchOps(OpTable &ops) {
+  for (const char *operands : {"Tensor_Tensor(Tensor elements, Tensor test_elements",
+                               "Tensor_Scalar(Tensor elements, Scalar test_element",
+                               "Scalar_Tensor(Scalar element, Tensor test_elements"})
+    ops.add(fmt::format("isin.{}, *, bool assume_unique=False, bool invert=False)", operands),
+            [](Val x, Val candidates, Arg, bool inverts) {
+              Val isFound = isIn(x, candidates);
+              return withStrides(inverts ? ~isFound : isFound, contiguousStrides(x.shape()));
+            });
   for (const char *kind : {"Tensor", "Scalar"}) {
     ops.add(
         fmt::format("searchsorted.{0}(Tensor sorted_sequence, {0} self, *, bool out_int32=False, "

@@ -35,6 +35,15 @@ public:
   /// `updates` broadcasts to the selection. Masked-off elements are not written.
   Val write(const Val &base, const Val &updates, std::optional<Combiner> combiner = {}) const;
 
+  /// As `write`, but sums and products of narrow floats run in f32 and round once. `updates` may
+  /// be f32 already.
+  Val accumulate(const Val &base, const Val &updates, std::optional<Combiner> combiner) const;
+  /// Gives `start` with `updates` merged in at `places`, and leaves its other elements as they are.
+  using Merge = std::function<Val(const Selection &places, const Val &start, const Val &updates)>;
+  /// `base` after `merge`, which sees narrow floats as f32. The cost is in proportion to the
+  /// selection, however large `base` is.
+  Val mergeInOpmath(const Val &base, const Val &updates, const Merge &merge) const;
+
 private:
   /// Where one coordinate in the tensor comes from.
   struct Place {
@@ -50,6 +59,14 @@ private:
   Val destinationKeys(const Val &isWritten) const;
   Val inOneLine(const Val &x) const;
   Val writeInOrder(const Val &base, const Val &updates, std::optional<Combiner> combiner) const;
+  Val isWritten() const;
+  Expr pickCount() const;
+  Selection firstPicks(const Expr &count) const;
+  Val cutToFit(const Val &x) const;
+  Val firstDuplicates() const;
+  Val mergeIntoPicked(const Val &base, const Val &updates, const Merge &merge) const;
+  Val mergeIntoAllIf(const Expr &condition, const Expr &longest, const Val &base,
+                     const Val &updates, const Merge &merge) const;
 
   Trace *trace;
   Shape extents;
