@@ -167,8 +167,8 @@ Results Trace::run(Call call, bool mayAutocast) {
   graphCall = caller;
 
   const std::vector<Param> &params = call.record->signature.params;
-  bool mayAlias =
-      call.isInPlace || (!params.empty() && (params[0].isAliased || params[0].isWritten));
+  bool mayAlias = call.isInPlace || (!params.empty() && params[0].isWritten) ||
+                  std::ranges::any_of(params, &Param::isAliased);
   for (Val &result : results.values) {
     if (!result.isDefined())
       continue;

@@ -76,8 +76,8 @@ void addCopyOps(OpTable &ops) {
     expectSizes(x.trace(), strides, "stride");
     return withStrides(x, strides);
   });
-  ops.add({"conj_physical(Tensor self)", "prims.conj_physical(Tensor self)"},
-          [](Val z) { return laidOutLike(conj(z), z); })
+  ops.add({"conj_physical(Tensor(a) self)", "prims.conj_physical(Tensor self)"},
+          [](Val z) { return isComplex(z.type()) ? laidOutLike(conj(z), z) : z; })
       .inPlace();
 
   ops.add({"copy(Tensor self, Tensor src, bool non_blocking=False)",

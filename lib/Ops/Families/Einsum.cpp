@@ -41,24 +41,20 @@ std::vector<Subscripts> parseTerms(Trace &trace, std::string_view text) {
   return terms;
 }
 
-/// `x` with one axis, its diagonal, for those that share a label.
-Factor withDistinctLabels(const Val &x, const Labels &labels) {
-  Labels distinct;
-  Shape shape;
-  for (int axis = 0; axis < x.rank(); ++axis) {
-    if (!holds(distinct, labels[axis])) {
-      distinct.push_back(labels[axis]);
-      shape.push_back(x.size(axis));
+/// A view of `x` with one axis, its diagonal, for those that share a label.
+Factor withDistinctLabels(Val x, Labels labels) {
+  for (int axis = 0; axis < x.rank();) {
+    int first = int(std::ranges::find(labels, labels[axis]) - labels.begin());
+    if (first == axis) {
+      ++axis;
+      continue;
     }
+    expectAxis(x, axis, x.size(first));
+    x = slice(x, axis, 0, x.size(first));
+    x = moveAxis(x.trace().call("diagonal", {x, 0, first, axis}), x.rank() - 2, first);
+    labels.erase(labels.begin() + axis);
   }
-  Grid i(x.trace(), shape);
-  Coordinates source;
-  for (int axis = 0; axis < x.rank(); ++axis) {
-    auto own = std::ranges::find(distinct, labels[axis]) - distinct.begin();
-    expectAxis(x, axis, shape[own]);
-    source.push_back(i[int(own)]);
-  }
-  return {distinct == labels ? x : i.read(x, source), distinct};
+  return {x, labels};
 }
 
 /// Sums over the labels that are not `wanted`.
@@ -117,6 +113,9 @@ Val einsum(Trace &trace, std::string equation, Vals tensors) {
       trace, arrow == text.npos ? std::nullopt : std::optional(text.substr(arrow + 2)), written);
 
   Factor total = factors[0];
+  // A lone operand is summed by `sum`, which widens integers.
+  if (factors.size() == 1 && result.size() < total.labels.size() && !isInexact(type))
+    total.value = cast(total.value, DType::I64);
   for (size_t k = 1; k < factors.size(); ++k) {
     Labels later = result, kept;
     for (const Factor &factor : std::span(factors).subspan(k + 1))
@@ -133,7 +132,7 @@ Val einsum(Trace &trace, std::string equation, Vals tensors) {
 } // namespace
 
 void addEinsumOps(OpTable &ops) {
-  ops.add("einsum(str equation, Tensor[] tensors, *, int[]? path=None)", Promote::None,
+  ops.add("einsum(str equation, Tensor(a)[] tensors, *, int[]? path=None)", Promote::None,
           Autocast::Lower, einsum);
 }
 

@@ -280,7 +280,7 @@ Vals dropout(Trace &trace, Val x, Val p, std::optional<bool> isTraining) {
 
 void addDropout(OpTable &ops) {
   ops.add("native_dropout(Tensor input, float p, bool? train) -> (Tensor, Tensor)", dropout);
-  ops.add("dropout(Tensor input, float p, bool train)",
+  ops.add("dropout(Tensor(a) input, float p, bool train)",
           [](Trace &trace, Val x, Val p, bool isTraining) {
             return dropout(trace, x, p, isTraining)[0];
           })

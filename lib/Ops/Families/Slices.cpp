@@ -155,10 +155,17 @@ Val narrowAtTensor(const Val &x, int axis, const Val &start, const Expr &length)
   Shape shape = x.shape();
   shape[axis] = length;
   Grid i(trace, shape);
-  Coordinates source = i.coordinates();
-  source[axis] = source[axis] + i.lookUp(first, starts);
-  Val part = i.read(x, source);
-  return trace.options.indexErrors == IndexErrors::Flag ? where(isInside, part, false) : part;
+  Coordinates place = i.coordinates();
+  place[axis] = place[axis] + i.lookUp(first, starts);
+  bool zeroesErrors = trace.options.indexErrors == IndexErrors::Flag;
+  Reinterpretation step{[=](const Val &parent) {
+                          Val part = i.read(parent, place);
+                          return zeroesErrors ? where(isInside, part, false) : part;
+                        },
+                        [=](const Val &parent, const Val &part) {
+                          return i.scatter(parent, place, part, {}, isInside);
+                        }};
+  return trace.memory().view(x, step, layoutOf(x));
 }
 
 void addSplits(OpTable &ops) {
@@ -221,7 +228,7 @@ void addSliceOps(OpTable &ops) {
                                       toString(length), toString(start), axis, describe(x)));
             return slice(x, axis, first, length);
           });
-  ops.add("narrow.Tensor(Tensor self, int dim, Tensor start, SymInt length)",
+  ops.add("narrow.Tensor(Tensor(a) self, int dim, Tensor start, SymInt length)",
           [](Val x, int64_t dim, Val start, Expr length) {
             return narrowAtTensor(x, properAxis(x, dim), start, length);
           });
