@@ -1,19 +1,22 @@
 """fusec.compile, its cache and the wheel's commands."""
 
+import itertools
 import os
 import subprocess
 import sys
 import threading
+import unittest
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import fusec
 import torch
 from fusec import cache
 from fusec.aten import to_raw
 from fusec.tensor_files import to_safetensors
-from support import TestCase, assert_close
+from support import DEVICE, TestCase, assert_close
 
 
 class CompileTest(TestCase):
@@ -84,6 +87,76 @@ class CompileTest(TestCase):
         sources = [kernel.program.source for kernel in kernels]
         self.assertEqual([sources.index(source) for source in sources], [0, 0, 2, 3])
         self.assertEqual(kernels[-1]().tolist(), [2.0, 2.0])
+
+    def test_a_kernel_keeps_the_constants_of_its_subgraphs(self) -> None:
+        text = 'subgraph f(a)\n  b = a * constant("w.safetensors", w)\n  return b\n'
+        text += "input x: f32[2]\n[y] = invoke_subgraph(f, [x])\noutput y"
+        kernels = []
+        for scale, unused in (2.0, 0.0), (5.0, 0.0), (2.0, 1.0):
+            weights = {"w": to_raw(torch.full([2], scale)), "v": to_raw(torch.tensor(unused))}
+            (self.folder / "w.safetensors").write_bytes(to_safetensors(weights))
+            kernels.append(self.compile(text))
+        (self.folder / "w.safetensors").unlink()
+        x = torch.ones(2, device=DEVICE)
+        self.assertEqual([kernel(x).tolist() for kernel in kernels], [[2, 2], [5, 5], [2, 2]])
+        libraries = [kernel.program.library("sm_90") for kernel in kernels]
+        self.assertEqual([libraries.index(library) for library in libraries], [0, 1, 0])
+        with self.assertRaisesRegex(fusec.CompileError, r"w\.safetensors"):
+            self.compile(text)
+
+    def test_a_damaged_entry_is_rebuilt(self) -> None:
+        def build() -> dict[Path, int]:
+            kernel = self.compile('y = constant("w.safetensors", w) * 2\noutput y', "--no-pdl")
+            kernel.program.library("sm_90")
+            kernel.device = torch.device("cpu")
+            self.assertEqual(kernel().tolist(), [2, 2])
+            return {path: path.stat().st_size for path in cache.root().glob("*/*")}
+
+        (self.folder / "w.safetensors").write_bytes(to_safetensors({"w": to_raw(torch.ones(2))}))
+        damages = (
+            Path.unlink,
+            lambda path: os.truncate(path, 0),
+            lambda path: os.truncate(path, path.stat().st_size // 2),
+            lambda path: path.write_bytes(bytes(path.stat().st_size)),
+        )
+        with mock.patch.dict(os.environ, FUSEC_CACHE_DIR=str(self.folder / "cache")):
+            whole = build()
+            self.assertLessEqual({".json", ".safetensors", ".so"}, {path.suffix for path in whole})
+            for name, damage in itertools.product({path.name for path in whole}, damages):
+                for path in cache.root().glob(f"*/{name}"):
+                    damage(path)
+                self.assertEqual(build(), whole)
+                self.assertTrue(all(any(path.read_bytes()) for path in whole))
+
+    def test_a_flagged_index_raises_after_the_call(self) -> None:
+        text = (
+            "input x: f32[3]\ninput i: i64[2]\ny = index_select(x, 0, i)\nindex_fill_(x, 0, i, 7)"
+        )
+        kernel = self.compile(text + "\noutput y", "--index-errors", "flag")
+        x = torch.ones(3, 2, device=DEVICE)[:, 0]
+        with self.assertRaisesRegex(IndexError, "out of range") as raised:
+            kernel(x, torch.tensor([1, 3], device=DEVICE))
+        self.assertEqual((raised.exception.outputs[0].tolist(), x.tolist()), ([1, 0], [1, 7, 1]))
+        self.assertEqual(kernel(x, torch.tensor([1, 2], device=DEVICE)).tolist(), [7, 1])
+
+        options = {"flags": ["--index-errors", "flag"]}
+        compiled = torch.compile(lambda x, i: x[i], backend="fusec", options=options)
+        self.assertRaises(fusec.IndexRangeError, compiled, x, torch.tensor([3], device=DEVICE))
+
+    @unittest.skipUnless(DEVICE == "cuda", "needs a GPU")
+    def test_a_flagged_index_in_a_cuda_graph_waits_for_its_check(self) -> None:
+        text = "input x: f32[3]\ninput i: i64[1]\ny = index_select(x, 0, i)\noutput y"
+        kernel = self.compile(text, "--index-errors", "flag")
+        x, i = torch.ones(3, device=DEVICE), torch.tensor([0], device=DEVICE)
+        kernel(x, i)
+        with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+            kernel(x, i)
+        graph.replay()
+        kernel.check_replays()
+        i.fill_(3)
+        graph.replay()
+        self.assertRaises(fusec.IndexRangeError, kernel.check_replays)
+        kernel.check_replays()
 
     def test_writers_that_race_leave_one_whole_entry(self) -> None:
         barrier = threading.Barrier(4)

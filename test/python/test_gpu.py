@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import dataclasses
+import struct
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -51,12 +52,12 @@ class GpuTest(TestCase):
             patch.start()
             self.addCleanup(patch.stop)
 
-    def launch(self, kernel: Any, values: list[Any]) -> tuple[Any, list[torch.Tensor]]:
+    def launch(self, kernel: Any, values: list[Any], status: Any = None) -> tuple[Any, Any]:
         binding = bind(kernel.manifest, values, {}, torch.device("cpu"))
         on_gpu = dataclasses.replace(binding, device=torch.device("cpu", 0))
         launch = gpu.GpuLaunch(kernel.program, on_gpu)
         with mock.patch.object(launch.stub, "launch", wraps=launch.stub.launch) as spy:
-            outputs = launch(values)
+            outputs = launch(values, status)
         return spy.call_args.args, outputs
 
     def test_a_launch_passes_every_field_on_the_current_stream(self) -> None:
@@ -87,3 +88,11 @@ class GpuTest(TestCase):
         self.assertTrue(load_c(self.folder / "check.so", source).check(args))
 
         self.assertEqual(self.launch(fusec.compile(EMPTY_GRAPH), [])[1], [])
+
+    def test_a_launch_passes_the_status(self) -> None:
+        (self.folder / "g.fuse").write_text("input x: i64[3]\ny = index_select(x, 0, x)\noutput y")
+        kernel = fusec.compile(self.folder / "g.fuse", ["--index-errors", "flag"])
+        status = torch.zeros((), dtype=torch.int32)
+        (args, _, _), _ = self.launch(kernel, [torch.arange(3)], status)
+        (field,) = (f for f in kernel.manifest["fields"] if f["name"] == "device_status")
+        self.assertEqual(struct.unpack_from("P", args, field["offset"]), (status.data_ptr(),))

@@ -3,7 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from .errors import CompileError, Error, RefusedError, UnsupportedError
+from .errors import CompileError, Error, IndexRangeError, RefusedError, UnsupportedError
 
 if TYPE_CHECKING:
     from .exporter import Exported, export
@@ -13,6 +13,7 @@ __all__ = [
     "CompileError",
     "Error",
     "Exported",
+    "IndexRangeError",
     "Kernel",
     "RefusedError",
     "UnsupportedError",

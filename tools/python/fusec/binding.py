@@ -9,6 +9,7 @@ import torch
 from .aten import TORCH_DTYPES
 from .errors import RefusedError
 from .manifest import Json, Layout, evaluate, possible_names
+from .overlap import layout_of, overlaps_itself
 
 Equations = list[tuple[int | str, int]]
 """Each has a size, and the value that it must have."""
@@ -113,15 +114,6 @@ def has_strides(tensor: torch.Tensor, layout: Layout) -> bool:
     return not tensor.numel() or all(n == 1 or wanted == actual for n, wanted, actual in axes)
 
 
-def may_overlap(layout: Layout) -> bool:
-    reach = 0
-    for stride, extent in sorted(zip(layout.strides, layout.shape, strict=True)):
-        if extent > 1 and stride <= reach:
-            return layout.span > 0
-        reach += (extent - 1) * stride
-    return False
-
-
 def check_requirements(manifest: Json, sizes: Mapping[str, int]) -> None:
     """Before the outputs are made, whose shapes may mean nothing otherwise."""
     for requirement in manifest["requirements"]:
@@ -146,30 +138,14 @@ def bind(
                 f"{entry['name']} must have the shape {entry['shape']}, here {layout.shape}, "
                 f"not {list(value.shape)}"
             )
+        if entry.get("updated") and overlaps_itself(layout_of(value)):
+            raise RefusedError(f"{entry['name']} is updated, but its elements overlap")
         is_lazy = value.is_conj() or value.is_neg()
         if is_lazy or value.device != device or not has_strides(value, layout):
-            if may_overlap(layout):
+            if overlaps_itself(layout):
                 raise RefusedError(f"{entry['name']} must have the strides {layout.strides}")
             copies[position] = layout
     check_requirements(manifest, sizes)
     layouts = [(Layout.of(entry, sizes), entry["dtype"]) for entry in manifest["outputs"]]
     outputs = [(layout.shape, layout.strides, TORCH_DTYPES[dtype]) for layout, dtype in layouts]
     return Binding(device, sizes, copies, outputs)
-
-
-def check_apart(names: Sequence[str], values: Sequence[Any], updated: Sequence[int]) -> None:
-    """Refuses an updated input that is sure to share an element with another input."""
-    tensors = [(i, x) for i, x in enumerate(values) if isinstance(x, torch.Tensor) and x.numel()]
-    # The gaps of a strided tensor may hold another, so only its first element counts.
-    spans = sorted(
-        (x.data_ptr(), x.nbytes if x.is_contiguous() else x.element_size(), i) for i, x in tensors
-    )
-    written = set(updated)
-    any_end = written_end = (0, 0)
-    for start, length, position in spans:
-        end, other = any_end if position in written else written_end
-        if start < end:
-            raise RefusedError(f"{names[other]} and {names[position]} overlap, and one is updated")
-        any_end = max(any_end, (start + length, position))
-        if position in written:
-            written_end = (start + length, position)

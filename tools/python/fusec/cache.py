@@ -8,6 +8,9 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
+DIGESTS = "digests.json"
+"""In each entry, the hashes of its other files."""
+
 
 def root() -> Path:
     caches = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
@@ -26,23 +29,37 @@ def file_digest(path: Path) -> str:
 program_digest = functools.cache(file_digest)
 
 
-def fetch(sources: list[str], fill: Callable[[Path], None]) -> Path:
-    """The folder for these sources, which `fill` makes if it is missing.
+def is_whole(folder: Path) -> bool:
+    try:
+        digests = json.loads((folder / DIGESTS).read_bytes())
+        matches = [file_digest(folder / name) == digest for name, digest in digests.items()]
+        return any(matches) and all(matches)
+    except (OSError, ValueError, AttributeError):
+        return False
 
-    It appears whole, by one rename, and never changes. So nobody needs a lock, and of several
-    processes that fill it at once the first to finish wins.
+
+def fetch(sources: list[str], fill: Callable[[Path], object]) -> Path:
+    """The folder for these sources, which `fill` makes if it is missing or damaged.
+
+    It appears whole, by one rename, and is repaired by a rename of each file. So nobody needs a
+    lock, and of several processes that fill it at once the first to finish wins.
     """
     folder = root() / hashlib.sha256(json.dumps(sources).encode()).hexdigest()[:32]
-    if folder.is_dir():
+    if is_whole(folder):
         return folder
     folder.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix="partial-", dir=folder.parent) as scratch:
         partial = Path(scratch, "entry")
         partial.mkdir()
         fill(partial)
+        digests = {path.name: file_digest(path) for path in partial.iterdir()}
+        (partial / DIGESTS).write_text(json.dumps(digests))
+        if folder.is_file():
+            folder.unlink(missing_ok=True)
         try:
             partial.rename(folder)
         except OSError:
-            if not folder.is_dir():
-                raise
+            if not is_whole(folder):
+                for name in [*digests, DIGESTS]:
+                    (partial / name).replace(folder / name)
     return folder

@@ -47,7 +47,7 @@ class EmulatedLaunch:
             arguments.append(f"--offset={int(torch.randint(2**62, (), device='cpu'))}")
         return arguments
 
-    def __call__(self, values: Sequence[Any]) -> list[torch.Tensor]:
+    def __call__(self, values: Sequence[Any], status: torch.Tensor | None) -> list[torch.Tensor]:
         manifest = self.program.manifest
         inputs = [(e, x) for e, x in zip(manifest["inputs"], values, strict=True) if "shape" in e]
         batch, lock = shared_batch(find_program("fusec-run"), os.getpid())
@@ -60,6 +60,8 @@ class EmulatedLaunch:
             if answer["status"] != 0:
                 raise Error(answer["message"].strip())
             results = from_safetensors(after.read_bytes())
+        if status is not None:
+            status.fill_(answer["device_status"])
         for entry, tensor in inputs:
             if entry.get("updated"):
                 tensor.data.copy_(from_raw(results[entry["name"]]))

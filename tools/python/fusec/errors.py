@@ -1,5 +1,8 @@
 """The package's exceptions."""
 
+from collections.abc import Sequence
+from typing import Any
+
 
 class Error(RuntimeError):
     """The base of the others, and what a missing tool or a failed run raises."""
@@ -15,3 +18,12 @@ class UnsupportedError(Error):
 
 class RefusedError(Error):
     """A call's sizes or pointers were refused, and nothing ran."""
+
+
+class IndexRangeError(Error, IndexError):
+    """Under `--index-errors flag`, a call ran to its end, but an index was out of range."""
+
+    def __init__(self, message: str, outputs: Sequence[Any] = ()) -> None:
+        super().__init__(message)
+        self.outputs = tuple(outputs)
+        """The call's, in which such an index loaded 0 or stored nothing."""

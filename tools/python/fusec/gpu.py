@@ -61,19 +61,20 @@ class GpuLaunch:
         ]
         self.output_slots = [slots[entry["field"]] for entry in manifest["outputs"]]
         self.offset_slot = slots["device_offset"] if manifest["uses_random"] else None
+        self.status_slot = slots.get("device_status", 0)
 
         named = manifest["symbols"] + manifest["inputs"]
         sizes = {e["field"]: binding.sizes[e["name"]] for e in named if e["name"] in binding.sizes}
         self.numbers = self.stub.numbers(sizes)
         self.workspace_bytes = self.stub.workspace_size(self.stub.pack(*self.numbers))
 
-    def __call__(self, values: Sequence[Any]) -> list[torch.Tensor]:
+    def __call__(self, values: Sequence[Any], status: torch.Tensor | None) -> list[torch.Tensor]:
         if torch._C._cuda_getDevice() == self.index:
-            return self._launch(values)
+            return self._launch(values, status)
         with torch.cuda.device(self.index):
-            return self._launch(values)
+            return self._launch(values, status)
 
-    def _launch(self, values: Sequence[Any]) -> list[torch.Tensor]:
+    def _launch(self, values: Sequence[Any], status: torch.Tensor | None) -> list[torch.Tensor]:
         device, numbers = self.device, self.numbers.copy()
         for position, slot in self.tensor_slots:
             numbers[slot] = values[position].data_ptr()
@@ -92,6 +93,8 @@ class GpuLaunch:
             # Drawn on the device, so it follows `manual_seed` and differs in each replay.
             offset = torch.randint(2**62, (1,), device=device)
             numbers[self.offset_slot] = offset.data_ptr()
+        if status is not None:
+            numbers[self.status_slot] = status.data_ptr()
         workspace_address = 0
         if self.workspace_bytes:
             size = self.workspace_bytes + WORKSPACE_ALIGNMENT

@@ -7,18 +7,32 @@ from typing import Any
 
 import torch
 
-from .binding import Binding, bind, check_apart, check_kind, scalar_type
+from .binding import Binding, bind, check_kind, scalar_type
 from .emulator import EmulatedLaunch
-from .errors import CompileError
+from .errors import CompileError, IndexRangeError, RefusedError
 from .exporter import Exported
 from .gpu import GpuLaunch
 from .manifest import Json
+from .overlap import find_overlaps
 from .program import Program, read_graph
 from .toolchain import find_program, run_tool
 
-Launch = Callable[[Sequence[Any]], list[torch.Tensor]]
+Launch = Callable[[Sequence[Any], torch.Tensor | None], list[torch.Tensor]]
+"""Takes the inputs, and an i32 to set if an index is out of range."""
 
 MOST_LAUNCHES = 4096
+
+
+def new_status(device: torch.device) -> torch.Tensor:
+    with torch.inference_mode(False):  # Or it could not be cleared outside that mode.
+        return torch.zeros((), dtype=torch.int32, device=device)
+
+
+def is_capturing(device: torch.device) -> bool:
+    if device.type != "cuda":
+        return False
+    with torch.cuda.device(device):
+        return bool(torch.cuda.is_current_stream_capturing())
 
 
 class Kernel:
@@ -38,10 +52,13 @@ class Kernel:
         self._weights = {name: x for name, x in (weights or {}).items() if name in self._names}
         self._positional = [name for name in self._names if name not in self._weights]
         self._symbols = {symbol["name"] for symbol in self.manifest["symbols"]}
-        self._updated = [i for i, entry in enumerate(inputs) if entry.get("updated")]
+        self._updated = {i for i, entry in enumerate(inputs) if entry.get("updated")}
         self._tensors = [i for i, entry in enumerate(inputs) if "shape" in entry]
         self._scalars = [(i, entry) for i, entry in enumerate(inputs) if "shape" not in entry]
         self._launches: dict[tuple[Any, ...], tuple[Binding, Launch]] = {}
+        self._flags_indices: bool = self.manifest["uses_status"]
+        self._captured_status: dict[torch.device, torch.Tensor] = {}
+        """What the calls in CUDA graphs set, since nothing can wait for those."""
 
     def __call__(self, /, *inputs: Any, **named: Any) -> Any:
         """Inputs go in the graph's order or by name, and so may a symbol that no shape gives.
@@ -91,27 +108,43 @@ class Kernel:
             if len(self._launches) >= MOST_LAUNCHES:
                 self._launches.clear()
             known = self._launches[signature] = (binding, kind(self.program, binding))
+            if self._flags_indices and binding.device not in self._captured_status:
+                self._captured_status[binding.device] = new_status(binding.device)
         binding, launch = known
-        if binding.copies or self._updated:
+        if binding.copies or self._updated or self._flags_indices:
             return self._run_with_care(binding, launch, values)
-        return launch(values)
+        return launch(values, None)
 
     def _run_with_care(
         self, binding: Binding, launch: Launch, values: Sequence[Any]
     ) -> list[torch.Tensor]:
         if self._updated:
-            check_apart(self._names, values, self._updated)
+            for a, b in find_overlaps(((i, values[i]) for i in self._tensors), self._updated):
+                names = f"{self._names[a]} and {self._names[b]}"
+                raise RefusedError(f"{names} overlap, and one is updated")
         actual = list(values)
         for position, layout in binding.copies.items():
             x = values[position].detach()
             copy = x.new_empty_strided(layout.shape, layout.strides, device=binding.device)
             actual[position] = copy.copy_(x)
-        outputs = launch(actual)
+        status, waits = None, self._flags_indices and not is_capturing(binding.device)
+        if self._flags_indices:
+            status = new_status(binding.device) if waits else self._captured_status[binding.device]
+        outputs = launch(actual, status)
         for position in self._updated:
             if position in binding.copies:
                 values[position].detach().copy_(actual[position])
             torch.autograd.graph.increment_version(values[position])
+        if waits and status:
+            raise IndexRangeError(f"{self.manifest['name']}: an index is out of range", outputs)
         return outputs
+
+    def check_replays(self) -> None:
+        """Raises IndexRangeError if a call in a CUDA graph met a bad index since the last check."""
+        for status in self._captured_status.values():
+            if status:
+                status.zero_()
+                raise IndexRangeError(f"{self.manifest['name']}: an index was out of range")
 
 
 def compile(
@@ -132,7 +165,7 @@ def compile(
     if isinstance(graph, dict):
         return Kernel(Program(graph, flags), weights, device)
     try:
-        return Kernel(Program(read_graph(Path(graph)), flags), weights, device)
+        return Kernel(Program(read_graph(Path(graph)), flags, Path(graph).parent), weights, device)
     except CompileError:
         try:  # Fails alike, but points into the user's own file.
             run_tool(find_program("fusec"), *flags, "--emit", "manifest", "--", Path(graph))

@@ -2,11 +2,11 @@
 
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from . import cache
+from .constants import with_cached_constants
 from .errors import CompileError
 from .manifest import Json
 from .toolchain import find_cuda, find_program, link_stub, run_tool
@@ -34,35 +34,26 @@ def find_culprit(graph: Json, error: CompileError) -> tuple[Json, str] | None:
     return (json.loads(line.removesuffix(",")), found[2]) if line.startswith("  {") else None
 
 
-def file_arguments(graph: Json) -> Iterator[tuple[Any, int | str]]:
-    """Where the graph names a tensor file: a list or a dictionary, and a key of it."""
-    for node in graph.get("nodes", []):
-        if re.fullmatch(r"(aten\.)?constant(\.file)?", str(node.get("op"))):
-            if "file" in (node.get("kwargs") or {}):
-                yield node["kwargs"], "file"
-            elif node.get("args") and isinstance(node["args"][0], str):
-                yield node["args"], 0
-
-
 def read_graph(path: Path) -> Json:
-    """The graph as JSON that compiles from any folder, whichever form its file has."""
+    """The graph as JSON, whichever form its file has."""
     graph: Json = json.loads(run_tool(find_program("fusec"), "--emit", "json", "--", path))
-    for holder, key in file_arguments(graph):
-        holder[key] = str(path.absolute().parent / holder[key])
     return {"name": path.stem} | graph
 
 
 class Program:
-    def __init__(self, graph: Json, flags: Sequence[str] = ()) -> None:
-        self.fusec, self.text, self.flags = find_program("fusec"), to_text(graph), list(flags)
-        self.files = [Path(holder[key]) for holder, key in file_arguments(graph)]
-        folder = cache.fetch(self._sources(), self._describe)
-        self.source = folder / "graph.json"
-        self.manifest: Json = json.loads((folder / "graph.manifest.json").read_bytes())
+    def __init__(self, graph: Json, flags: Sequence[str] = (), folder: Path = Path()) -> None:
+        """The graph's tensor files are relative to `folder`, and are read now."""
+        self.fusec, self.flags = find_program("fusec"), list(flags)
+        self.text = to_text(with_cached_constants(graph, folder))
+        self.manifest: Json = json.loads(self.source.with_name("graph.manifest.json").read_bytes())
+
+    @property
+    def source(self) -> Path:
+        """The graph's file in the cache."""
+        return cache.fetch(self._sources(), self._describe) / "graph.json"
 
     def _sources(self) -> list[str]:
-        files = [cache.file_digest(file) for file in self.files if file.is_file()]
-        return [cache.program_digest(self.fusec), self.text, *files, *self.flags]
+        return [cache.program_digest(self.fusec), self.text, *self.flags]
 
     def _compile(self, *flags: str | Path) -> None:
         run_tool(self.fusec, "-", *self.flags, *flags, stdin=self.text)
