@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
-from support import TestCase, assert_close
+from support import DEVICE, TestCase, assert_close
 
 
 class BackendTest(TestCase):
@@ -80,6 +80,44 @@ class BackendTest(TestCase):
         y = torch.compile(lambda x: F.dropout(x, 0.5), backend="fusec")(x)
         self.assertEqual(set(y.tolist()), {0.0, 2.0})
         assert_close(torch.autograd.grad(y.sum(), x)[0], y)
+
+    def test_every_mode_is_taken(self) -> None:
+        x = torch.ones(2, device=DEVICE)
+        for mode in torch._inductor.list_mode_options():
+            torch.compiler.reset()
+            self.assertEqual(self.check(lambda x: -x, [x], mode=mode), ["fused: neg"])
+        with self.assertRaisesRegex(Exception, "max-autotune"):
+            torch.compile(lambda x: x + 1, backend="fusec", mode="fastest")(x)
+
+    def test_training_under_autocast(self) -> None:
+        nn = torch.nn
+        layers = (
+            nn.LayerNorm(8),
+            nn.LayerNorm(8, bias=False),
+            nn.LayerNorm(8, elementwise_affine=False),
+            nn.RMSNorm(8),
+            nn.GroupNorm(2, 4),
+            nn.BatchNorm1d(4),
+            nn.BatchNorm1d(4).eval(),
+            nn.InstanceNorm1d(4, affine=True, track_running_stats=True),
+            nn.Sequential(nn.Conv1d(4, 4, 1), nn.PReLU(), nn.Softmax(-1)),
+            nn.TransformerEncoderLayer(8, 2, 16, dropout=0),
+        )
+        x, weights = torch.randn(2, 3, 4, 8, device=DEVICE)
+
+        def gradients(model: Any, dtype: torch.dtype | None) -> torch.Tensor:
+            with torch.autocast(DEVICE, dtype, enabled=dtype is not None):
+                y = model(x)
+            parts = torch.autograd.grad((y * weights).sum(), list(model.parameters()))
+            return torch.cat([part.flatten() for part in parts])
+
+        for layer in layers:
+            with self.subTest(str(layer)):
+                torch.compiler.reset()
+                model = nn.Sequential(nn.Linear(8, 8), layer).to(DEVICE)
+                exact, eager = gradients(model, None), gradients(model, torch.bfloat16)
+                actual = gradients(torch.compile(model, backend="fusec"), torch.bfloat16)
+                self.assertLess((actual - exact).norm(), 2 * (eager - exact).norm())
 
     def test_a_bad_flag_is_an_error(self) -> None:
         compiled = torch.compile(lambda x: x + 1, backend="fusec", options={"flags": ["--nope"]})

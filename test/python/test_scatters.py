@@ -42,7 +42,7 @@ def workspace(kernel, **sizes):
 
 
 class ScatterTest(TestCase):
-    def check(self, kernel, function, table, index, values) -> None:
+    def check(self, kernel, function, table, index, values):
         expected = table.float()
         function(expected, index, values.float())
         kernel(table, index, values)

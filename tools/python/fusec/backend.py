@@ -13,18 +13,22 @@ import sympy
 import torch
 from torch._dynamo.backends.common import aot_autograd
 from torch._functorch.partitioners import min_cut_rematerialization_partition
+from torch._guards import TracingContext
+from torch._inductor import list_mode_options
 from torch.fx import GraphModule, Node
 
+from .aliases import apart, reveal_aliases, unless_overlapping
 from .aten import DTYPE_NAMES
 from .errors import CompileError
 from .gpu import arch_of
 from .kernel import Kernel
 from .manifest import Json, Layout
-from .partition import Group, call_of, hint, partition, tensors_of
+from .partition import Group, call_of, hint, partition, predecessors, tensors_of
 from .program import Program, find_culprit, to_text
 from .sizes import describe_symbol, expression
 from .support import decompositions, find_eager_calls
 from .translate import Translator, is_item, value_of
+from .updates import base_of, hoist_updates, overtaken, return_views_of_inputs
 
 EMPTY_GRAPH: Json = {"inputs": [], "nodes": [], "outputs": []}
 
@@ -113,6 +117,9 @@ class Part:
             log.warning("%d ops are left to eager: %s", len(self.op_names()), built)
             log.debug("their graph:\n%s", to_text(self.graph))
             return dict.fromkeys(map(call_of, self.group.members), "its group did not compile")
+        views = {base_of(node) for node in self.group.inputs if base_of(node) is not node}
+        if shared := [update for update in self.group.updates if update.args[0] in views]:
+            return dict.fromkeys(shared, "its part reads a view of the input that eager made")
         # fusec follows PyTorch on CUDA, where a few ops give other results than on the CPU.
         hints = {name: hint(source.size) for name, source in self.sources.items()}
         return {
@@ -139,6 +146,8 @@ class Part:
         results = graph.call_function(fused, (inputs, symbols))
         for i, node in enumerate(self.group.outputs):
             copies[node] = graph.call_function(operator.getitem, (results, i))
+        for update in self.group.updates:
+            copies[update] = copies[update.args[0]]
 
 
 def build(graph: Json, flags: Sequence[str], arch: str | None) -> Program | CompileError:
@@ -195,19 +204,29 @@ def assemble(module: GraphModule, kernels: Mapping[Part, Kernel]) -> GraphModule
 
     parts = {node: part for part in kernels for node in part.group.members}
     free = {node for part in kernels for node in part.group.nodes} - parts.keys()
+    emitted: set[Part] = set()
+
+    def is_done(node: Node) -> bool:
+        return node in copies or parts.get(node) in emitted
+
+    def needs(node: Node) -> list[Node]:
+        if not (part := parts.get(node)):
+            return predecessors(node)
+        earlier = [other for update in part.group.updates for other in overtaken(update)]
+        return part.group.inputs + [other for other in earlier if parts.get(other) is not part]
+
     for root in module.graph.nodes:
         if root in free or (root in parts and root is not parts[root].group.members[-1]):
             continue
-        pending = [parts[root].group.outputs[0] if root in parts else root]
+        pending = [root]
         while pending:
-            node, part = pending[-1], parts.get(pending[-1])
-            needs = part.group.inputs if part else node.all_input_nodes
-            if node in copies:
+            if is_done(node := pending[-1]):
                 pending.pop()
-            elif missing := [need for need in needs if need not in copies]:
+            elif missing := [need for need in needs(node) if not is_done(need)]:
                 pending += reversed(missing)
-            elif part:
+            elif part := parts.get(node):
                 part.emit(kernels[part], graph, copies)
+                emitted.add(part)
             else:
                 copies[node] = graph.node_copy(node, copies.__getitem__)
     return GraphModule(module, graph)
@@ -218,6 +237,7 @@ def compile_graph(module: GraphModule, _inputs: Any, options: Options) -> Callab
     device = next((device for device in devices if device.type == "cuda"), torch.device("cpu"))
     read_sizes_from_inputs(module.graph)
     module.graph.eliminate_dead_code()
+    hoist_updates(module.graph)
     parts = build_parts(module.graph, device, options)
     assembled = assemble(module, {part: Kernel(program, device=device) for part, program in parts})
 
@@ -228,16 +248,47 @@ def compile_graph(module: GraphModule, _inputs: Any, options: Options) -> Callab
     return run
 
 
+def traced_facts() -> Any:
+    """What AOTAutograd has found out about the inputs and outputs. None without Dynamo."""
+    context = TracingContext.try_get()
+    return context and context.fw_metadata
+
+
+def compile_forward(module: GraphModule, inputs: Any, options: Options) -> Callable[..., Any]:
+    if facts := traced_facts():
+        # Effect tokens and the updates that AOTAutograd makes itself precede the user's outputs.
+        first = len(facts.tokens) + facts.num_mutated_inp_runtime_indices
+        kinds = enumerate((output.output_type.name for output in facts.output_info), first)
+        aliases = {i for i, kind in kinds if kind in ("alias_of_input", "is_input")}
+        return_views_of_inputs(module.graph, aliases)
+    return compile_graph(module, inputs, options)
+
+
 def backend(
-    module: GraphModule, example_inputs: Sequence[Any], options: Mapping[str, Any] | None = None
+    module: GraphModule,
+    example_inputs: Sequence[Any],
+    options: Mapping[str, Any] | None = None,
+    mode: str | None = None,
 ) -> Callable[..., Any]:
-    """`options` has the fields of `Options`."""
+    """`options` has the fields of `Options`. Each `mode` of `torch.compile` gives the same code."""
+    list_mode_options(mode)  # Raises for an unknown one.
     chosen = Options(**(options or {}))
     if torch.are_deterministic_algorithms_enabled() and "--deterministic" not in chosen.flags:
         chosen = Options([*chosen.flags, "--deterministic"], chosen.fuse_products)
+    reveal_aliases(module)
     compiler = aot_autograd(
-        fw_compiler=functools.partial(compile_graph, options=chosen),
+        fw_compiler=functools.partial(compile_forward, options=chosen),
+        bw_compiler=functools.partial(compile_graph, options=chosen),
         decompositions=decompositions(),
         partition_fn=min_cut_rematerialization_partition,
+        keep_inference_input_mutations=True,
     )
-    return compiler(module, example_inputs)
+    compiled = compiler(module, apart(module, example_inputs))
+    if not (facts := traced_facts()):
+        return compiled
+    if len(facts.input_info) < len(example_inputs):
+        # AOTAutograd made them views of one input, at offsets that nothing guards.
+        log.warning("a graph is left to eager: an input that it updates shares another's storage")
+        return module.forward
+    updated = {i for i, info in enumerate(facts.input_info) if info.mutates_data}
+    return unless_overlapping(compiled, module.forward, updated) if updated else compiled

@@ -8,6 +8,7 @@ import torch
 from torch.fx import Node
 
 from .translate import is_item, value_of
+from .updates import is_update, is_view, overtaken
 
 
 @dataclass(frozen=True)
@@ -18,6 +19,8 @@ class Group:
     """Those, and the free nodes that they read."""
     inputs: list[Node]
     outputs: list[Node]
+    updates: list[Node]
+    """The members that write inputs."""
 
 
 def call_of(node: Node) -> Node:
@@ -39,16 +42,17 @@ def operands(node: Node) -> list[Node]:
     return [operand for operand in node.all_input_nodes if tensors_of(operand)]
 
 
+def predecessors(node: Node) -> list[Node]:
+    """What must not run after it."""
+    return node.all_input_nodes + (overtaken(node) if is_update(node) else [])
+
+
 def hint(size: int | torch.SymInt) -> int:
     return size if isinstance(size, int) else size.node.hint or 0
 
 
 def most_elements(nodes: Iterable[Node]) -> int:
     return max((math.prod(map(hint, x.shape)) for n in nodes for x in tensors_of(n)), default=0)
-
-
-def is_view(call: Node) -> bool:
-    return bool(call.target.is_view or call.target is torch.ops.aten._unsafe_view.default)
 
 
 def is_free(call: Node) -> bool:
@@ -65,8 +69,12 @@ def find_levels(
 ) -> dict[Node, int]:
     """Fused calls get even levels and eager ones odd, so no path leaves a level and returns."""
     levels: dict[Node, int] = {}
+    successors: dict[Node, list[Node]] = {node: [] for node in nodes}
     for node in nodes:
-        level = max((levels[source] for source in node.all_input_nodes), default=-1)
+        level = -1
+        for source in predecessors(node):
+            level = max(level, levels[source])
+            successors[source].append(node)
         if node in fused:
             level += level % 2
         elif node not in free:
@@ -76,10 +84,10 @@ def find_levels(
     # A call moves on to its first reader, so that a value which the backward pass recomputes is
     # never stored. A reduction stays with its larger operand.
     for call in reversed(nodes):
-        if is_item(call) or not (call in fused or call in free):
+        if is_item(call) or is_update(call) or not (call in fused or call in free):
             continue
         items = items_of(call)
-        readers = [u for item in items for u in item.users if u not in items and u.op != "output"]
+        readers = [u for x in items for u in successors[x] if u not in items and u.op != "output"]
         first = min((levels[reader] for reader in readers), default=levels[call])
         is_reduction = most_elements([call]) < most_elements(operands(call))
         if call in free or (first % 2 == 0 and not is_reduction):
@@ -108,8 +116,9 @@ def make_group(members: list[Node], free: Container[Node], order: dict[Node, int
                 return True
         return False
 
-    outputs = [node for node in members if escapes(node)]
-    return Group(members, sorted(inside, key=order.__getitem__), list(inputs), outputs)
+    outputs = [node for node in members if not is_update(node) and escapes(node)]
+    updates = list(filter(is_update, members))
+    return Group(members, sorted(inside, key=order.__getitem__), list(inputs), outputs, updates)
 
 
 def partition(graph: torch.fx.Graph, supported: Container[Node]) -> list[Group]:
@@ -124,4 +133,4 @@ def partition(graph: torch.fx.Graph, supported: Container[Node]) -> list[Group]:
         members.setdefault(levels[node], []).append(node)
     order = {node: position for position, node in enumerate(nodes)}
     groups = [make_group(group, free, order) for group in members.values()]
-    return [group for group in groups if group.outputs]
+    return [group for group in groups if group.outputs or group.updates]

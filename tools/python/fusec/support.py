@@ -9,11 +9,14 @@ import sympy
 import torch
 from torch._decomp import _core_aten_decompositions_post_autograd, get_decompositions
 from torch.fx import Node
+from torch.utils._pytree import tree_map_only
 
+from .casts import is_write
 from .errors import UnsupportedError
-from .partition import hint, is_view, items_of, operands, tensors_of
+from .partition import hint, items_of, operands, tensors_of
 from .sizes import expression
 from .translate import Translator, is_item, is_known, value_of
+from .updates import ends_in_update, is_update, is_view
 
 PRODUCTS = re.compile(r"aten\.(_scaled_|_int_)?(add|badd)?(b?mm|mv|v?dot)\.")
 LIBRARY_CALLS = re.compile(r"aten\..*(convolution|attention)")
@@ -40,13 +43,36 @@ def select_backward(
     return slice_backward(gradient.unsqueeze(dim), sizes, dim, index, index + 1, 1)
 
 
+def in_float(norm: Callable[..., Any]) -> Callable[..., Any]:
+    """Widens a narrow input that has f32 weights, as under autocast on the CPU.
+
+    For that mix, tracing gives other dtypes than eager does, such as narrow statistics.
+    """
+
+    def rule(x: torch.Tensor, *arguments: Any) -> Any:
+        dtypes = {argument.dtype for argument in arguments if isinstance(argument, torch.Tensor)}
+        if not (x.is_cpu and x.element_size() == 2 and torch.float32 in dtypes):
+            return NotImplemented
+        first, *rest = norm(*tree_map_only(torch.Tensor, torch.Tensor.float, (x, *arguments)))
+        return first if first is None else first.to(x.dtype), *rest
+
+    return rule
+
+
 def decompositions() -> dict[Any, Callable[..., Any]]:
-    """For the ops that fusec lacks and that no library does."""
+    """For the ops that fusec lacks and that no library does, and for those that trace wrongly."""
     table = _core_aten_decompositions_post_autograd()
     table |= get_decompositions([torch.ops.aten._native_batch_norm_legit_functional])
     table[torch.ops.aten.slice_backward.default] = slice_backward
     table[torch.ops.aten.select_backward.default] = select_backward
-    return {
+    norms = (
+        torch.ops.aten._native_batch_norm_legit.no_stats,
+        torch.ops.aten._native_batch_norm_legit_no_training.default,
+        torch.ops.aten.native_group_norm.default,
+        torch.ops.aten.native_group_norm_backward.default,
+        torch.ops.aten.native_layer_norm.default,
+    )
+    return {norm: in_float(norm) for norm in norms} | {
         op: rule
         for op, rule in table.items()
         if not (is_known(op) or PRODUCTS.match(str(op)) or LIBRARY_CALLS.match(str(op)))
@@ -95,7 +121,8 @@ def check_call(call: Node, device: torch.device, symbols: Mapping[sympy.Symbol, 
     translator.add_call(call, call.name)
     for result in results:
         translator.add_input(result, result.name)  # As a later group would.
-    if not is_view(call) and not all(is_dense(value_of(result)) for result in results):
+    is_stored = not (is_view(call) or is_update(call) or ends_in_update(call))
+    if is_stored and not all(is_dense(value_of(result)) for result in results):
         raise UnsupportedError("its result has gaps or an offset")
 
 
@@ -104,11 +131,11 @@ def find_eager_calls(
 ) -> dict[Node, str]:
     """With the reason for each."""
     reasons, after_write = {}, False
+    only_updates = all(is_update(node) for node in graph.nodes if is_write(node))
     for call in graph.nodes:
         if call.op != "call_function" or is_item(call):
             continue
-        schema = getattr(call.target, "_schema", None)
-        after_write |= schema is not None and schema.is_mutable
+        after_write |= is_write(call) and not only_updates
         try:
             if after_write:
                 raise UnsupportedError("groups are never moved across a write in place")

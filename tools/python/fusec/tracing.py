@@ -16,8 +16,9 @@ from torch.fx import GraphModule, Node
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
+from .aliases import hides_alias, reveal_aliases
 from .branches import Branches, decompose
-from .casts import keep_casts
+from .casts import keep_casts, written_storages
 from .copies import settle_copies
 from .errors import UnsupportedError
 from .sharing import share_weights
@@ -116,8 +117,10 @@ def with_known_ops(program: Any) -> Any:
         return program
     keep_casts(program.graph_module)
     rules = torch.export.default_decompositions().items()
+    aliasing = {node.target for module in modules for node in calls(module) if hides_alias(node)}
+    whole = {op for op, _ in rules if is_known(op)} - aliasing
     return program.run_decompositions(
-        {op: functools.partial(decompose, rule) for op, rule in rules if not is_known(op)}
+        {op: functools.partial(decompose, rule) for op, rule in rules if op not in whole}
     )
 
 
@@ -164,6 +167,8 @@ def trace(
     dims = list(leaf_dims(arguments, dynamic_shapes))
     with branches.watching(module):
         program = export_program(module, args, kwargs, dynamic_shapes)
+        if written_storages(program.graph_module):
+            reveal_aliases(program.graph_module)
         settle_copies(program.graph_module, branches)
         weight_names = share_weights(program)
         return Traced(with_known_ops(program), dims, branches, weight_names)
