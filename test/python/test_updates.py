@@ -218,7 +218,8 @@ class CacheUpdateTest(TestCase):
 
         gradients = []
         for each in attend, torch.compile(attend, backend="fusec"):
-            inputs, weight = self.inputs(8), torch.ones(16, device=DEVICE, requires_grad=True)
-            loss = each(*inputs, weight)
-            gradients.append((torch.autograd.grad(loss, weight), inputs))
+            cache, position, row = self.inputs(8)
+            weight = torch.ones(16, device=DEVICE, requires_grad=True)
+            loss = each(cache, position, row, weight)
+            gradients.append((torch.autograd.grad(loss, weight), cache))
         assert_close(*gradients)
