@@ -27,6 +27,7 @@ void decomposeOps(Unit &unit) {
 }
 
 void simplifyGraph(Unit &unit) { simplify(unit.graph); }
+void sliceEarly(Unit &unit) { pushSlices(unit.graph); }
 void placeRoundings(Unit &unit) { choosePrecision(unit.graph, unit.flags.options); }
 void lowerGraph(Unit &unit) { unit.nests = lowerToNests(unit.graph, unit.flags.options); }
 void fuseNests(Unit &unit) { fuse(unit.nests); }
@@ -115,6 +116,7 @@ constexpr Pass pipeline[] = {
   {"read",       Stage::OpGraph,    &opsIr,   readOps,        "Read JSON or text"},
   {"decompose",  Stage::Decomposed, &graphIr, decomposeOps,   "Turn ops into primitives"},
   {"simplify",   Stage::Nests,      &graphIr, simplifyGraph,  "Fold, share and drop nodes"},
+  {"slices",     Stage::Nests,      &graphIr, sliceEarly,     "Compute only the slices that are used"},
   {"precision",  Stage::Nests,      &graphIr, placeRoundings, "Choose what rounds or approximates"},
   {"resimplify", Stage::Nests,      &graphIr, simplifyGraph,  "Simplify what that left"},
   {"lower",      Stage::Nests,      &nestsIr, lowerGraph,     "Turn primitives into loop nests"},

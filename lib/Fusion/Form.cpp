@@ -50,6 +50,15 @@ std::optional<std::string> checkSinks(const Nest &nest, const Form &form) {
   return std::nullopt;
 }
 
+/// A partial sort has kernels of its own, which take nothing but pointwise work for the keys.
+bool crowdsPartialSort(const Nest &nest, const Form &form) {
+  auto isPartial = [&](int sort) { return nest.ops[sort].as<nest::Sweep>()->kept.has_value(); };
+  return std::ranges::any_of(form.sorts, isPartial) &&
+         (std::ranges::count_if(nest.ops, &NestOp::combinedAxes) > 1 || nest.sinks.size() > 1 ||
+          nest.sinks[0].value.node != form.sorts[0] || !nest.sinks[0].mask ||
+          nest.sinks[0].scatters);
+}
+
 } // namespace
 
 std::variant<Form, std::string> formOf(const Nest &nest, const std::vector<NestTensor> &tensors) {
@@ -83,6 +92,8 @@ std::variant<Form, std::string> formOf(const Nest &nest, const std::vector<NestT
           .push_back(number);
     }
   }
+  if (crowdsPartialSort(nest, form))
+    return "a top-k of long rows has kernels of its own";
   if (auto refusal = combined.size() > 1 ? checkSideReductions(nest, form) : std::nullopt)
     return *refusal;
   if (auto refusal = checkSinks(nest, form))

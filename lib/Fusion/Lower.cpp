@@ -199,7 +199,9 @@ private:
       stored[{number}] = stored.at(node.operands[1]);
     } else if (node.as<prim::Scatter>()) {
       lowerScatter(number);
-    } else if (node.as<prim::Scan>() || node.as<prim::ArgSort>() ||
+    } else if (const auto *sort = node.as<prim::ArgSort>(); sort && sort->isPartial) {
+      lowerPartialSort(number);
+    } else if (sort || node.as<prim::Scan>() ||
                (node.as<prim::Reduce>() && !unrolledLength(graph, node))) {
       lowerCombining(number);
     } else {
@@ -242,6 +244,29 @@ private:
       results = {inliner.builder.constant(Literal::ofInt(DType::I64, 0))};
     for (Value result : resultsOf({number}, results.size()))
       store(inliner, results[result.result], stored[result] = addTensor(temporary(result)));
+    append(finish(inliner));
+  }
+
+  /// The nest of a whole sort, which stores only the first positions.
+  void lowerPartialSort(int number) {
+    const Node &node = graph.nodes[number];
+    const Shape &extents = graph.shape(node.operands[0]);
+    const int kept = static_cast<int>(node.shape.back().constantTerm());
+    const int tensor = stored[{number}] = addTensor(temporary({number}));
+    Inliner inliner = start(extents);
+    NestBuilder &builder = inliner.builder;
+    inliner.noteOrigin(node);
+    Coordinates at = axisIndices(extents);
+    nest::Sweep sort{std::nullopt, only(extents.size() - 1), at.back(), kept};
+    Value positions =
+        extents.back() == 1
+            ? builder.constant(Literal::ofInt(DType::I64, 0))
+            : builder.add({sort, {inliner.element(node.operands[0], at)}, {DType::I64}});
+    builder.addSink({.value = positions,
+                     .axes = builder.peek().allAxes(),
+                     .tensor = tensor,
+                     .offset = dot(at, program.tensors[tensor].strides),
+                     .mask = builder.add({nest::Index{lt(at.back(), kept)}, {}, {DType::Bool}})});
     append(finish(inliner));
   }
 

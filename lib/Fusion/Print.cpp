@@ -51,8 +51,9 @@ struct OpSpeller {
            (op.libraryType ? fmt::format(" library={}", toString(*op.libraryType)) : "");
   }
   std::string operator()(const nest::Sweep &op) const {
+    std::string sort = op.kept ? fmt::format("first {} of argsort", *op.kept) : "argsort";
     return fmt::format("{} along {},",
-                       op.combiner ? fmt::format("scan {}", toString(*op.combiner)) : "argsort",
+                       op.combiner ? fmt::format("scan {}", toString(*op.combiner)) : sort,
                        toString(op.position));
   }
 };

@@ -182,10 +182,18 @@ struct NodeRules {
     return holds ? nullptr : "a scan runs along an axis of its shape";
   }
 
-  const char *operator()(const prim::ArgSort &) const {
-    bool holds = operands.size() == 1 && isIndexType(type(0)) && shape(0) == node.shape &&
-                 !node.shape.empty() && node.types[0] == DType::I64;
-    return holds ? nullptr : "a sort gives i64 positions for i32 or i64 keys with a last axis";
+  const char *operator()(const prim::ArgSort &sort) const {
+    if (operands.size() != 1 || !isIndexType(type(0)) || shape(0).empty() ||
+        shape(0).size() != node.shape.size() || node.types[0] != DType::I64)
+      return "a sort gives i64 positions for i32 or i64 keys with a last axis";
+    Shape sorted = shape(0);
+    if (sort.isPartial) {
+      int64_t count = node.shape.back().constant().value_or(0);
+      if (type(0) != DType::I32 || count < 1 || count > prim::maxPartialSort)
+        return "a partial sort gives from 1 to 256 positions for i32 keys";
+      sorted.back() = count;
+    }
+    return sorted == node.shape ? nullptr : "a sort has the rows of its keys";
   }
 
   const char *operator()(const prim::Scatter &scatter) const {

@@ -137,13 +137,14 @@ void scan(const prim::Scan &scan, const Operands &operands, std::vector<Tensor> 
 
 void argSort(const Tensor &keys, Tensor &result) {
   const int64_t length = keys.shape.back();
-  for (int64_t start = 0; start < keys.count(); start += length) {
+  const int64_t kept = result.shape.back();
+  for (int64_t row = 0; row * length < keys.count(); ++row) {
     std::vector<std::pair<int64_t, int64_t>> keyed;
     for (int64_t i = 0; i < length; ++i)
-      keyed.emplace_back(keys.get(start + i).toInt(), i);
+      keyed.emplace_back(keys.get(row * length + i).toInt(), i);
     std::sort(keyed.begin(), keyed.end());
-    for (int64_t i = 0; i < length; ++i)
-      result.set(start + i, Literal::ofInt(DType::I64, keyed[i].second));
+    for (int64_t i = 0; i < std::min(kept, length); ++i)
+      result.set(row * kept + i, Literal::ofInt(DType::I64, keyed[i].second));
   }
 }
 

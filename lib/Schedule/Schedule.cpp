@@ -5,6 +5,7 @@
 #include "Pack.h"
 #include "Slabs.h"
 #include "Stretches.h"
+#include "Templates/Templates.h"
 #include "Workspace.h"
 
 #include "fusec/Fusion/Hazards.h"
@@ -71,9 +72,13 @@ private:
   }
 
   Steps planTogether(const Stretch &stretch, const std::vector<Nest> &nests) {
+    Offers offers(planner);
+    if (stretch.followsPartialSort) {
+      offerPartialSorts(nests[0], std::span(nests).subspan(1), offers);
+      return std::move(offers).finish();
+    }
     if (!stretch.attention)
       return planInSlabs(nests, planner);
-    Offers offers(planner);
     offerAttention(*stretch.attention, offers);
     offers.add("scores in memory", {}, 1, [&] {
       if (stretch.isInSlabs)
@@ -89,13 +94,15 @@ private:
   void planStage(std::span<const int> numbers, std::vector<Piece> &pieces) {
     for (const Stretch &stretch : divideIntoStretches(pick(numbers), readers, planner)) {
       std::vector<int> nests = among(numbers, stretch.nests);
-      if (stretch.isInSlabs || stretch.attention) {
-        pieces.push_back({nests, planTogether(stretch, pick(nests))});
+      if (stretch.isInSlabs || stretch.attention || stretch.followsPartialSort) {
+        const std::vector<Nest> picked = pick(nests);
+        pieces.push_back({nests, planTogether(stretch, picked)});
         continue;
       }
       for (const std::vector<int> &places : groupIntoLaunches(pick(nests), planner.buffers)) {
         std::vector<int> group = among(nests, places);
-        pieces.push_back({group, planGroup(pick(group), planner)});
+        const std::vector<Nest> picked = pick(group);
+        pieces.push_back({group, planGroup(picked, planner)});
       }
     }
   }
@@ -113,7 +120,8 @@ Schedule schedule(const NestProgram &program, const Target &target, const Option
   Plan &plan = result.plan;
   Planner planner(program, plan, options);
   for (Piece &piece : Scheduler(program, planner).planStages(0, program.lastStage())) {
-    result.groups.push_back({std::move(piece.nests), plan.steps.size(), piece.steps.size()});
+    result.groups.push_back(
+        {std::move(piece.nests), plan.steps.size(), piece.steps.size()});
     std::ranges::move(piece.steps, std::back_inserter(plan.steps));
   }
   planWorkspace(plan);

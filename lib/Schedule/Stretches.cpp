@@ -2,6 +2,7 @@
 #include "Stretches.h"
 
 #include "Slabs.h"
+#include "Templates/PartialSort.h"
 
 #include <algorithm>
 
@@ -121,6 +122,15 @@ std::vector<Stretch> divideIntoStretches(std::span<const Nest> nests, std::span<
       else if (Stretch &loop = apart[homes[*taken]]; loop.nests == stretch.nests)
         loop.attention = std::move(stretch.attention);
     }
+  }
+  for (int number = 0; number < std::ssize(nests); ++number) {
+    if (homes.contains(number) || !isPartialSort(nests[number]))
+      continue;
+    Stretch stretch{.nests = {number}, .followsPartialSort = true};
+    size_t count = countFollowers(nests[number], nests.subspan(number + 1), planner.buffers);
+    while (stretch.nests.size() <= count && !homes.contains(stretch.nests.back() + 1))
+      stretch.nests.push_back(stretch.nests.back() + 1);
+    setApart(std::move(stretch));
   }
 
   std::vector<Stretch> stretches;

@@ -11,6 +11,7 @@ struct Stretch {
   /// They are all those that touch some tensors in slabs, which may be too large to hold whole.
   bool isInSlabs = false;
   std::optional<Attention> attention; ///< What they are, as one.
+  bool followsPartialSort = false;    ///< The first is one, whose last kernel can run the others.
 };
 
 /// Every nest once, in an order in which they can run. `readers` counts for each tensor the nests

@@ -2,6 +2,7 @@
 #include "fusec/Transforms/Passes.h"
 
 #include "Rebuilder.h"
+#include "Views.h"
 
 #include "fusec/Support/Fold.h"
 
@@ -10,31 +11,6 @@
 
 namespace fusec {
 namespace {
-
-/// Past this many atoms, a chain of views stays a chain.
-constexpr int maxComposedAtoms = 64;
-
-/// `inner` at the coordinates `at`.
-Coordinates compose(const Coordinates &inner, const Coordinates &at) {
-  Coordinates composed;
-  for (const Expr &coordinate : inner)
-    composed.push_back(substitute(coordinate, axisFamily, at));
-  return composed;
-}
-
-bool isModest(const Coordinates &map) {
-  int atoms = 0;
-  for (const Expr &coordinate : map)
-    forEachAtom(coordinate, [&](const AtomRef &) { ++atoms; });
-  return atoms <= maxComposedAtoms;
-}
-
-/// The map of a view that reads no indices and stays in range.
-const Coordinates *plainView(const Node &node) {
-  const auto *view = node.as<prim::Reindex>();
-  return view && !view->isPartial && !view->inSlabs && node.operands.size() == 1 ? &view->source
-                                                                                 : nullptr;
-}
 
 class Simplifier {
 public:

@@ -290,7 +290,9 @@ private:
                 {nameAll(node.operands), word(toString(scan.combiner)), {int64_t(scan.axis)}});
   }
 
-  OpNode spell(const prim::ArgSort &, const Node &node) const {
+  OpNode spell(const prim::ArgSort &sort, const Node &node) const {
+    if (sort.isPartial)
+      return call("argsort", {name(node.operands[0]), {node.shape.back().constantTerm()}});
     return call("argsort", {name(node.operands[0])});
   }
 

@@ -75,6 +75,8 @@ struct Sweep {
   std::optional<Combiner> combiner;
   AxisSet over = 0;
   Expr position;
+  /// If set, a partial sort: the nest's only sink stores it, where `position` is below this.
+  std::optional<int> kept;
   bool operator==(const Sweep &) const = default;
 };
 

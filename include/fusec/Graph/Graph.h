@@ -94,9 +94,14 @@ struct Scan {
 };
 
 /// The i64 positions that sort i32 or i64 keys along the last axis, ascending and stably.
+/// A partial sort has i32 keys and a constant last extent of its own, of at most `maxPartialSort`.
+/// It gives the first positions only; any beyond the number of keys hold any value.
 struct ArgSort {
+  bool isPartial = false;
   bool operator==(const ArgSort &) const = default;
 };
+
+constexpr int maxPartialSort = 256;
 
 /// The base, with the elements of the updates written into it wherever the mask holds.
 /// Operands: base, updates, bool mask, then index operands. The mask is 0-d or, like the index

@@ -20,6 +20,7 @@ const OpTable &opTable() {
     addReduceOps(ops);
     addNormOps(ops);
     addRandomOps(ops);
+    addMultinomialOps(ops);
     addIndexOps(ops);
     addScatterOps(ops);
     addScanOps(ops);

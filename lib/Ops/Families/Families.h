@@ -19,6 +19,7 @@ void addActivationOps(OpTable &ops);
 void addReduceOps(OpTable &ops);
 void addNormOps(OpTable &ops);
 void addRandomOps(OpTable &ops);
+void addMultinomialOps(OpTable &ops);
 void addIndexOps(OpTable &ops);
 void addScatterOps(OpTable &ops);
 void addScanOps(OpTable &ops);

@@ -190,8 +190,12 @@ void addFolds(OpTable &ops) {
             prim::Scan scan{combinerNamed(trace, name), axisOf(tuple[0], dim, "axis")};
             return addNode(trace, scan, tuple, tuple[0].shape(), types);
           });
-  ops.add("fusec.argsort(Tensor keys)", [](Val keys) {
-    return addNode(keys.trace(), prim::ArgSort{}, {keys}, keys.shape(), {DType::I64})[0];
+  ops.add("fusec.argsort(Tensor keys, int? first=None)", [](Val keys,
+                                                            std::optional<int64_t> first) {
+    Shape shape = keys.shape();
+    if (first && !shape.empty())
+      shape.back() = *first;
+    return addNode(keys.trace(), prim::ArgSort{first.has_value()}, {keys}, shape, {DType::I64})[0];
   });
 }
 

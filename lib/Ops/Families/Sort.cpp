@@ -8,8 +8,19 @@
 namespace fusec {
 namespace {
 
-/// The most elements that a top-k keeps in registers; more go through the sort.
-constexpr int64_t mostInRegisters = 32;
+/// Whether a top-k is best done as a reduction whose every thread keeps `count` elements in
+/// registers. Any other is the start of a sort, which `pushSlices` shortens.
+bool fitsRegisters(const Val &x, int axis, int64_t count) {
+  const Expr &extent = x.size(axis);
+  Shape rows = x.shape();
+  rows[axis] = 1;
+  const bool isShort = always(le(extent, 8192)) || atHints(extent) < 1024;
+  // A partial sort spends some microseconds of a block on each row.
+  const bool hasManyRows = atHints(product(rows)) > 1024;
+  const int64_t most = isShort ? 32 : (hasManyRows ? 8 : 1);
+  return count > 0 && count <= most && byteSize(x.type()) <= 4 &&
+         !always(gt(extent, int64_t{1} << 31));
+}
 
 /// The signed integer type of the size of `type`.
 DType wordOf(DType type) {
@@ -128,11 +139,9 @@ Vals topK(Trace &trace, Val self, Expr k, int64_t dim, bool prefersLarge) {
   if (self.rank() == 0)
     k = 1;
   int64_t count = k.constant().value_or(0);
-  bool fitsRegisters = count > 0 && count <= mostInRegisters && byteSize(x.type()) <= 4 &&
-                       !always(gt(extent, int64_t{1} << 31));
   return reshapedFor(
       self, axis, true,
-      fitsRegisters
+      fitsRegisters(x, axis, count)
           ? topInRegisters(x, axis, count, prefersLarge)
           : valuesAndPositions(x, axis, slice(sortOrder(x, axis, prefersLarge), axis, 0, k)));
 }

@@ -3,6 +3,7 @@
 
 #include "../Emit/Sorting.h"
 #include "MergeSort.h"
+#include "PartialSort.h"
 
 #include "fusec/Fusion/NestBuilder.h"
 
@@ -48,18 +49,19 @@ std::vector<int64_t> lengthLimits(const Expr &length, int64_t most) {
   return limits;
 }
 
-void offerBlockSorts(const NestLayout &layout, Offers &offers) {
+/// For rows of up to `longest` points, as far as a block holds them.
+std::vector<Candidate> blockSorts(const NestLayout &layout, const Target &target, int longest) {
   constexpr int threadsForOneLine = 8;
   constexpr int leastColumns = 4;
-  const Target &target = offers.planner.target;
   Capacity capacity = capacityFor(layout, target);
   if (capacity.threads < leastBlockThreads)
-    return;
+    return {};
   bool sortsColumns = layout.contiguous >= 0 && has(layout.form.outer, layout.contiguous);
   Expr length = layout.spread(layout.form.inner);
   int most = capacity.threads * capacity.pointsPerThread / (sortsColumns ? leastColumns : 1);
 
-  for (int64_t limit : lengthLimits(length, most)) {
+  std::vector<Candidate> candidates;
+  for (int64_t limit : lengthLimits(length, std::min(most, longest))) {
     int threads = powerOfTwoAtLeast(divideUp(limit, capacity.pointsPerThread));
     int blockThreads = std::clamp(threads * (sortsColumns ? threadsForOneLine : 1),
                                   leastBlockThreads, capacity.threads);
@@ -77,12 +79,20 @@ void offerBlockSorts(const NestLayout &layout, Offers &offers) {
       if (sortsColumns)
         std::swap(tiling.dims[0], tiling.dims[1]);
       tiling.maxSharedBytes = target.sharedBytesPerBlock();
-      offers.add({fmt::format("up to {} sorted in a block, {}", limit, vectors.label),
-                  vectors.nest,
-                  tiling,
-                  {le(length, limit), vectors.required}});
+      candidates.push_back({fmt::format("up to {} sorted in a block, {}", limit, vectors.label),
+                            vectors.nest,
+                            tiling,
+                            {le(length, limit), vectors.required}});
     }
   }
+  return candidates;
+}
+
+/// One row is all that a thread has the registers for.
+NestLayout withOneRowToAThread(NestLayout layout) {
+  layout.unrolled = 0;
+  layout.contiguous = contiguousAxis(layout.major, layout.nest.allAxes());
+  return layout;
 }
 
 Nest storingKeys(const Nest &nest, int sort, int keys, const Expr &place) {
@@ -133,11 +143,28 @@ Steps planAroundFirstSort(const NestLayout &layout, Planner &planner) {
 
 } // namespace
 
-void offerSorts(NestLayout layout, Offers &offers) {
-  // One row is all that a thread has the registers for.
-  layout.unrolled = 0;
-  layout.contiguous = contiguousAxis(layout.major, layout.nest.allAxes());
-  offerBlockSorts(layout, offers);
+void offerPartialSorts(const Nest &sort, std::span<const Nest> followers, Offers &offers) {
+  constexpr int longestSortedWhole = 1024;
+  Planner &planner = offers.planner;
+  const NestLayout layout = withOneRowToAThread({sort, planner.buffers.tensors()});
+  for (const Candidate &candidate : blockSorts(layout, planner.target, longestSortedWhole)) {
+    offers.add(candidate.label, candidate.required, 1, [&] {
+      Steps steps{Choice{{planner.compile(candidate)}}};
+      for (const Nest &follower : followers)
+        std::ranges::move(planner.plan(follower), std::back_inserter(steps));
+      return steps;
+    });
+  }
+  offers.add("partial sort", {}, 1, [&] { return planPartialSort(sort, followers, planner); });
+}
+
+void offerSorts(const NestLayout &given, Offers &offers) {
+  if (isPartialSort(given.nest))
+    return offerPartialSorts(given.nest, {}, offers);
+  const NestLayout layout = withOneRowToAThread(given);
+  for (const Candidate &candidate :
+       blockSorts(layout, offers.planner.target, std::numeric_limits<int>::max()))
+    offers.add(candidate);
   offers.add("merge sort", {}, 1, [&] { return planAroundFirstSort(layout, offers.planner); });
 }
 

@@ -23,7 +23,9 @@ void offerColumns(const NestLayout &layout, Offers &offers);
 /// For rows whose contiguous runs are short, and lie side by side with those of other rows.
 void offerShortRunsAsColumns(const NestLayout &layout, Offers &offers);
 /// For any nest with a sort.
-void offerSorts(NestLayout layout, Offers &offers);
+void offerSorts(const NestLayout &layout, Offers &offers);
+/// For a partial sort, and then the nests that can follow it in its last kernel.
+void offerPartialSorts(const Nest &sort, std::span<const Nest> followers, Offers &offers);
 /// For a reduction of everything beside a transposition.
 void offerTransposingReduction(const NestLayout &layout, Offers &offers);
 

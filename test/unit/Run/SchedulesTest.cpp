@@ -121,7 +121,8 @@ TEST_CASE("Row templates", "[schedules]") {
        {{"N", 20003}},
        {"streamed by clusters", "split across blocks", "partial results, peeled vectors",
         "partial results, any alignment"}},
-      {"f32[2, N]", "y, _ = topk(x, 4)", {{"N", 20000}}, {"partial results, vectors of 4"}},
+      {"f32[2, N]", "y, _ = topk(x, 1)", {{"N", 20000}}, {"partial results, vectors of 4"}},
+      {"f32[2, N]", "y, _ = topk(x, 4)", {{"N", 20000}}, {"partial sort"}},
       {"f32[M, N]", "x - var(x, [1], keepdim=true)", {{"M", 2}, {"N", 17000}}, {"split across"}},
   });
 }

@@ -77,5 +77,72 @@ TEST_CASE("Order statistics and sorts in place are right at any length") {
       runChecked(fmt::format("input x: f32[2, {}]\n{}\noutput y", length, body));
 }
 
+std::string topOf(std::string_view input, std::string_view keys, std::string_view arguments) {
+  return fmt::format("input x: {}\nv, i = topk({}, {})\noutput v, i", input, keys, arguments);
+}
+
+TEST_CASE("A top-k of a vocabulary takes at most two launches") {
+  struct Case {
+    const char *input, *arguments;
+  };
+  for (auto [input, arguments] : std::vector<Case>{{"f32[1, 32000]", "50"},
+                                                   {"bf16[2, 50257]", "256"},
+                                                   {"f16[3, 9001]", "9, 1, false"},
+                                                   {"f32[300000]", "65"},
+                                                   {"bf16[1, 70000]", "8"},
+                                                   {"i32[2, 3, 4100]", "200"},
+                                                   {"f32[5000, 3]", "33, 0"}}) {
+    INFO(input << ", " << arguments);
+    CHECK(runChecked(topOf(input, "x", arguments)).launches <= 2);
+  }
+}
+
+TEST_CASE("A top-k is right however its best elements lie") {
+  for (std::string_view keys : {
+           "x * 0",                                // All tie, with both zeros.
+           "where(x < 0, nan, x)",                 // More NaNs than places.
+           "where(x > 3, x, -inf)",                // Fewer numbers than places.
+           "x * 0 + arange(40000)",                // The best are neighbours.
+           "x * 0 - arange(40000)",                //
+           "x + (arange(40000) % 16384 < 32) * 9", // One thread has the best groups,
+           "x + (arange(40000) % 32 < 2) * 9",     // or the best keys.
+           "round(x) + (arange(40000) // 32 % 512 < 99) * 9",
+       })
+    for (std::string_view k : {"50", "256"})
+      runChecked(topOf("f32[1, 40000]", keys, k));
+}
+
+TEST_CASE("A top-k takes symbolic sizes") {
+  for (auto [rows, length] : {std::pair(0, 70), {3, 50}, {2, 999}, {1, 4096}, {2, 20001}}) {
+    const SymbolValues sizes{{"M", rows}, {"N", length}};
+    CHECK(runChecked(topOf("f16[M, N]", "x", "50"), sizes).launches <= 2);
+    // With a short hint it is a reduction, which long rows split across blocks.
+    runChecked("symbol N with hint=100, min=8\n" + topOf("f32[M, N]", "x", "2"), sizes);
+  }
+  for (int k : {0, 1, 256})
+    CHECK(runChecked("symbol K with max=256\n" + topOf("f32[2, 9000]", "x", "K"), {{"K", k}})
+              .launches <= 2);
+  for (int length : {0, 7, 5000})
+    runChecked("input x: f32[2, N]\nv, i = sort(x)\ny = v[:, :40]\nj = i[:, :40]\noutput y, j",
+               {{"N", length}});
+}
+
+TEST_CASE("Work on each row's top-k joins its second launch") {
+  auto launches = [](std::string_view body) {
+    return runChecked(fmt::format("input x: f32[M, 9000]\ninput z: f32[M, 50]\n"
+                                  "v, i = topk(x * 1.25, 50)\n{}\noutput y, i",
+                                  body),
+                      {{"M", 3}})
+        .launches;
+  };
+  CHECK(launches("y = softmax(v, -1)") == 2);
+  CHECK(launches("y = gather(i, 1, argmax(cumsum(v * z, 1), 1, true))") == 2);
+  CHECK(launches("y = gather(v, 1, argsort(v * z))") == 2);
+  // These need other blocks' results, or overwrite what other blocks may be reading.
+  CHECK(launches("y = flip(v, [0]) + 1") > 2);
+  CHECK(launches("y = softmax(v, 0)") > 2);
+  CHECK(launches("y = v + 1\nx[:, :50] += flip(z, [0]) * i") > 2);
+}
+
 } // namespace
 } // namespace fusec
