@@ -95,9 +95,10 @@ private:
     std::map<std::pair<int, int>, size_t> nodeAt;
     for (size_t node = 0; node < graph.nodes.size(); ++node)
       nodeAt[{graph.nodes[node].op.loc.line, graph.nodes[node].op.loc.column}] = node;
+    const std::vector<std::set<int>> origins = originsOfNests(program);
     for (size_t box = 0; box < program.nests.size(); ++box) {
       text += fmt::format("  subgraph cluster{0} {{\n    label=\"nest {0}\";\n", box);
-      for (int origin : program.nests[box].origins) {
+      for (int origin : origins[box]) {
         SourceLoc loc = program.origins[origin].loc;
         if (auto found = nodeAt.find({loc.line, loc.column}); found != nodeAt.end())
           drawOp(found->second, box);

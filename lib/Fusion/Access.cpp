@@ -138,19 +138,23 @@ double Cost::microseconds() const {
   return launch + std::max(bytes / bytesPerMicrosecond, instructions / instructionsPerMicrosecond);
 }
 
-Cost costOf(const Nest &nest, const std::vector<NestTensor> &tensors) {
-  Cost cost;
+double bytesTouched(const Nest &nest, const std::vector<NestTensor> &tensors) {
   std::map<int, double> touched;
-  AxisSet combined = nest.combinedAxes();
   for (const NestOp &op : nest.ops)
     if (const auto *load = op.as<nest::Load>())
       touched[load->tensor] += pointCount(nest, op.axes);
   for (const Sink &sink : nest.sinks)
     if (sink.isStore())
       touched[sink.tensor] += pointCount(nest, sink.axes);
+  double bytes = 0;
   for (auto [tensor, count] : touched)
-    cost.bytes += std::min(count, elementCount(tensors[tensor])) * byteSize(tensors[tensor].type);
+    bytes += std::min(count, elementCount(tensors[tensor])) * byteSize(tensors[tensor].type);
+  return bytes;
+}
 
+Cost costOf(const Nest &nest, const std::vector<NestTensor> &tensors) {
+  Cost cost{bytesTouched(nest, tensors)};
+  AxisSet combined = nest.combinedAxes();
   std::vector<Access> accesses = accessesOf(nest, tensors);
   if (reducesBothWays(nest))
     cost.bytes += wastedBytes(accesses, contiguousAxis(accesses, nest.allAxes()));

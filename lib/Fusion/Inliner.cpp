@@ -20,12 +20,6 @@ Shape reducedExtents(const Graph &graph, const Node &reduction) {
   return extents;
 }
 
-void Inliner::noteOrigin(const Node &node) {
-  builder.origin = node.origin;
-  if (node.origin >= 0)
-    builder.addOrigins({node.origin});
-}
-
 Value Inliner::element(Value value, const Coordinates &at, const Expr &guard) {
   const Node &node = graph[value];
   if (node.shape.empty() && (!at.empty() || guard != 1))

@@ -19,7 +19,7 @@ public:
   /// An index map's result at `at`, with `indices` for its data variables.
   Coordinates apply(const Coordinates &map, std::span<const Value> indices, const Coordinates &at,
                     const Expr &guard = 1);
-  void noteOrigin(const Node &node);
+  void noteOrigin(const Node &node) { builder.origin = node.origin; }
 
   NestBuilder builder;
 

@@ -128,4 +128,38 @@ std::set<int> tensorsRead(const Nest &nest, const std::vector<NestTensor> &tenso
   return read;
 }
 
+/// Equal ops are shared and keep the first origin, as do the causal masks of all layers, or the
+/// casts of a weight that two norms use. So loads, casts and ops on sizes alone count only for an
+/// origin that computes nothing from tensors anywhere, or in a nest that has nothing else.
+std::vector<std::set<int>> originsOfNests(const NestProgram &program) {
+  std::vector<std::set<int>> origins, incidental;
+  std::set<int> computing;
+  for (const Nest &nest : program.nests) {
+    std::vector<int> sources;
+    for (int number = 0; number < std::ssize(nest.ops); ++number)
+      if (nest.ops[number].as<nest::Load>() || nest.ops[number].as<nest::Random>())
+        sources.push_back(number);
+    const std::vector<bool> readsTensor = dependingOn(nest, sources);
+    std::set<int> &own = origins.emplace_back(), &others = incidental.emplace_back();
+    for (size_t number = 0; number < nest.ops.size(); ++number) {
+      const NestOp &op = nest.ops[number];
+      const auto *compute = op.as<nest::Compute>();
+      const bool moves = op.as<nest::Load>() || (compute && isCast(compute->op));
+      if (!op.as<nest::Constant>() && !op.as<nest::Host>())
+        (readsTensor[number] && !moves ? own : others).insert(op.origin);
+    }
+    for (const Sink &sink : nest.sinks)
+      (sink.scatters || !sink.isStore() ? own : others).insert(sink.origin);
+    own.erase(-1);
+    others.erase(-1);
+    computing.insert(own.begin(), own.end());
+  }
+  for (size_t nest = 0; nest < origins.size(); ++nest) {
+    if (!origins[nest].empty())
+      std::erase_if(incidental[nest], [&](int origin) { return computing.contains(origin); });
+    origins[nest].merge(incidental[nest]);
+  }
+  return origins;
+}
+
 } // namespace fusec

@@ -136,10 +136,6 @@ void NestBuilder::addSink(Sink sink) {
   nest.sinks.push_back(std::move(sink));
 }
 
-void NestBuilder::addOrigins(const std::set<int> &origins) {
-  nest.origins.insert(origins.begin(), origins.end());
-}
-
 Nest NestBuilder::finish() && {
   std::vector<int> roots;
   for (const Sink &sink : nest.sinks)
@@ -156,9 +152,7 @@ Nest NestBuilder::finish() && {
 }
 
 NestCopier::NestCopier(const Nest &from, NestBuilder &to, Coordinates axes)
-    : from(from), to(to), axes(std::move(axes)) {
-  to.addOrigins(from.origins);
-}
+    : from(from), to(to), axes(std::move(axes)) {}
 
 Expr NestCopier::operator()(const Expr &expr) const {
   if (!expr.hasIndices())

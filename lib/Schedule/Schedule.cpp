@@ -19,6 +19,7 @@ namespace {
 struct Piece {
   std::vector<int> nests;
   Steps steps;
+  std::optional<JoinedNest> joined;
 };
 
 class Scheduler {
@@ -97,6 +98,8 @@ private:
       if (stretch.isInSlabs || stretch.attention || stretch.followsPartialSort) {
         const std::vector<Nest> picked = pick(nests);
         pieces.push_back({nests, planTogether(stretch, picked)});
+        if (stretch.attention)
+          pieces.back().joined = {stretch.attention->nest, fusedAttentionLabel};
         continue;
       }
       for (const std::vector<int> &places : groupIntoLaunches(pick(nests), planner.buffers)) {
@@ -121,7 +124,7 @@ Schedule schedule(const NestProgram &program, const Target &target, const Option
   Planner planner(program, plan, options);
   for (Piece &piece : Scheduler(program, planner).planStages(0, program.lastStage())) {
     result.groups.push_back(
-        {std::move(piece.nests), plan.steps.size(), piece.steps.size()});
+        {std::move(piece.nests), plan.steps.size(), piece.steps.size(), std::move(piece.joined)});
     std::ranges::move(piece.steps, std::back_inserter(plan.steps));
   }
   planWorkspace(plan);

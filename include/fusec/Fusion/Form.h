@@ -46,6 +46,8 @@ struct Cost {
 
 /// At the hints.
 Cost costOf(const Nest &nest, const std::vector<NestTensor> &tensors);
+/// Of the elements that the nest reads or writes at the hints, each counted once.
+double bytesTouched(const Nest &nest, const std::vector<NestTensor> &tensors);
 /// Roughly, for one point.
 int instructionCount(const NestOp &op);
 

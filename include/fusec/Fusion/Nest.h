@@ -122,7 +122,6 @@ struct Nest {
   Shape extents;
   std::vector<NestOp> ops; ///< Each comes after those it uses.
   std::vector<Sink> sinks;
-  std::set<int> origins; ///< The user's ops that it holds parts of.
   int stage = 0; ///< Counts the starts and ends of loops before it. Only nests of one stage fuse.
 
   const NestOp &operator[](Value value) const { return ops[value.node]; }
@@ -175,6 +174,9 @@ std::vector<bool> dependingOn(const Nest &nest, std::span<const int> sources);
 bool usesAny(const Sink &sink, const std::vector<bool> &ops);
 /// The tensors that must be written before the nest runs: those it loads and those it overwrites.
 std::set<int> tensorsRead(const Nest &nest, const std::vector<NestTensor> &tensors);
+
+/// For each nest, the user's ops that it runs parts of, as numbers in `program.origins`.
+std::vector<std::set<int>> originsOfNests(const NestProgram &program);
 
 std::string toString(const Nest &nest, const std::vector<NestTensor> &tensors);
 std::string toString(const NestProgram &program);

@@ -23,7 +23,6 @@ public:
   Expr coordinate(Value value, const Expr &extent);
   std::vector<Value> run(const ScalarProgram &program, std::vector<Value> inputs);
   void addSink(Sink sink);
-  void addOrigins(const std::set<int> &origins);
 
   /// Drops the ops that no sink needs.
   Nest finish() &&;

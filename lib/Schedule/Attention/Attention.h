@@ -29,6 +29,8 @@ struct Attention {
 std::optional<Attention> asAttention(const Nest &scoring, const Nest &softmax, const Nest &mixing,
                                      const Planner &planner);
 
+constexpr const char *fusedAttentionLabel = "fused attention";
+
 void offerAttention(const Attention &attention, Offers &offers);
 
 } // namespace fusec

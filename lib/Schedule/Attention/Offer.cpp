@@ -110,7 +110,7 @@ void offerAttention(const Attention &attention, Offers &offers) {
   const Expr &queries = attention.nest.extents[attention.queryAxis()];
   const Expr &keys = attention.nest.extents[attention.keyAxis()];
   const Expr fillsGpu = ge(4 * tiling.blocks(attention), smCount());
-  offers.add("fused attention", {gt(keys, 0)},
+  offers.add(fusedAttentionLabel, {gt(keys, 0)},
              gt(queries, offers.planner.options.fewRows) &&
                  (fillsGpu || le(keys, keysForFewBlocks)),
              [&] { return VariantBuilder(attention, offers.planner).build(tiling); });
