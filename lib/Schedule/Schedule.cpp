@@ -3,6 +3,7 @@
 
 #include "Group.h"
 #include "Pack.h"
+#include "PlanCache.h"
 #include "Slabs.h"
 #include "Stretches.h"
 #include "Templates/Templates.h"
@@ -25,7 +26,8 @@ struct Piece {
 class Scheduler {
 public:
   Scheduler(const NestProgram &program, Planner &planner)
-      : program(program), planner(planner), readers(program.tensors.size()) {
+      : program(program), planner(planner), cache(planner.buffers),
+        readers(program.tensors.size()) {
     for (int number = 0; number < std::ssize(program.nests); ++number) {
       stages[program.nests[number].stage].push_back(number);
       for (int tensor : tensorsRead(program.nests[number], program.tensors))
@@ -95,9 +97,12 @@ private:
   void planStage(std::span<const int> numbers, std::vector<Piece> &pieces) {
     for (const Stretch &stretch : divideIntoStretches(pick(numbers), readers, planner)) {
       std::vector<int> nests = among(numbers, stretch.nests);
-      if (stretch.isInSlabs || stretch.attention || stretch.followsPartialSort) {
+      // Each way of planning nests together has a bit.
+      if (const int method = stretch.isInSlabs + 2 * stretch.attention.has_value() +
+                             4 * stretch.followsPartialSort) {
         const std::vector<Nest> picked = pick(nests);
-        pieces.push_back({nests, planTogether(stretch, picked)});
+        pieces.push_back(
+            {nests, cache.get(method, picked, [&] { return planTogether(stretch, picked); })});
         if (stretch.attention)
           pieces.back().joined = {stretch.attention->nest, fusedAttentionLabel};
         continue;
@@ -105,13 +110,14 @@ private:
       for (const std::vector<int> &places : groupIntoLaunches(pick(nests), planner.buffers)) {
         std::vector<int> group = among(nests, places);
         const std::vector<Nest> picked = pick(group);
-        pieces.push_back({group, planGroup(picked, planner)});
+        pieces.push_back({group, cache.get(0, picked, [&] { return planGroup(picked, planner); })});
       }
     }
   }
 
   const NestProgram &program;
   Planner &planner;
+  PlanCache cache;
   std::map<int, std::vector<int>> stages;
   std::vector<int> readers; ///< How many nests read each tensor.
 };

@@ -30,10 +30,15 @@ BufferRef Buffers::add(Buffer buffer) {
   return {static_cast<int>(plan.buffers.size()) - 1};
 }
 
+std::optional<BufferRef> Buffers::find(int tensor) const {
+  auto found = byOwner.find(owners[tensor]);
+  return found == byOwner.end() ? std::nullopt : std::optional(found->second);
+}
+
 BufferRef Buffers::of(int tensor) {
+  if (std::optional<BufferRef> made = find(tensor))
+    return *made;
   int owner = owners[tensor];
-  if (auto found = byOwner.find(owner); found != byOwner.end())
-    return found->second;
   const NestTensor &home = all[owner];
   Buffer buffer{.index = home.index, .name = home.name};
   if (home.role == Role::Input || home.role == Role::Output) {

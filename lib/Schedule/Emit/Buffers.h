@@ -12,6 +12,8 @@ public:
 
   /// Versions of a tensor that overwrite each other share one buffer.
   BufferRef of(int tensor);
+  /// The tensor's buffer, if a kernel has asked for it.
+  std::optional<BufferRef> find(int tensor) const;
   /// The same for all versions that share a buffer.
   int ownerOf(int tensor) const { return owners[tensor]; }
   /// The caller's optional pointer of that kind.

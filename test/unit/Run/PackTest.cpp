@@ -98,5 +98,18 @@ TEST_CASE("Whole reductions of different kinds and of any length share two launc
               .launches == 2);
 }
 
+TEST_CASE("Layers that are planned once keep their own tensors and temporaries") {
+  // The second and third layers are equal. The last differs in a stride, and in what it overwrites.
+  std::string text = "input h0: f32[2, 9000]\n";
+  for (int layer = 0; layer < 4; ++layer)
+    text += fmt::format("input w{0}: f32[2, 9000]{2}\n"
+                        "s{0}, _ = sort(h{0} + w{0})\n"
+                        "h{1} = flip(s{0}, [0]) - amax(s{0})\n"
+                        "copy_(w{3}, h{1})\n",
+                        layer, layer + 1, layer == 3 ? " with strides=[9004, 1]" : "",
+                        std::min(layer, 2));
+  runChecked(text + "output h4");
+}
+
 } // namespace
 } // namespace fusec
