@@ -115,15 +115,13 @@ def usual_max(a: Any, b: Any) -> Any:
     return sym_max(a, b)
 
 
-def only_excludes(fact: sympy.Expr) -> bool:
-    """As `n // 2 != 1` and `n // 2 > 1` do. PyTorch needs no such fact to go on."""
+def informs_pytorch(fact: sympy.Expr) -> bool:
+    """Whether it equates sizes, which simplifies shapes, or bounds a symbol, which helps fusec."""
     if isinstance(fact, sympy.And | sympy.Or):
-        return (all if isinstance(fact, sympy.And) else any)(map(only_excludes, fact.args))
-    if isinstance(fact, sympy.Ge | sympy.Le):
-        return fact.lts in (1, 2)
-    return (
-        fact.lts in (0, 1) if isinstance(fact, sympy.Gt | sympy.Lt) else isinstance(fact, sympy.Ne)
-    )
+        return (any if isinstance(fact, sympy.And) else all)(map(informs_pytorch, fact.args))
+    if isinstance(fact, sympy.Lt | sympy.Le | sympy.Gt | sympy.Ge):
+        return bool(fact.lts.is_Symbol and fact.gts.is_Integer)
+    return not isinstance(fact, sympy.Ne)
 
 
 class Branches:
@@ -133,6 +131,8 @@ class Branches:
         self.has_generalized = False
         self.taken: dict[sympy.Expr, str] = {}
         """The conditions under which the model branches as it did, each with its line."""
+        self.op_lines: dict[sympy.Expr, str] = {}
+        """The line behind each guard that an op added."""
         self.line: str | None = None
         """While it is set, every question is a branch at that line."""
         self.shapes: Any = None
@@ -167,20 +167,27 @@ class Branches:
             if line is None and usual is not None and (usual == example or self.generalizes):
                 self.has_generalized |= usual != example
                 return usual
-            if line is None and only_excludes(fact):
+            if line is None and not informs_pytorch(fact):
                 return example
-            if is_branch and (usual is not None or only_excludes(fact)):
+            if is_branch and (usual is not None or not informs_pytorch(fact)):
                 self.taken.setdefault(fact, line or "")
                 return example
         count = len(shapes.guards)
         answer = evaluate_expr(shapes, question, *args, **kwargs)
-        for guard in shapes.guards[count:] if is_branch else []:
-            self.taken.setdefault(guard.expr, line or "")
+        for guard in shapes.guards[count:] if shapes is self.shapes else []:
+            if line is None:
+                self.op_lines[guard.expr] = line_of_frames(reversed([*traceback.walk_stack(None)]))
+            else:
+                self.taken.setdefault(guard.expr, line)
         return answer
 
+    def depend_on(self, symbol: sympy.Symbol) -> bool:
+        return any(symbol in self.shapes.replace(fact).free_symbols for fact in self.taken)
+
     def assumptions(self) -> dict[sympy.Expr, str]:
-        """All that tracing took for granted, each with its line if the model asked."""
-        guards = [(guard.expr, "") for guard in self.shapes.guards] if self.shapes else []
+        """All that tracing took for granted, each with its line if that is known."""
+        facts = [guard.expr for guard in self.shapes.guards] if self.shapes else []
+        guards = [(fact, self.op_lines.get(fact, "")) for fact in facts]
         assumed: dict[sympy.Expr, str] = {}
         for condition, line in [*self.taken.items(), *guards]:
             assumed.setdefault(self.shapes.replace(condition), line)

@@ -112,6 +112,11 @@ def spell_size(size: sympy.Expr, names: Mapping[sympy.Symbol, str]) -> str:
         return str(int(bool(size)))
     if kind in ROUNDINGS:
         return spell_size(rounded(kind, *size.args), names)
+    if kind in ("FloorDiv", "CleanDiv") and size.args[1].free_symbols:
+        # As in `n * n // n`, which an op's shape rule may leave, and which must take n = 0.
+        top, bottom = sympy.fraction(size.args[0] / size.args[1])
+        if bottom != size.args[1] and bottom.is_Integer and top.is_integer:
+            return spell_size(FloorDiv(top, bottom), names)
     if kind == "Not":
         return f"({spell_size(size.args[0], names)} == 0)"
     if size.is_Relational:

@@ -16,7 +16,7 @@ from torch.fx import GraphModule, Node
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from .aliases import hides_alias, reveal_aliases
+from .aliases import hides_alias, reveal_aliases, storages
 from .branches import Branches, decompose
 from .casts import keep_casts, written_storages
 from .copies import settle_copies
@@ -117,7 +117,9 @@ def with_known_ops(program: Any) -> Any:
         return program
     keep_casts(program.graph_module)
     rules = torch.export.default_decompositions().items()
-    aliasing = {node.target for module in modules for node in calls(module) if hides_alias(node)}
+    written = written_storages(program.graph_module)
+    nodes = (node for module in modules for node in calls(module))
+    aliasing = {node.target for node in nodes if hides_alias(node) and storages(node) & written}
     whole = {op for op, _ in rules if is_known(op)} - aliasing
     return program.run_decompositions(
         {op: functools.partial(decompose, rule) for op, rule in rules if op not in whole}

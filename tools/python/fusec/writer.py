@@ -90,7 +90,7 @@ class Writer:
             if (example := size.node.shape_env.backed_var_to_val.get(symbol)) is not None:
                 self.examples[symbol] = int(example)
             # A branch narrows PyTorch's limits too, but its own check can name its line.
-            if not any(line and symbol in c.free_symbols for c, line in self.assumptions.items()):
+            if not self.traced.branches.depend_on(symbol):
                 self.limits[symbol] &= self.program.range_constraints.get(symbol, limits_of(None))
 
     def add_limits(self, size: Any, dim: Any) -> None:
