@@ -9,7 +9,7 @@
 #include "fusec/Support/Suggest.h"
 #include "fusec/Support/TensorFile.h"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <nlohmann/json.hpp>
 
 #include <cmath>

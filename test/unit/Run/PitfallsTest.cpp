@@ -4,6 +4,8 @@
 #include "fusec/Driver/Compile.h"
 #include "fusec/Run/Runner.h"
 
+#include <fmt/ranges.h>
+
 #include <bit>
 #include <cmath>
 #include <cstring>
