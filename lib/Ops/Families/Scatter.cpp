@@ -88,7 +88,8 @@ private:
     Val counts = places.write(full(trace, start.shape(), includesSelf, DType::I64),
                               full(trace, {}, 1, DType::I64), Combiner::Sum);
     counts = maximum(counts, 1);
-    return isInexact(total.type()) ? total / counts : floorDivide(total, counts);
+    return cast(isInexact(total.type()) ? total / counts : floorDivide(total, counts),
+                total.type());
   }
 
   Combiner combiner = Combiner::Sum;
