@@ -49,6 +49,9 @@ if $conformance; then
   step "Comparing with PyTorch"
   OMP_NUM_THREADS=1 "$deps/torch/bin/python" -m tools.conformance --quiet --jobs "$(nproc)" \
     --slice 0.02 --seed 0
+  step "Comparing random PyTorch programs with eager"
+  OMP_NUM_THREADS=1 FUSEC_BINARIES=build/bin "$deps/torch/bin/python" -B -m tools.random_programs \
+    --seeds 0:30 --jobs "$(nproc)"
   step "Testing the benchmark's checks"
   OMP_NUM_THREADS=1 "$deps/torch/bin/python" -B -m unittest discover -s test/bench
   step "Testing the Python package"
