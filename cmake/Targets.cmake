@@ -1,6 +1,7 @@
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON) # For libfusec-emulator.
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 string(REPLACE "-O3" "-O2" CMAKE_CXX_FLAGS_RELEASE "${CMAKE_CXX_FLAGS_RELEASE}")
@@ -39,7 +40,8 @@ endfunction()
 # Makes the sources under lib/NAME the library fusecNAME, above the libraries in DEPENDS.
 function(fusec_layer name)
   cmake_parse_arguments(ARG "" "" "DEPENDS;PRIVATE" ${ARGN})
-  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/lib/${name}/*.cpp)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/lib/${name}/*.cpp
+    ${PROJECT_SOURCE_DIR}/lib/${name}/*.c)
   list(TRANSFORM ARG_DEPENDS PREPEND fusec)
   add_library(fusec${name} STATIC ${sources})
   target_link_libraries(fusec${name} PUBLIC fusecOptions ${ARG_DEPENDS} PRIVATE ${ARG_PRIVATE})

@@ -15,9 +15,23 @@ fusec_layer(Fusion DEPENDS Graph)
 fusec_layer(Kernel DEPENDS Graph)
 fusec_layer(Schedule DEPENDS Fusion Kernel)
 fusec_layer(CodeGen DEPENDS Kernel PRIVATE fusecLLVM Threads::Threads ${CMAKE_DL_LIBS})
-fusec_layer(Host DEPENDS Kernel PRIVATE nlohmann_json::nlohmann_json)
-fusec_layer(Driver DEPENDS Frontend Transforms Schedule CodeGen Host PRIVATE CLI11::CLI11)
+fusec_layer(Runtime PRIVATE ${CMAKE_DL_LIBS})
+fusec_layer(Host DEPENDS Kernel Runtime PRIVATE nlohmann_json::nlohmann_json)
+fusec_layer(Driver DEPENDS Frontend Transforms Schedule CodeGen Host
+  PRIVATE CLI11::CLI11 nlohmann_json::nlohmann_json)
 fusec_layer(Run DEPENDS Driver PRIVATE nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
+
+# The runtime is built for fusec-run, and its text goes into each stub.
+set(runtime_headers ${PROJECT_SOURCE_DIR}/include/fusec/Runtime)
+file(GLOB runtime_files CONFIGURE_DEPENDS Runtime/*.[ch] ${runtime_headers}/*.h)
+add_custom_command(OUTPUT RuntimeSource.cpp VERBATIM
+  COMMAND ${CMAKE_COMMAND} "-DFILES=${runtime_files}" -DOUTPUT=RuntimeSource.cpp
+    -P ${PROJECT_SOURCE_DIR}/cmake/EmbedRuntime.cmake
+  DEPENDS ${runtime_files} ${PROJECT_SOURCE_DIR}/cmake/EmbedRuntime.cmake)
+target_sources(fusecHost PRIVATE RuntimeSource.cpp)
+target_include_directories(fusecHost PRIVATE .)
+target_include_directories(fusecRuntime PRIVATE ${runtime_headers}/Dynamic)
+target_compile_definitions(fusecRuntime PRIVATE _GNU_SOURCE)
 
 target_compile_definitions(fusecDriver PRIVATE FUSEC_VERSION="${PROJECT_VERSION}")
 

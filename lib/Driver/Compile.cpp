@@ -5,6 +5,7 @@
 #include "fusec/Support/Files.h"
 
 #include <algorithm>
+#include <cctype>
 #include <chrono>
 
 namespace fusec {
@@ -13,7 +14,9 @@ namespace {
 using Clock = std::chrono::steady_clock;
 
 size_t countResults(const Unit &unit, const Pass &pass) {
-  return pass.result->isPerTarget ? unit.flags.targets.size() : 1;
+  if (pass.result->count == Ir::Count::PerGraph)
+    return unit.graphs.size();
+  return pass.result->count == Ir::Count::PerTarget ? unit.flags.targets.size() : 1;
 }
 
 void runPass(Unit &unit, const Pass &pass) {
@@ -40,13 +43,22 @@ bool isPrinted(const CompileFlags &flags, const Pass &pass) {
   return std::ranges::find(flags.printAfter, pass.name) != flags.printAfter.end();
 }
 
-void printResult(const Unit &unit, const Pass &pass, size_t target) {
+/// Tells a pass's results apart, in a form that suits a file's name.
+std::string labelOf(const Unit &unit, const Pass &pass, size_t number) {
+  if (countResults(unit, pass) == 1)
+    return std::string(pass.name);
+  if (pass.result->count == Ir::Count::PerTarget)
+    return fmt::format("{}.sm_{}", pass.name, unit.flags.targets[number].sm);
+  std::string entry = unit.graphs[number].interface.entry;
+  std::erase_if(entry, [](unsigned char letter) { return !std::isalnum(letter) && letter != '_'; });
+  return fmt::format("{}.{}{}{}", pass.name, number, entry.empty() ? "" : "-", entry);
+}
+
+void printResult(const Unit &unit, const Pass &pass, size_t number) {
   const CompileFlags &flags = unit.flags;
   const Ir &ir = *pass.result;
-  std::string text = ir.print(unit, target);
-  std::string label(pass.name);
-  if (countResults(unit, pass) > 1)
-    label += fmt::format(".sm_{}", flags.targets[target].sm);
+  std::string text = ir.print(unit, number);
+  const std::string label = labelOf(unit, pass, number);
   if (flags.dumpDirectory.empty())
     return fmt::print(stderr, "{} ===== after {} =====\n{}\n", ir.comment, label, text);
 
@@ -71,7 +83,9 @@ void printTime(std::string_view name, Clock::time_point start) {
 void runPasses(Unit &unit, Stage last) {
   Clock::time_point start = Clock::now();
   for (const Pass &pass : passes()) {
-    if (pass.stage > last || (pass.stage == Stage::Cubin && !unit.products.cubin))
+    const bool makesDeviceCode = pass.stage >= Stage::Llvm && pass.stage <= Stage::Cubin;
+    if (pass.stage > last || (pass.stage == Stage::Cubin && !unit.products.cubin) ||
+        (makesDeviceCode && unit.products.recipe))
       continue;
     Clock::time_point passStart = Clock::now();
     runPass(unit, pass);

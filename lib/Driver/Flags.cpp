@@ -140,6 +140,9 @@ void addTargetFlags(CLI::App &app, CompileFlags &flags) {
               "GPU architectures, native, all or all-major; the default is sm_90",
               [&](const Values &lists) { flags.targets = parseTargets(lists, flags.cudaPath); })
       ->delimiter(',');
+  addRepeated(app, "--entry", "NAME[,...]", "Keep only these entries", [&](const Values &names) {
+    flags.entries = names;
+  })->delimiter(',');
   addSingle(app, "--name", "NAME", "Prefix of the C symbols; the default is the graph's name",
             [&](const std::string &name) { flags.name = name; });
   addRepeated(app, "-D", "SYMBOL=SIZE", "Fix a symbol at compile time",

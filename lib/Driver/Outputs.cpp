@@ -6,6 +6,7 @@
 #include "Paths.h"
 #include "Pipeline.h"
 #include "fusec/CodeGen/Assembler.h"
+#include "fusec/Driver/Recipe.h"
 #include "fusec/Driver/Tool.h"
 #include "fusec/Frontend/Frontend.h"
 #include "fusec/Support/Files.h"
@@ -28,7 +29,7 @@ std::string fatbinOf(const Unit &unit) {
   std::vector<FatbinImage> images;
   images.reserve(unit.targets.size());
   for (const TargetCode &code : unit.targets)
-    images.push_back({code.plan.target, code.cubin, code.ptx});
+    images.push_back({code.module.target(), code.cubin, code.ptx});
   return makeFatbin(images, unit.toolkit);
 }
 
@@ -36,11 +37,18 @@ std::string cubinOf(const Unit &unit) { return unit.targets.front().cubin; }
 std::string ptxOf(const Unit &unit) { return unit.targets.front().ptx; }
 std::string llvmOf(const Unit &unit) { return unit.targets.front().llvm; }
 std::string stubOf(const Unit &unit) { return unit.stub; }
-std::string headerOf(const Unit &unit) { return emitHeader(unit.targets.front().plan.interface); }
+std::string headerOf(const Unit &unit) { return emitHeader(unit.targets.front().module); }
 std::string manifestOf(const Unit &unit) { return emitManifest(deviceCode(unit)); }
 std::string jsonOf(const Unit &unit) { return toJson(unit.opGraph); }
 std::string textOf(const Unit &unit) { return toText(unit.opGraph); }
-std::string dotOf(const Unit &unit) { return toDot(unit.opGraph, unit.nests); }
+
+std::string dotOf(const Unit &unit) {
+  const OpGraph &graph = unit.opGraph;
+  if (graph.entries.size() > 1)
+    throw UsageError("dot output shows one entry; choose it with --entry");
+  return toDot(graph.entries.empty() ? graph : flattenEntry(graph, graph.entries[0]),
+               unit.nests[0]);
+}
 
 constexpr Kind kinds[] = {
     {"cubin", ".cubin", Stage::Cubin, cubinOf, true, {"h", "c"}},
@@ -212,8 +220,12 @@ void printExplanation(const Unit &unit, const std::vector<Output> &outputs) {
   for (size_t i = 0; i < unit.targets.size(); ++i) {
     const TargetCode &code = unit.targets[i];
     if (unit.targets.size() > 1)
-      text += fmt::format("===== sm_{} =====\n", code.plan.target.sm);
-    text += explain(unit.nests, {code.plan, unit.groups[i]}, code.resources);
+      text += fmt::format("===== sm_{} =====\n", code.module.target().sm);
+    for (size_t entry = 0; entry < unit.entryCount(); ++entry) {
+      if (const std::string &name = unit.nests[entry].interface.entry; !name.empty())
+        text += fmt::format("{}===== entry {} =====\n", entry > 0 ? "\n" : "", name);
+      text += explain(unit.nests[entry], unit.schedules[i][entry], code.resources);
+    }
   }
   if (!outputs.empty() && outputs.front().path == standardStream)
     fmt::print(stderr, "{}", text);
@@ -230,8 +242,17 @@ void compileToFiles(const std::string &input, const CompileFlags &flags,
   source = readSource(input);
 
   bool wantsOnlyPtx = has(outputs, "ptx") && !has(outputs, "cubin") && !has(outputs, "fatbin");
-  Unit unit(source, flags,
-            {.llvm = has(outputs, "llvm"), .cubin = !wantsOnlyPtx || outputFlags.explain});
+  Products products{.llvm = has(outputs, "llvm"),
+                    .explanation = outputFlags.explain,
+                    .cubin = !wantsOnlyPtx || outputFlags.explain};
+  if (outputFlags.emulatedCommand) {
+    for (const Output &output : outputs)
+      if (output.kind->stage >= Stage::Llvm && output.kind->stage <= Stage::Cubin)
+        throw UsageError(
+            fmt::format("--for-emulator makes no {}; ask for a .c", output.kind->name));
+    products.recipe = writeRecipe(source, *outputFlags.emulatedCommand);
+  }
+  Unit unit(source, flags, std::move(products));
   runPasses(unit, lastStage(outputs, flags, outputFlags.explain));
   if (outputFlags.explain)
     printExplanation(unit, outputs);

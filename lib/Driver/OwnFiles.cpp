@@ -56,7 +56,9 @@ bool isDot(Text text) {
 }
 
 bool isNests(Text text) { return contains(text, "\nnest ") && text.ends_with("}\n"); }
-bool isPlan(Text text) { return text.starts_with("plan ") && contains(text, " for sm_"); }
+bool isPlan(Text text) {
+  return (text.starts_with("plan ") || text.starts_with("prepared ")) && contains(text, " for sm_");
+}
 
 bool isResources(Text text) {
   return text.starts_with("fusec_") && text.ends_with(" bytes spilled\n");

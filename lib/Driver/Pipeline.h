@@ -11,32 +11,40 @@ namespace fusec {
 /// Choices that follow from the outputs that are wanted.
 struct Products {
   bool llvm = false; ///< Keeps the optimized LLVM IR as text.
+  bool explanation = false;
   bool cubin = true; ///< Without it ptxas does not run, and the stub holds only PTX.
+  std::optional<std::string> recipe; ///< What a stub for the emulator holds in place of PTX.
 };
 
 /// One graph on its way through the passes.
 struct Unit : Compilation {
   Unit(const SourceFile &source, const CompileFlags &flags, Products products)
-      : source(source), flags(flags), products(products), toolkit(flags.cudaPath, flags.targets) {}
+      : source(source), flags(flags), products(std::move(products)),
+        toolkit(flags.cudaPath, flags.targets) {}
 
   const SourceFile &source;
   const CompileFlags &flags;
   Products products;
   Toolkit toolkit;
 
-  Graph graph;
-  NestProgram nests;
+  std::vector<Graph> graphs; ///< The entries, then the preparations of weights.
+  std::optional<WeightLayout> weights;
+  std::vector<NestProgram> nests; ///< For each graph.
   // One of each for each target.
-  std::vector<std::vector<ScheduledGroup>> groups;
+  std::vector<std::vector<Schedule>> schedules; ///< Of the entries. Kept only to be explained.
   std::vector<GpuModule> modules;
+
+  size_t entryCount() const { return decomposed.size(); }
 };
 
 struct Ir {
+  enum class Count : uint8_t { One, PerGraph, PerTarget };
+
   std::string_view extension; ///< Of its dumps.
   std::string_view comment;   ///< What starts a comment in its text.
-  bool isPerTarget = false;
-  std::string (*print)(const Unit &, size_t target) = nullptr;
-  void (*verify)(const Unit &, size_t target) = nullptr; ///< Null if its maker has checked it.
+  Count count = Count::One;
+  std::string (*print)(const Unit &, size_t number) = nullptr;
+  void (*verify)(const Unit &, size_t number) = nullptr; ///< Null if its maker has checked it.
 };
 
 struct Pass {
@@ -52,7 +60,7 @@ std::span<const Pass> passes();
 /// Runs the passes up to `last`, with the checks, dumps and timings that the flags ask for.
 void runPasses(Unit &unit, Stage last);
 
-/// The plans and code of the targets, as the host layer takes them.
+/// The modules and code of the targets, as the host layer takes them.
 std::vector<DeviceCode> deviceCode(const Compilation &compilation);
 
 } // namespace fusec

@@ -23,6 +23,8 @@ public:
   /// An expression that calls no op.
   Argument parseConstant();
 
+  std::set<std::string> values; ///< Those declared.
+
 private:
   /// An expression whose outermost call, if it has one, is not yet in the graph.
   struct Operand {
@@ -51,7 +53,6 @@ private:
   Lexer &lexer;
   OpGraph &graph;
   int depth = 0;
-  std::set<std::string> values;
   std::set<std::string> dottedNames; ///< Those of the file, which made-up ones must avoid.
   std::string stem;
   std::map<std::string, int> namesMade;

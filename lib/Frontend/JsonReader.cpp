@@ -108,10 +108,23 @@ SymbolDecl toSymbol(const JsonMember &member) {
           fields.meta()};
 }
 
+InputRole toRole(const Word &name) {
+  const auto *found = std::ranges::find(inputRoleNames, name.text);
+  if (found == std::end(inputRoleNames))
+    fail(name.loc, "'role' must be one of {}, not '{}'", fmt::join(inputRoleNames, ", "),
+         name.text);
+  return InputRole(found - inputRoleNames);
+}
+
 InputDecl toInput(const Json &json) {
-  Fields fields(json, "an input", {"name", "dtype", "shape", "strides"});
-  return {fields.word("name"), fields.word("dtype"), fields.sizes("shape"), fields.sizes("strides"),
-          fields.meta()};
+  Fields fields(json, "an input", {"name", "dtype", "shape", "strides", "role", "aliases"});
+  InputDecl input{fields.word("name"), fields.word("dtype"), fields.sizes("shape"),
+                  fields.sizes("strides"), fields.meta()};
+  if (fields.optional("role"))
+    input.role = toRole(fields.word("role"));
+  if (const Json *aliases = fields.optional("aliases"))
+    input.aliases = toAliases(toArgument(*aliases));
+  return input;
 }
 
 void readResults(const Json &out, OpNode &node) {
@@ -165,6 +178,26 @@ SubgraphDecl toSubgraph(const JsonMember &member) {
   return subgraph;
 }
 
+/// What a graph and an entry both have. A graph with entries needs none of the lists.
+OpGraph toBody(const Fields &fields) {
+  const auto items = [&](std::string_view key) -> std::span<const Json> {
+    if (fields.optional("entries") && !fields.optional(key))
+      return {};
+    return fields.list(key);
+  };
+  OpGraph graph{.meta = fields.meta()};
+  if (const Json *symbols = fields.optional("symbols"))
+    for (const JsonMember &member : expect<Json::Object>(*symbols, "'symbols'"))
+      graph.symbols.push_back(toSymbol(member));
+  for (const Json &input : items("inputs"))
+    graph.inputs.push_back(toInput(input));
+  for (const Json &node : items("nodes"))
+    appendNode(graph, toNode(node));
+  for (const Json &output : items("outputs"))
+    graph.outputs.push_back(toOutput(output));
+  return graph;
+}
+
 /// Comes before the check of the keys, since another version has other keys.
 void checkVersion(const Json &root) {
   for (const auto &[key, value] : expect<Json::Object>(root, "a graph"))
@@ -202,23 +235,19 @@ Argument toArgument(const Json &json) {
 OpGraph readJson(std::string_view source) {
   Json root = parseJson(graphText(source));
   checkVersion(root);
-  Fields fields(root, "a graph",
-                {"version", "name", "symbols", "subgraphs", "inputs", "nodes", "outputs"});
-  OpGraph graph{.meta = fields.meta()};
+  Fields fields(
+      root, "a graph",
+      {"version", "name", "symbols", "subgraphs", "inputs", "nodes", "outputs", "entries"});
+  OpGraph graph = toBody(fields);
   if (fields.optional("name"))
     graph.name = fields.word("name").text;
-  if (const Json *symbols = fields.optional("symbols"))
-    for (const JsonMember &member : expect<Json::Object>(*symbols, "'symbols'"))
-      graph.symbols.push_back(toSymbol(member));
   if (const Json *subgraphs = fields.optional("subgraphs"))
     for (const JsonMember &member : expect<Json::Object>(*subgraphs, "'subgraphs'"))
       graph.subgraphs.push_back(toSubgraph(member));
-  for (const Json &input : fields.list("inputs"))
-    graph.inputs.push_back(toInput(input));
-  for (const Json &node : fields.list("nodes"))
-    appendNode(graph, toNode(node));
-  for (const Json &output : fields.list("outputs"))
-    graph.outputs.push_back(toOutput(output));
+  if (const Json *entries = fields.optional("entries"))
+    for (const auto &[name, entry] : expect<Json::Object>(*entries, "'entries'"))
+      appendEntry(graph, name,
+                  toBody(Fields(entry, "an entry", {"symbols", "inputs", "nodes", "outputs"})));
   return graph;
 }
 

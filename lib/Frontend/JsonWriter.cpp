@@ -60,6 +60,10 @@ std::string writeSymbols(const std::vector<SymbolDecl> &symbols) {
   return all.inOneLine();
 }
 
+std::string writeNames(const std::vector<Word> &words) {
+  return "[" + commaList(words, [](const Word &word) { return quote(word.text); }) + "]";
+}
+
 std::string writeInput(const InputDecl &input) {
   ObjectWriter object;
   object.add("name", quote(input.name.text)).add("dtype", quote(input.type.text));
@@ -67,6 +71,10 @@ std::string writeInput(const InputDecl &input) {
     object.add("shape", spell(*input.shape));
   if (input.strides)
     object.add("strides", spell(*input.strides));
+  if (input.role != InputRole::Argument)
+    object.add("role", quote(inputRoleNames[size_t(input.role)]));
+  if (!input.aliases.empty())
+    object.add("aliases", writeNames(input.aliases));
   return object.addMeta(input.meta).inOneLine();
 }
 
@@ -112,18 +120,33 @@ std::string listInLines(const std::vector<Item> &items, std::string (*write)(con
 }
 
 std::string writeSubgraphs(const std::vector<SubgraphDecl> &subgraphs) {
-  auto names = [](const std::vector<Word> &words) {
-    return "[" + commaList(words, [](const Word &word) { return quote(word.text); }) + "]";
-  };
   ObjectWriter all;
   for (const SubgraphDecl &subgraph : subgraphs) {
     ObjectWriter object;
-    object.add("inputs", names(subgraph.inputs));
+    object.add("inputs", writeNames(subgraph.inputs));
     object.add("nodes", listInLines(subgraph.nodes, writeNode, 3));
-    object.add("outputs", names(subgraph.outputs));
+    object.add("outputs", writeNames(subgraph.outputs));
     all.add(subgraph.name.text, object.addMeta(subgraph.meta).inLines(2));
   }
   return all.inLines(1);
+}
+
+/// What a graph and an entry both have.
+std::string writeBody(ObjectWriter object, const OpGraph &graph, int depth) {
+  if (!graph.symbols.empty())
+    object.add("symbols", writeSymbols(graph.symbols));
+  if (!graph.subgraphs.empty())
+    object.add("subgraphs", writeSubgraphs(graph.subgraphs));
+  object.add("inputs", listInLines(graph.inputs, writeInput, depth + 1));
+  object.add("nodes", listInLines(graph.nodes, writeNode, depth + 1));
+  ObjectWriter entries;
+  for (const OpGraph &entry : graph.entries)
+    entries.add(entry.name.value(), writeBody({}, entry, depth + 2));
+  if (graph.entries.empty())
+    object.add("outputs", "[" + commaList(graph.outputs, writeOutput) + "]");
+  else
+    object.add("entries", entries.inLines(depth + 1));
+  return object.addMeta(graph.meta).inLines(depth);
 }
 
 } // namespace
@@ -135,14 +158,7 @@ std::string toJson(const OpGraph &graph) {
   object.add("version", "1");
   if (graph.name)
     object.add("name", quote(*graph.name));
-  if (!graph.symbols.empty())
-    object.add("symbols", writeSymbols(graph.symbols));
-  if (!graph.subgraphs.empty())
-    object.add("subgraphs", writeSubgraphs(graph.subgraphs));
-  object.add("inputs", listInLines(graph.inputs, writeInput));
-  object.add("nodes", listInLines(graph.nodes, writeNode));
-  object.add("outputs", "[" + commaList(graph.outputs, writeOutput) + "]");
-  return object.addMeta(graph.meta).inLines(0) + "\n";
+  return writeBody(std::move(object), graph, 0) + "\n";
 }
 
 } // namespace fusec

@@ -4,6 +4,7 @@
 #include "fusec/Frontend/Frontend.h"
 #include "fusec/Support/Source.h"
 
+#include <algorithm>
 #include <cmath>
 
 namespace fusec {
@@ -46,6 +47,37 @@ void appendNode(OpGraph &graph, OpNode node) {
   if (graph.nodes.size() >= maxNodes)
     fail(node.op.loc, "the graph has more than the limit of {} nodes", maxNodes);
   graph.nodes.push_back(std::move(node));
+}
+
+void appendEntry(OpGraph &graph, const Word &name, OpGraph entry) {
+  constexpr size_t maxEntries = 256;
+  entry.name = name.text;
+  if (name.text.empty())
+    fail(name.loc, "a name must not be empty");
+  if (std::ranges::count(graph.entries, entry.name, &OpGraph::name) > 0)
+    fail(name.loc, "the entry '{}' is already defined", name.text);
+  if (graph.entries.size() == maxEntries)
+    fail(name.loc, "the graph has more than the limit of {} entries", maxEntries);
+  if (!graph.outputs.empty())
+    fail(graph.outputs.front().value.loc, "in a graph with entries, each output belongs to one");
+  for (const InputDecl &input : entry.inputs)
+    if (input.role != InputRole::Argument)
+      fail(input.name.loc, "entries share their weights and state, so declare '{}' outside them",
+           input.name.text);
+  graph.entries.push_back(std::move(entry));
+}
+
+std::vector<Word> toAliases(const Argument &list) {
+  const auto *items = std::get_if<Argument::List>(&list.value);
+  const auto isName = [](const Argument &item) {
+    return std::holds_alternative<std::string>(item.value);
+  };
+  if (!items || !std::ranges::all_of(*items, isName))
+    fail(list.loc, "'aliases' must be a list of names");
+  std::vector<Word> aliases;
+  for (const Argument &item : *items)
+    aliases.push_back({std::get<std::string>(item.value), item.loc});
+  return aliases;
 }
 
 OpGraph readGraph(std::string_view source) {

@@ -14,6 +14,9 @@ Argument toArgument(const Json &json);
 int64_t toInteger(const Argument &argument, std::string_view what);
 Argument::List toSizes(Argument argument, std::string_view what);
 
+/// Checks where each statement stands: see `OpGraph::entries`.
+void appendEntry(OpGraph &graph, const Word &name, OpGraph entry);
+std::vector<Word> toAliases(const Argument &list);
 void appendNode(OpGraph &graph, OpNode node);
 
 } // namespace fusec

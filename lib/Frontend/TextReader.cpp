@@ -8,6 +8,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <utility>
 
 namespace fusec {
 namespace {
@@ -39,13 +40,23 @@ public:
     lexer.skipLineEnds();
     if (lexer.peek().endsStatement())
       fail({1, 1}, "this file holds no graph");
-    if (acceptKeyword("graph"))
+    if (acceptKeyword("graph")) {
       readHeader();
-    else
-      readStatement();
-    for (endStatement(); !lexer.peek().endsStatement(); endStatement())
-      readStatement();
-    return std::move(graph);
+      endStatement();
+    }
+    bool hasEntry = readStatements();
+    OpGraph whole = std::exchange(graph, {});
+    const auto shared = std::pair(symbols, expressions.values);
+    while (hasEntry) {
+      const Word name = lexer.takeName("the entry's name");
+      graph.meta = readAttributes({}).meta;
+      endStatement();
+      hasEntry = readStatements();
+      std::ranges::move(std::exchange(graph.subgraphs, {}), std::back_inserter(whole.subgraphs));
+      appendEntry(whole, name, std::exchange(graph, {}));
+      std::tie(symbols, expressions.values) = shared;
+    }
+    return whole;
   }
 
 private:
@@ -61,21 +72,33 @@ private:
     lexer.skipLineEnds();
   }
 
+  /// Up to the end of the file or the word `entry`. Tells whether it was that word.
+  bool readStatements() {
+    for (; !lexer.peek().endsStatement(); endStatement()) {
+      if (acceptKeyword("entry"))
+        return true;
+      readStatement();
+    }
+    return false;
+  }
+
   void readStatement() {
     Token first = lexer.peek();
     if (acceptKeyword("symbol"))
       return readSymbol();
     if (acceptKeyword("subgraph"))
       return readSubgraph();
-    if (acceptKeyword("input"))
-      return readInput();
+    for (const std::string_view &role : inputRoleNames)
+      if (acceptKeyword(role))
+        return readInput(InputRole(&role - inputRoleNames));
     if (acceptKeyword("output"))
       return readOutputs();
     if (acceptKeyword("graph"))
       fail(first.loc, "'graph' must be the first statement");
     if (first.kind == Token::Kind::Word && lexer.peekSecond().isName())
       fail(first.loc, "unknown statement '{}'{}", first.text,
-           didYouMean(first.text, {"graph", "symbol", "subgraph", "input", "output"}));
+           didYouMean(first.text, {"graph", "symbol", "subgraph", "input", "weight", "state",
+                                   "entry", "output"}));
     readNode();
   }
 
@@ -150,14 +173,16 @@ private:
     graph.subgraphs.push_back(std::move(subgraph));
   }
 
-  void readInput() {
-    InputDecl input{.name = lexer.takeName("the input's name")};
+  void readInput(InputRole role) {
+    InputDecl input{.name = lexer.takeName("the input's name"), .role = role};
     lexer.expect(":");
     input.type = lexer.takeName("a dtype");
     if (lexer.peek().is("["))
       input.shape = toSizes(expressions.parseConstant(), "shape");
-    Attributes attributes = readAttributes({"strides"});
+    Attributes attributes = readAttributes({"strides", "aliases"});
     input.strides = attributes.strides();
+    if (const Argument *aliases = attributes.find("aliases"))
+      input.aliases = toAliases(*aliases);
     input.meta = attributes.meta;
 
     std::optional<DType> type = parseDType(input.type.text);

@@ -57,10 +57,18 @@ std::string writeSymbol(const SymbolDecl &symbol) {
   return "symbol " + spellName(symbol.name.text) + attributes.endWith(symbol.meta);
 }
 
+std::string writeNames(const std::vector<Word> &words) {
+  return commaList(words, [](const Word &word) { return spellName(word.text); });
+}
+
 std::string writeInput(const InputDecl &input) {
-  return fmt::format("input {}: {}{}{}", spellName(input.name.text), spellName(input.type.text),
+  Attributes attributes;
+  if (!input.aliases.empty())
+    attributes.add("aliases", "[" + writeNames(input.aliases) + "]");
+  return fmt::format("{} {}: {}{}{}", inputRoleNames[size_t(input.role)],
+                     spellName(input.name.text), spellName(input.type.text),
                      input.shape ? spellList(*input.shape) : "",
-                     Attributes().addStrides(input.strides).endWith(input.meta));
+                     attributes.addStrides(input.strides).endWith(input.meta));
 }
 
 std::string writeResults(const OpNode &node) {
@@ -91,15 +99,12 @@ std::string writeOutput(const OutputDecl &output) {
 }
 
 std::string writeSubgraph(const SubgraphDecl &subgraph) {
-  auto names = [](const std::vector<Word> &words) {
-    return commaList(words, [](const Word &word) { return spellName(word.text); });
-  };
   std::string text = fmt::format("\nsubgraph {}({}){}", spellName(subgraph.name.text),
-                                 names(subgraph.inputs), Attributes().endWith(subgraph.meta));
+                                 writeNames(subgraph.inputs), Attributes().endWith(subgraph.meta));
   for (const OpNode &node : subgraph.nodes)
     text += "  " + writeNode(node);
-  return text + (subgraph.outputs.empty() ? "  return" : "  return ") + names(subgraph.outputs) +
-         "\n";
+  return text + (subgraph.outputs.empty() ? "  return" : "  return ") +
+         writeNames(subgraph.outputs) + "\n";
 }
 
 template <typename Item>
@@ -111,10 +116,9 @@ void appendSection(std::string &text, const std::vector<Item> &items,
     text += write(item);
 }
 
-} // namespace
-
-std::string toText(const OpGraph &graph) {
-  std::string text = graph.name ? "graph " + spellName(*graph.name) : "graph";
+/// `keyword` starts a graph or an entry.
+std::string writeBody(const std::string &keyword, const OpGraph &graph) {
+  std::string text = graph.name ? keyword + " " + spellName(*graph.name) : keyword;
   text += Attributes().endWith(graph.meta);
   appendSection(text, graph.symbols, writeSymbol);
   for (const SubgraphDecl &subgraph : graph.subgraphs)
@@ -122,7 +126,13 @@ std::string toText(const OpGraph &graph) {
   appendSection(text, graph.inputs, writeInput);
   appendSection(text, graph.nodes, writeNode);
   appendSection(text, graph.outputs, writeOutput);
+  for (const OpGraph &entry : graph.entries)
+    text += writeBody("\nentry", entry);
   return text;
 }
+
+} // namespace
+
+std::string toText(const OpGraph &graph) { return writeBody("graph", graph); }
 
 } // namespace fusec

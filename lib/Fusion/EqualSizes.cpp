@@ -65,15 +65,8 @@ Graph withEqualSizesUnified(Graph graph) {
       rewrite(parameter.strides);
     }
   }
-  for (Node &node : graph.nodes) {
-    rewrite(node.shape);
-    if (auto *index = std::get_if<prim::Index>(&node.primitive))
-      rewrite({&index->expr, 1});
-    else if (auto *view = std::get_if<prim::Reindex>(&node.primitive))
-      rewrite(view->source);
-    else if (auto *scatter = std::get_if<prim::Scatter>(&node.primitive))
-      rewrite(scatter->target);
-  }
+  for (Node &node : graph.nodes)
+    forEachExpr(node, [&](Expr &expr) { expr = expand(definitions, expr); });
   return graph;
 }
 

@@ -1,7 +1,6 @@
 // A layout passes from operands to results, so an image that is once channels-last stays so.
 #include "Layouts.h"
 
-#include "GraphProduct.h"
 #include "Realize.h"
 
 #include "fusec/Fusion/Form.h"

@@ -2,7 +2,6 @@
 #include "fusec/Fusion/Passes.h"
 
 #include "EqualSizes.h"
-#include "GraphProduct.h"
 #include "Inliner.h"
 #include "Layouts.h"
 #include "Realize.h"

@@ -1,8 +1,6 @@
 // Cheap values are recomputed by each user. A costly one is stored, until fusion joins its users.
 #include "Realize.h"
 
-#include "GraphProduct.h"
-
 #include <algorithm>
 #include <set>
 
@@ -202,19 +200,6 @@ private:
 bool isInSlabs(const Node &node) {
   const auto *view = node.as<prim::Reindex>();
   return view && view->inSlabs;
-}
-
-std::optional<int64_t> unrolledLength(const Graph &graph, const Node &node) {
-  const auto &axes = node.as<prim::Reduce>()->axes;
-  const Shape &shape = graph.shape(node.operands[0]);
-  Expr length = 1;
-  for (int axis : axes)
-    length = length * shape[axis];
-  // A window over several axes overlaps its neighbours, whose loads a thread can then share.
-  auto spans = std::ranges::count_if(axes, [&](int axis) { return shape[axis] != 1; });
-  int64_t longest = spans > 1 ? 27 : 8;
-  auto count = length.constant();
-  return count && *count <= longest ? count : std::nullopt;
 }
 
 std::vector<bool> chooseRealized(const Graph &graph, const Options &options) {

@@ -1,5 +1,7 @@
 // Maps a graph's names to identifiers that are safe in both C and C++.
-#include "Abi.h"
+#include "fusec/Host/Abi.h"
+
+#include "fusec/Runtime/Runtime.h"
 
 #include <algorithm>
 #include <set>
@@ -80,43 +82,12 @@ Field toField(const Symbol &symbol) {
   return field;
 }
 
-} // namespace
-
-Abi::Abi(const Interface &interface)
-    : interface(interface),
-      prefix(interface.name.empty() ? "graph" : toIdentifier(interface.name)) {
-  addFields();
-  nameFields();
-  addStatuses();
+Field ownField(const char *name, std::string type, const char *description) {
+  return {"", name, std::move(type), 1, description};
 }
 
-void Abi::addFields() {
-  for (const Parameter &input : interface.inputs) {
-    if (input.isHostScalar && isInteger(input.type))
-      symbolFields[input.name] = fields.size();
-    fields.push_back(toField(input, input.isUpdated));
-  }
-  for (const Parameter &output : interface.outputs) {
-    fields.push_back(toField(output, true));
-    fields.back().description.insert(0, "output ");
-  }
-  for (const Symbol &symbol : interface.symbols) {
-    symbolFields[symbol.name] = fields.size();
-    fields.push_back(toField(symbol));
-  }
-  const auto addOwn = [&](const char *name, const char *type, const char *description) {
-    fields.push_back({name, name, type, 1, description});
-  };
-  if (interface.usesRandom) {
-    addOwn("seed", "uint64_t", "of the random ops");
-    addOwn("offset", "uint64_t", "each gives an independent draw");
-    addOwn("device_offset", "const uint64_t *", "optional: added to the offset on the device");
-  }
-  if (interface.usesStatus)
-    addOwn("device_status", "int32_t *", "optional: set on the device if an index is out of range");
-}
-
-void Abi::nameFields() {
+/// Gives an identifier to each field that lacks one.
+void nameFields(std::vector<Field> &fields) {
   std::set<std::string> taken;
   for (const Field &field : fields)
     taken.insert(field.identifier);
@@ -137,38 +108,154 @@ void Abi::nameFields() {
   }
 }
 
-void Abi::addStatuses() {
-  const auto add = [&](const std::string &name, std::string message) {
-    statuses.push_back(
-        {expand("$NAME_" + name), static_cast<int>(statuses.size()), std::move(message)});
-  };
-  add("SUCCESS", "success");
-  add("ERROR_NULL_ARGUMENT", "the module or the arguments are null");
-  add("ERROR_SIZE", "a size is outside its range, or not the multiple that it must be");
-  add("ERROR_TOO_LARGE", "the sizes are too large");
-  add("ERROR_NULL_TENSOR", "a tensor that has elements is null");
-  add("ERROR_MISALIGNED", "a pointer is not aligned to its elements");
-  add("ERROR_WORKSPACE", "the workspace is null, or not aligned to 256 bytes");
-  add("ERROR_DEVICE", "the kernels were not compiled for a GPU like this one");
-  add("ERROR_OUT_OF_MEMORY", "the host is out of memory");
-  firstRequirement = statuses.size();
-  for (size_t i = 0; i < interface.requirements.size(); ++i)
-    add(fmt::format("ERROR_REQUIREMENT_{}", i + 1), interface.requirements[i].message);
-  add("ERROR_LIBRARY", "a call of cuBLASLt failed");
-  add("ERROR_DRIVER", "a driver call failed: the status is this plus its CUresult");
-  statuses.back().value = 1'000'000'000;
+void layOut(Struct &record) {
+  nameFields(record.fields);
+  const auto roundUp = [](int bytes, int unit) { return (bytes + unit - 1) / unit * unit; };
+  int end = 0;
+  for (Field &field : record.fields) {
+    const int bytes = field.type == "bool" ? 1 : 8;
+    field.offset = roundUp(end, bytes);
+    end = field.offset + bytes * field.count;
+    record.alignment = std::max(record.alignment, bytes);
+  }
+  record.bytes = roundUp(std::max(end, 1), record.alignment);
 }
 
-std::string Abi::expand(std::string_view code) const {
+template <typename Items> int placeOf(const Items &items, const std::string &name) {
+  const auto found = std::ranges::find(items, name, &Items::value_type::name);
+  return found == items.end() ? -1 : static_cast<int>(found - items.begin());
+}
+
+} // namespace
+
+const Field *Struct::own(std::string_view identifier) const {
+  const auto found = std::ranges::find_if(fields, [&](const Field &field) {
+    return field.name.empty() && field.identifier == identifier;
+  });
+  return found == fields.end() ? nullptr : &*found;
+}
+
+Abi::Abi(const Module &module)
+    : module(module), prefix(module.name().empty() ? "graph" : toIdentifier(module.name())) {
+  describeState();
+  std::vector<Field> names;
+  for (const Plan &plan : module.entries) {
+    entries.push_back(describeEntry(plan.interface));
+    const std::string &entry = plan.interface.entry;
+    names.push_back({.name = entry.empty() ? prefix : prefix + "_" + entry});
+  }
+  nameFields(names);
+  for (size_t i = 0; i < entries.size(); ++i)
+    entries[i].prefix = entries[i].interface->entry.empty() ? prefix : names[i].identifier;
+  for (const Plan &plan : module.preparations)
+    preparations.push_back(describeEntry(plan.interface));
+  addStatuses();
+}
+
+void Abi::describeState() {
+  for (const Plan &plan : module.entries)
+    for (const Parameter &input : plan.interface.inputs)
+      if (input.role == InputRole::State && placeOf(state.tensors, input.name) < 0)
+        state.tensors.push_back(input);
+  for (Parameter &tensor : state.tensors) {
+    tensor.isUpdated = false;
+    state.fields.push_back(toField(tensor, true));
+    for (const Expr &extent : tensor.shape)
+      forEachAtom(extent, [&](const AtomRef &atom) {
+        if (atom->kind == AtomKind::Symbol && placeOf(state.symbols, atom->symbol.name) < 0)
+          state.symbols.push_back(atom->symbol);
+      });
+  }
+  for (const Symbol &symbol : state.symbols)
+    state.fields.push_back(toField(symbol));
+  state.fields.push_back(ownField("allocation", "void *", "what allocate_state took"));
+  layOut(state);
+}
+
+EntryAbi Abi::describeEntry(const Interface &interface) const {
+  EntryAbi entry;
+  entry.interface = &interface;
+  // References to the fields are taken as they are added.
+  entry.fields.reserve(interface.inputs.size() + interface.outputs.size() +
+                       interface.symbols.size() + 5);
+  const auto add = [&](Field field) { return FieldRef{&entry.fields.emplace_back(field)}; };
+  bool usesState = false;
+  const auto inState = [&](const std::string &name) {
+    usesState = true;
+    return FieldRef{&state.fields[placeOf(state.fields, name)], true};
+  };
+  for (const Parameter &input : interface.inputs) {
+    entry.inputs.push_back(input.role == InputRole::Weight  ? FieldRef{}
+                           : input.role == InputRole::State ? inState(input.name)
+                                                            : add(toField(input, input.isUpdated)));
+    if (input.isHostScalar && isInteger(input.type))
+      entry.symbols[input.name] = entry.inputs.back();
+  }
+  for (const Parameter &output : interface.outputs) {
+    entry.outputs.push_back(add(toField(output, true)));
+    entry.fields.back().description.insert(0, "output ");
+  }
+  for (const Symbol &symbol : interface.symbols)
+    entry.symbols[symbol.name] =
+        placeOf(state.symbols, symbol.name) >= 0 ? inState(symbol.name) : add(toField(symbol));
+  if (interface.usesRandom) {
+    add(ownField("seed", "uint64_t", "of the random ops"));
+    add(ownField("offset", "uint64_t", "each gives an independent draw"));
+    add(ownField("device_offset", "const uint64_t *",
+                 "optional: added to the offset on the device"));
+  }
+  if (interface.usesStatus)
+    add(ownField("device_status", "int32_t *",
+                 "optional: set on the device if an index is out of range"));
+  if (usesState)
+    add(ownField("state", expand("const $name_state *"), "on the host"));
+  layOut(entry);
+  return entry;
+}
+
+void Abi::addStatuses() {
+  const auto add = [&](const std::string &name, int value, std::string message) {
+    statuses.push_back({expand("$NAME_" + name), value, std::move(message)});
+  };
+  add("SUCCESS", RtSuccess, "success");
+  add("ERROR_NULL_ARGUMENT", RtErrorNullArgument, "the module or the arguments are null");
+  add("ERROR_SIZE", RtErrorSize,
+      "a size is outside its range, or not the multiple that it must be");
+  add("ERROR_TOO_LARGE", RtErrorTooLarge, "the sizes are too large");
+  add("ERROR_NULL_TENSOR", RtErrorNullTensor, "a tensor that has elements is null");
+  add("ERROR_MISALIGNED", RtErrorMisaligned, "a pointer is not aligned to its elements");
+  add("ERROR_WORKSPACE", RtErrorWorkspace, "the workspace is null, or not aligned to 256 bytes");
+  add("ERROR_DEVICE", RtErrorDevice, "the kernels were not compiled for a GPU like this one");
+  add("ERROR_OUT_OF_MEMORY", RtErrorOutOfMemory, "the host is out of memory");
+  int count = 0;
+  for (EntryAbi &entry : entries) {
+    entry.firstRequirement = RtErrorFirstRequirement + count;
+    for (const Requirement &requirement : entry.interface->requirements) {
+      add(fmt::format("ERROR_REQUIREMENT_{}", count + 1), RtErrorFirstRequirement + count,
+          requirement.message);
+      ++count;
+    }
+  }
+  add("ERROR_LIBRARY", RtErrorLibrary, "a call of cuBLASLt failed");
+  if (module.weights) {
+    add("ERROR_FILE", RtErrorFile, "a file of weights cannot be read");
+    add("ERROR_WEIGHTS", RtErrorWeights, "the weights are not loaded, or do not suit the graph");
+  }
+  add("ERROR_NAME", RtErrorName, "no tensor has this name");
+  add("ERROR_DRIVER", RtErrorDriver, "a driver call failed: the status is this plus its CUresult");
+}
+
+std::string Abi::expand(std::string_view code, const EntryAbi *entry) const {
   std::string capitals = prefix;
   for (char &c : capitals)
     c = isLower(c) ? static_cast<char>(c - 'a' + 'A') : c;
-  constexpr std::string_view marker = "$name";
+  constexpr size_t markerLength = 5;
   std::string expanded;
   for (size_t at = 0; (at = code.find('$')) != std::string_view::npos;) {
+    const std::string_view marker = code.substr(at, markerLength);
     expanded += code.substr(0, at);
-    expanded += code.substr(at).starts_with(marker) ? prefix : capitals;
-    code.remove_prefix(at + marker.size());
+    expanded += marker == "$name" ? prefix : marker == "$NAME" ? capitals : entry->prefix;
+    code.remove_prefix(at + markerLength);
   }
   return expanded += code;
 }

@@ -2,7 +2,6 @@
 #include "CText.h"
 
 #include <algorithm>
-#include <limits>
 
 namespace fusec::host {
 namespace {
@@ -52,10 +51,6 @@ std::string stringLiteral(std::string_view text) {
 
 std::string comment(std::string_view text) { return "/* " + escape(text) + " */"; }
 
-std::string integerLiteral(int64_t value) {
-  return value == std::numeric_limits<int64_t>::min() ? "INT64_MIN" : std::to_string(value);
-}
-
 std::string wordArray(std::string_view name, std::string_view bytes) {
   constexpr size_t wordsPerLine = 12;
   std::string text = fmt::format("static const uint64_t {}[] = {{", name);
@@ -66,6 +61,14 @@ std::string wordArray(std::string_view name, std::string_view bytes) {
       text += '\n';
     text += word == 0 ? "0," : fmt::format("{:#x},", word);
   }
+  return text + "\n};\n";
+}
+
+std::string integerArray(std::string_view name, std::span<const int32_t> integers) {
+  constexpr size_t perLine = 24;
+  std::string text = fmt::format("static const int32_t {}[] = {{", name);
+  for (size_t i = 0; i < integers.size(); ++i)
+    text += fmt::format("{}{},", i % perLine == 0 ? "\n" : "", integers[i]);
   return text + "\n};\n";
 }
 

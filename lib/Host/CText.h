@@ -4,6 +4,7 @@
 #include <fmt/core.h>
 
 #include <cstdint>
+#include <span>
 #include <string>
 
 namespace fusec::host {
@@ -28,10 +29,10 @@ private:
 
 std::string stringLiteral(std::string_view text);
 std::string comment(std::string_view text);
-std::string integerLiteral(int64_t value);
 
 /// Defines `name` as 64-bit words that hold `bytes` and then a zero. Words compile much faster than
 /// bytes, are aligned, and escape C99's limit on the length of strings.
 std::string wordArray(std::string_view name, std::string_view bytes);
+std::string integerArray(std::string_view name, std::span<const int32_t> integers);
 
 } // namespace fusec::host

@@ -1,6 +1,6 @@
 // The C header.
-#include "Abi.h"
 #include "CText.h"
+#include "fusec/Host/Abi.h"
 #include "fusec/Host/Host.h"
 
 #include <algorithm>
@@ -25,15 +25,69 @@ extern "C" {
 
 )";
 
-constexpr std::string_view closing = R"(
+constexpr std::string_view moduleFunctions = R"(
 typedef struct $name_module $name_module;
 
 /* Loads every kernel into the current context, to which the module then belongs. */
 int $name_load($name_module **module);
 
-/* The bytes of workspace that a launch needs, or SIZE_MAX for bad sizes. It ignores the pointers
+/* The module must outlive its launches, and the CUDA graphs that captured them. Accepts null. */
+void $name_unload($name_module *module);
+
+const char *$name_error_string(int status);
+
+enum $name_kind { $NAME_INPUT, $NAME_UPDATED_INPUT, $NAME_OUTPUT, $NAME_SCALAR, $NAME_SIZE };
+
+/* Describes a field of a struct of arguments. */
+typedef struct $name_argument {
+  const char *name; /* In the graph. */
+  enum $name_kind kind;
+  const char *dtype; /* Such as "bf16". */
+  int element_bytes;
+  int rank;
+  size_t offset; /* Of the field. */
+} $name_argument;
+)";
+
+constexpr std::string_view weightFunctions = R"(
+/* A module takes its weights once, by either function, before its first launch. Both run the work
+ * on the weights and wait for it. After a failure the module has none, and either may be tried. */
+
+/* `path` is a safetensors file, the index of a sharded one, or a folder that has either under
+ * Hugging Face's name for it. Floats and integers are converted to the graph's dtypes. */
+int $name_load_weights($name_module *module, const char *path);
+
+typedef struct $name_weight {
+  const char *name;
+  const void *data; /* On the device, contiguous, and in the graph's dtype. */
+  size_t bytes;
+} $name_weight;
+
+/* The module goes on reading those that it needs as they are. They must outlive it, unchanged. */
+int $name_set_weights($name_module *module, const $name_weight *weights, size_t count);
+
+/* The weights that the module needs, with null for their data. */
+const $name_weight *$name_weights(size_t *count);
+
+/* Names the files and tensors behind a failure to take the weights. Otherwise it is empty. */
+const char *$name_error_detail(const $name_module *module);
+)";
+
+constexpr std::string_view stateFunctions = R"(
+/* Points the tensors of a state, whose sizes are set, at zeroed memory in one allocation. */
+int $name_allocate_state(const $name_module *module, $name_state *state);
+
+/* Enqueues the zeroing of every tensor. */
+int $name_clear_state(const $name_module *module, const $name_state *state, CUstream stream);
+
+/* Frees what allocate_state took, if anything. */
+void $name_free_state(const $name_module *module, $name_state *state);
+)";
+
+constexpr std::string_view entryFunctions = R"(
+/* The bytes of workspace that a launch needs, or SIZE_MAX for bad sizes. It ignores the tensors
  * and never falls as a symbol grows, so it can be asked once for the largest sizes. */
-size_t $name_workspace_size(const $name_module *module, const $name_args *args);
+size_t $call_workspace_size(const $name_module *module, const $call_args *args);
 
 /* Checks the sizes and the pointers and, only if all are good, enqueues the kernels in `stream`.
  * It never allocates or synchronizes, is thread-safe, and can be captured in a CUDA graph.
@@ -43,14 +97,18 @@ size_t $name_workspace_size(const $name_module *module, const $name_args *args);
  * A tensor is aligned to its elements, and may be null if it is empty. One that is written shares
  * no element with another. The workspace is aligned to 256 bytes, holds anything on entry, serves
  * one launch at a time, and may be null if its size is 0. */
-int $name_launch(const $name_module *module, const $name_args *args,
+int $call_launch(const $name_module *module, const $call_args *args,
     void *workspace, CUstream stream);
 
-/* The module must outlive its launches, and the CUDA graphs that captured them. Accepts null. */
-void $name_unload($name_module *module);
+/* The inputs, outputs and sizes, in the order of their fields. */
+const $name_argument *$call_arguments(size_t *count);
 
-const char *$name_error_string(int status);
+/* The extents and strides, in elements, that a tensor has at the sizes in `args`. Each array has
+ * room for the tensor's rank, or is null. */
+int $call_shape(const $call_args *args, const char *name, int64_t *shape, int64_t *strides);
+)";
 
+constexpr std::string_view closing = R"(
 #ifdef __cplusplus
 }
 #endif
@@ -73,39 +131,58 @@ void writeRows(CWriter &out, const std::vector<Row> &rows) {
 Row declare(const Field &field) {
   return {fmt::format("{}{}{}{};", field.type, field.type.ends_with('*') ? "" : " ",
                       field.identifier, field.count > 1 ? fmt::format("[{}]", field.count) : ""),
-          field.identifier == field.name
+          field.name.empty() || field.identifier == field.name
               ? field.description
               : fmt::format("\"{}\": {}", field.name, field.description)};
+}
+
+std::string defineStruct(const Struct &record, const std::string &name, const char *remark) {
+  std::vector<Row> rows;
+  for (const Field &field : record.fields)
+    rows.push_back(declare(field));
+  if (rows.empty())
+    rows.emplace_back("char unused;", "C has no empty struct");
+  CWriter out;
+  out.line("\n{}", comment(remark));
+  out.open("typedef struct " + name);
+  writeRows(out, rows);
+  out.close(" " + name + ";");
+  return out.text();
+}
+
+std::string defineStatuses(const Abi &abi) {
+  std::vector<Row> rows;
+  for (const Status &status : abi.statuses)
+    rows.emplace_back(fmt::format("{} = {}{}", status.identifier, status.value,
+                                  &status == &abi.statuses.back() ? "" : ","),
+                      status.message);
+  CWriter out;
+  out.open(abi.expand("enum $name_status"));
+  writeRows(out, rows);
+  out.close(";");
+  return out.text();
 }
 
 } // namespace
 } // namespace host
 
-std::string emitHeader(const Interface &interface) {
+std::string emitHeader(const Module &module) {
   using namespace host;
-  const Abi abi(interface);
-  CWriter out;
-
-  std::vector<Row> rows;
-  for (const Field &field : abi.fields)
-    rows.push_back(declare(field));
-  if (rows.empty())
-    rows.emplace_back("char unused;", "C has no empty struct");
-  out.line("/* Zero it, then set the fields by name. Pointers are to device memory. */");
-  out.open(abi.expand("typedef struct $name_args"));
-  writeRows(out, rows);
-  out.close(abi.expand(" $name_args;\n"));
-
-  rows.clear();
-  for (const Status &status : abi.statuses)
-    rows.emplace_back(fmt::format("{} = {}{}", status.identifier, status.value,
-                                  &status == &abi.statuses.back() ? "" : ","),
-                      status.message);
-  out.open(abi.expand("enum $name_status"));
-  writeRows(out, rows);
-  out.close(";");
-
-  return abi.expand(opening) + out.text() + abi.expand(closing);
+  const Abi abi(module);
+  std::string text = abi.expand(opening) + defineStatuses(abi) + abi.expand(moduleFunctions);
+  if (module.weights)
+    text += abi.expand(weightFunctions);
+  if (abi.hasState()) {
+    text += defineStruct(abi.state, abi.expand("$name_state"),
+                         "Zero it and set the sizes. Then allocate it, or set its pointers.");
+    text += abi.expand(stateFunctions);
+  }
+  for (const EntryAbi &entry : abi.entries) {
+    text += defineStruct(entry, entry.prefix + "_args",
+                         "Zero it, then set the fields by name. Tensors are in device memory.");
+    text += abi.expand(entryFunctions, &entry);
+  }
+  return text += closing;
 }
 
 } // namespace fusec

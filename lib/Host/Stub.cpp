@@ -1,51 +1,226 @@
-// Puts the C stub together: the header, the runtime, each architecture's plan and its device code.
-#include "Functions.h"
-#include "Library.h"
-#include "Runtime.h"
+// Puts the C stub together: the header, the runtime, each architecture's tables and device code,
+// and the public functions, which only pass their arguments on to the runtime.
+#include "CText.h"
+#include "RuntimeSource.h"
 #include "fusec/Host/Host.h"
+#include "fusec/Host/Tables.h"
 
 #include <algorithm>
+#include <sstream>
 
 namespace fusec {
 namespace host {
 namespace {
 
-std::string suffixOf(const DeviceCode &code) { return fmt::format("sm{}", code.plan->target.sm); }
+constexpr std::string_view runtimeOpening = R"(
+#ifdef __GNUC__
+#define RT_API static __attribute__((unused))
+#else
+#define RT_API static
+#endif
+)";
 
-std::string kernelTable(const DeviceCode &code) {
+constexpr std::string_view emulatedDevice = R"(
+#ifdef __cplusplus
+extern "C"
+#endif
+const RtDevice *fusecEmulatedDevice(void);
+#define rtCudaDevice fusecEmulatedDevice
+)";
+
+constexpr std::string_view moduleFunctions = R"(
+/* A module is the runtime's, under the name that the header gives it. */
+#define RT_MODULE ((const RtModule *)(const void *)module)
+
+int $name_load($name_module **module) {
+  if (!module) return RtErrorNullArgument;
+  RtModule *opened = (RtModule *)calloc(1, sizeof *opened);
+  *module = ($name_module *)(void *)opened;
+  if (!opened) return RtErrorOutOfMemory;
+  const int status = rtOpen(opened, rtCudaDevice(), images, (int)(sizeof images / sizeof *images));
+  if (status) {
+    $name_unload(*module);
+    *module = NULL;
+  }
+  return status;
+}
+
+void $name_unload($name_module *module) {
+  if (module) rtClose((RtModule *)(void *)module);
+  free(module);
+}
+)";
+
+constexpr std::string_view weightFunctions = R"(
+int $name_load_weights($name_module *module, const char *path) {
+  return rtLoadWeights((RtModule *)(void *)module, path);
+}
+
+static const char *givenWeight(const void *list, size_t number, const void **data, size_t *bytes) {
+  const $name_weight *weight = (const $name_weight *)list + number;
+  *data = weight->data;
+  *bytes = weight->bytes;
+  return weight->name;
+}
+
+int $name_set_weights($name_module *module, const $name_weight *weights, size_t count) {
+  return rtSetWeights((RtModule *)(void *)module, weights, count, givenWeight);
+}
+
+const char *$name_error_detail(const $name_module *module) {
+  return module ? RT_MODULE->detail : "";
+}
+)";
+
+constexpr std::string_view stateFunctions = R"(
+int $name_allocate_state(const $name_module *module, $name_state *state) {
+  return rtAllocateState(RT_MODULE, state, state ? &state->allocation : NULL);
+}
+
+int $name_clear_state(const $name_module *module, const $name_state *state, CUstream stream) {
+  return rtClearState(RT_MODULE, state, stream);
+}
+
+void $name_free_state(const $name_module *module, $name_state *state) {
+  rtFreeState(RT_MODULE, state, state ? &state->allocation : NULL);
+}
+)";
+
+/// A format, for the entry's number.
+constexpr std::string_view entryFunctions = R"(
+size_t $call_workspace_size(const $name_module *module, const $call_args *args) {{
+  return rtWorkspaceSize(RT_MODULE, {0}, args);
+}}
+
+int $call_launch(const $name_module *module, const $call_args *args,
+    void *workspace, CUstream stream) {{
+  return rtLaunch(RT_MODULE, {0}, args, (uintptr_t)workspace, stream, NULL);
+}}
+
+int $call_shape(const $call_args *args, const char *name, int64_t *shape, int64_t *strides) {{
+  return rtShape(images[0].words, {0}, args, name, shape, strides);
+}}
+)";
+
+/// A file of the runtime, less the lines that would look for its neighbours.
+std::string runtimeFile(std::string_view name) {
+  const auto file = std::ranges::find(runtimeFiles(), name, &RuntimeFile::name);
+  std::istringstream lines{std::string(file->text)};
+  std::string text = "\n";
+  for (std::string line; std::getline(lines, line);)
+    if (!line.starts_with("#include \"") && line != "#pragma once")
+      text += line + '\n';
+  return text;
+}
+
+std::string parameterLimits(std::span<const DeviceCode> targets) {
+  size_t mostParams = 1, mostWords = 1;
+  for (const DeviceCode &code : targets) {
+    for (const Kernel *kernel : code.module->kernels()) {
+      size_t words = 0;
+      for (const KernelParam &param : kernel->params)
+        words += (byteSize(param.type) * std::max(param.arrayLength, 1) + 7) / 8;
+      mostParams = std::max(mostParams, kernel->params.size());
+      mostWords = std::max(mostWords, words);
+    }
+  }
+  return fmt::format("#define RT_MOST_PARAMS {}\n#define RT_MOST_PARAM_WORDS {}\n", mostParams,
+                     mostWords);
+}
+
+/// Only the parts that the module uses.
+std::string runtime(const Abi &abi, std::span<const DeviceCode> targets, StubDevice device) {
+  const bool isGpu = device == StubDevice::Gpu;
+  const bool callsLibrary = isGpu && std::ranges::any_of(targets, [](const DeviceCode &code) {
+                              return code.module->callsLibrary();
+                            });
+  std::string text = std::string(runtimeOpening) + parameterLimits(targets);
+  const auto add = [&](bool isUsed, std::initializer_list<std::string_view> names) {
+    for (std::string_view name : names)
+      text += isUsed ? runtimeFile(name) : "";
+  };
+  if (!callsLibrary)
+    text += "#define RT_WITHOUT_LIBRARY\n";
+  add(true, {"Tables.h", "Runtime.h", "Values.c", "Module.c", "Launch.c"});
+  add(abi.hasState(), {"State.h", "State.c"});
+  add(abi.module.weights.has_value(), {"Json.h", "Json.c", "Convert.h", "Convert.c", "Checkpoint.h",
+                                       "Checkpoint.c", "Weights.h", "Weights.c"});
+  add(isGpu, {"CublasLt.h"});
+  add(callsLibrary, {"CublasLt.c"});
+  add(isGpu, {"Cuda.h", "Cuda.c"});
+  return isGpu ? text : text += emulatedDevice;
+}
+
+std::string images(std::span<const DeviceCode> targets) {
+  std::string data =
+      "\n/* The tables, and the device code and constants as little-endian words. */\n";
+  CWriter list;
+  list.open("\nstatic const RtImage images[] =");
+  for (const DeviceCode &code : targets) {
+    const std::string suffix = fmt::format("_sm{}", code.module->target().sm);
+    const Tables tables = encodeTables(Abi(*code.module));
+    data += integerArray("tables" + suffix, tables.words);
+    data += wordArray("cubin" + suffix, code.cubin);
+    data += wordArray("ptx" + suffix, code.ptx);
+    data += wordArray("constants" + suffix, tables.constants);
+    list.line("{{tables{0}, cubin{0}, ptx{0}, constants{0}, {1}}},", suffix,
+              tables.constants.size());
+  }
+  list.close(";");
+  return data + list.text();
+}
+
+/// A function that gives an array of `rows` and their count.
+std::string listFunction(const std::string &type, const std::string &name,
+                         const std::vector<std::string> &rows) {
   CWriter out;
-  out.open(fmt::format("static const struct kernel kernels_{}[] =", suffixOf(code)));
-  for (const Kernel &kernel : code.plan->kernels)
-    out.line("{{{}, {}, {}, {}, {:d}}},", stringLiteral(kernel.name), kernel.threads,
-             kernel.clusterSize, kernel.maxSharedBytes, kernel.launchesEarly);
-  if (code.plan->kernels.empty())
-    out.line("{{NULL, 0, 0, 0, 0}}, /* C has no empty array. */");
-  out.close(";\n");
+  out.open(fmt::format("\nconst {} *{}(size_t *count)", type, name));
+  if (!rows.empty()) {
+    out.open(fmt::format("static const {} list[] =", type));
+    for (const std::string &row : rows)
+      out.line("{{{}}},", row);
+    out.close(";");
+  }
+  out.line("if (count) *count = {};", rows.size());
+  out.line("return {};", rows.empty() ? "NULL" : "list");
+  out.close();
   return out.text();
 }
 
-std::string images(const DeviceCode &code) {
-  const std::string suffix = suffixOf(code);
-  return wordArray("cubin_" + suffix, code.cubin) + wordArray("ptx_" + suffix, code.ptx) +
-         wordArray("constants_" + suffix, code.plan->constants);
+std::string argumentsFunction(const Abi &abi, const EntryAbi &entry) {
+  const Interface &interface = *entry.interface;
+  std::vector<std::string> rows;
+  const auto add = [&](FieldRef ref, const std::string &kind, DType type, size_t rank) {
+    if (ref.field && !ref.isInState)
+      rows.push_back(fmt::format("{}, {}, \"{}\", {}, {}, {}", stringLiteral(ref.field->name),
+                                 abi.expand("$NAME_" + kind), toString(type), byteSize(type), rank,
+                                 ref.field->offset));
+  };
+  for (size_t i = 0; i < interface.inputs.size(); ++i) {
+    const Parameter &input = interface.inputs[i];
+    const char *tensorKind = input.isUpdated ? "UPDATED_INPUT" : "INPUT";
+    add(entry.inputs[i], input.isHostScalar ? "SCALAR" : tensorKind, input.type,
+        input.shape.size());
+  }
+  for (size_t i = 0; i < interface.outputs.size(); ++i)
+    add(entry.outputs[i], "OUTPUT", interface.outputs[i].type, interface.outputs[i].shape.size());
+  for (const Symbol &symbol : interface.symbols)
+    add(entry.symbols.at(symbol.name), "SIZE", DType::I64, 0);
+  return listFunction(abi.prefix + "_argument", entry.prefix + "_arguments", rows);
 }
 
-std::string targetTable(std::span<const DeviceCode> targets) {
-  CWriter out;
-  out.open("\nstatic const struct target targets[] =");
-  for (const DeviceCode &code : targets)
-    out.line("{{{1}, cubin_{0}, ptx_{0}, kernels_{0}, {2}, constants_{0}, {3}, workspace_{0}, "
-             "follow_{0}}},",
-             suffixOf(code), code.plan->target.sm, code.plan->kernels.size(),
-             code.plan->constants.size());
-  out.close(";");
-  return out.text();
+std::string weightsFunction(const Abi &abi, const WeightLayout &layout) {
+  std::vector<std::string> rows;
+  for (const Parameter &weight : layout.weights)
+    rows.push_back(fmt::format("{}, NULL, {}", stringLiteral(weight.name),
+                               product(weight.shape).constantTerm() * byteSize(weight.type)));
+  return listFunction(abi.prefix + "_weight", abi.prefix + "_weights", rows);
 }
 
 std::string errorStringFunction(const Abi &abi) {
   const std::string &driver = abi.statuses.back().identifier;
   CWriter out;
-  out.open(abi.expand("const char *$name_error_string(int status)"));
+  out.open(abi.expand("\nconst char *$name_error_string(int status)"));
   out.line("const char *text = NULL;");
   out.open("switch (status)");
   for (const Status &status : std::span(abi.statuses).first(abi.statuses.size() - 1))
@@ -62,31 +237,23 @@ std::string errorStringFunction(const Abi &abi) {
 } // namespace
 } // namespace host
 
-std::string emitStub(std::span<const DeviceCode> targets) {
+std::string emitStub(std::span<const DeviceCode> targets, StubDevice device) {
   using namespace host;
   ensure(!targets.empty(), "a stub has a target");
-  const Abi abi(targets.front().plan->interface);
-  Helpers helpers;
-  size_t mostKernels = 1;
-  std::string functions = checkFunction(abi, helpers), data;
-  for (const DeviceCode &code : targets) {
-    mostKernels = std::max(mostKernels, code.plan->kernels.size());
-    functions += kernelTable(code);
-    functions += workspaceFunction(*code.plan, suffixOf(code), abi, helpers);
-    functions += planFunction(*code.plan, suffixOf(code), abi, helpers);
-    data += images(code);
+  const Module &module = *targets.front().module;
+  const Abi abi(module);
+  std::string text = emitHeader(module);
+  text += runtime(abi, targets, device);
+  text += images(targets);
+  text += abi.expand(moduleFunctions);
+  if (module.weights)
+    text += abi.expand(weightFunctions) + weightsFunction(abi, *module.weights);
+  if (abi.hasState())
+    text += abi.expand(stateFunctions);
+  for (size_t i = 0; i < abi.entries.size(); ++i) {
+    text += abi.expand(fmt::format(fmt::runtime(entryFunctions), i), &abi.entries[i]);
+    text += argumentsFunction(abi, abi.entries[i]);
   }
-
-  std::string text = emitHeader(abi.interface);
-  text += "\n#include <stdlib.h>\n#include <string.h>\n\n";
-  text += fmt::format("enum {{ MOST_KERNELS = {} }};\n", mostKernels);
-  text += abi.expand(runtimeTypes());
-  text += abi.expand(runtimeHelpers(helpers));
-  text += abi.expand(libraryCode(targets.front().plan->callsLibrary()));
-  text += functions;
-  text += "/* The device code and the constants, as little-endian words. */\n" + data;
-  text += targetTable(targets);
-  text += abi.expand(runtimeEntryPoints());
   return text + errorStringFunction(abi);
 }
 

@@ -1,4 +1,4 @@
-// Questions about a launch plan's library calls.
+// Questions about what a launch plan needs of a device.
 #include "fusec/Kernel/Plan.h"
 
 #include <algorithm>
@@ -35,5 +35,26 @@ const MatrixProduct *Variant::product() const {
 }
 
 bool Plan::callsLibrary() const { return hasProduct(steps); }
+
+bool Plan::alwaysRuns(const Variant &variant) const {
+  return variant.alignments.empty() && std::ranges::all_of(variant.required, always) &&
+         always(variant.preferred) && !variant.product() && isPortable(variant.steps);
+}
+
+bool Plan::isPortable(const Steps &some) const {
+  return std::ranges::all_of(some, [&](const Step &step) {
+    if (const auto *repeat = std::get_if<Repeat>(&step))
+      return isPortable(repeat->steps);
+    if (const auto *loop = std::get_if<While>(&step))
+      return isPortable(loop->steps);
+    const auto *launch = std::get_if<Launch>(&step);
+    if (!launch)
+      return true;
+    const Kernel &kernel = kernels[launch->kernel];
+    return kernel.clusterSize <= target.portableClusterSize() &&
+           std::min<int64_t>(kernel.maxSharedBytes, launch->sharedBytes.range().max) <=
+               target.portableSharedBytes();
+  });
+}
 
 } // namespace fusec

@@ -1,5 +1,5 @@
 // Prints launch plans.
-#include "fusec/Kernel/Plan.h"
+#include "fusec/Kernel/Module.h"
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
@@ -12,15 +12,15 @@ public:
   explicit PlanPrinter(const Plan &plan) : plan(plan) {}
 
   std::string run() {
-    open(fmt::format("plan {} for sm_{}", plan.interface.name, plan.target.sm));
+    const Interface &interface = plan.interface;
+    open(fmt::format("plan {} for sm_{}",
+                     interface.entry.empty() ? interface.name : interface.entry, plan.target.sm));
     for (const Buffer &buffer : plan.buffers)
       line(fmt::format("buffer {}: {}", buffer.name, place(buffer)));
     if (plan.workspaceBytes != 0)
       line("workspace " + toString(plan.workspaceBytes));
     print(plan.steps);
     close();
-    for (const Kernel &kernel : plan.kernels)
-      text += "\n" + toString(kernel);
     return std::move(text);
   }
 
@@ -126,6 +126,20 @@ private:
 
 } // namespace
 
-std::string toString(const Plan &plan) { return PlanPrinter(plan).run(); }
+std::string toString(const Plan &plan) {
+  std::string text = PlanPrinter(plan).run();
+  for (const Kernel &kernel : plan.kernels)
+    text += "\n" + toString(kernel);
+  return text;
+}
+
+std::string toString(const Module &module) {
+  std::string text = module.weights ? toString(*module.weights) : "";
+  for (const Plan *plan : module.plans())
+    text += (text.empty() ? "" : "\n") + PlanPrinter(*plan).run();
+  for (const Kernel *kernel : module.kernels())
+    text += "\n" + toString(*kernel);
+  return text;
+}
 
 } // namespace fusec

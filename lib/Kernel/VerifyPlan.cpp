@@ -104,10 +104,8 @@ public:
       check(variant.steps);
       guardedProduct = outer;
     }
-    const Variant &last = choice.variants.back();
-    ensure(last.alignments.empty() && std::ranges::all_of(last.required, always) &&
-               always(last.preferred) && !last.product(),
-           "the last variant of a choice has no conditions");
+    ensure(plan.alwaysRuns(choice.variants.back()),
+           "the last variant of a choice has no conditions, and runs on every device");
   }
 
   void operator()(const Repeat &repeat) {

@@ -82,7 +82,7 @@ std::optional<NamedTensors> givenTensors(const Interface &interface, const Input
     return options.tensors;
   NamedTensors tensors;
   for (const Parameter &input : interface.inputs)
-    if (!options.scalars.contains(input.name))
+    if (!options.scalars.contains(input.name) && !options.weights.contains(input.name))
       if (std::optional<Tensor> tensor = options.file->read(input.name))
         tensors.emplace(input.name, std::move(*tensor));
   return tensors;
@@ -174,6 +174,10 @@ private:
 
   Tensor tensor(const Parameter &input) {
     const Extents shape = extentsOf(input.shape, symbols);
+    if (const auto settled = options.weights.find(input.name); settled != options.weights.end())
+      return settled->second;
+    if (tensors && input.role == InputRole::State && !tensors->contains(input.name))
+      return Tensor::zeros(input.type, shape);
     if (!tensors) {
       Tensor drawn = draw(input, shape);
       return StridedLayout(input, symbols).settle(std::move(drawn));

@@ -1,6 +1,7 @@
 // One run of a graph, from its text to checked results.
 #include "fusec/Run/Run.h"
 
+#include "Checkpoint.h"
 #include "Positions.h"
 #include "StridedLayout.h"
 #include "fusec/Driver/Compile.h"
@@ -13,25 +14,41 @@
 namespace fusec {
 namespace {
 
-Invocation toInvocation(const Interface &interface, const RunArguments &arguments,
-                        bool misaligned) {
+/// For each input of a plan, its place among those that the graph declares; -1 for a weight.
+std::vector<int> declaredPlaces(const Interface &planned, const Interface &declared) {
+  std::vector<int> places;
+  auto next = declared.inputs.begin();
+  for (const Parameter &input : planned.inputs) {
+    if (input.role != InputRole::Weight)
+      next = std::ranges::find(next, declared.inputs.end(), input.name, &Parameter::name);
+    places.push_back(input.role == InputRole::Weight ? -1 : int(next - declared.inputs.begin()));
+  }
+  return places;
+}
+
+Invocation toInvocation(const Interface &planned, std::span<const int> places,
+                        const RunArguments &arguments, bool misaligned) {
   Invocation invocation{.symbols = arguments.symbols,
+                        .inputs = std::vector<TensorBytes>(places.size()),
                         .seed = arguments.seed,
                         .offset = arguments.offset,
                         .misaligned = misaligned};
-  for (int i = 0; i < std::ssize(interface.inputs); ++i) {
-    const Parameter &input = interface.inputs[i];
-    const Tensor &tensor = arguments.inputs[i];
-    invocation.inputs.push_back(
-        input.isHostScalar ? TensorBytes() : StridedLayout(input, arguments.symbols).pack(tensor));
-    if (input.isHostScalar && !isInteger(input.type))
+  for (int i = 0; i < std::ssize(places); ++i) {
+    if (places[i] < 0)
+      continue;
+    const Parameter &input = planned.inputs[i];
+    const Tensor &tensor = arguments.inputs[places[i]];
+    if (!input.isHostScalar)
+      invocation.inputs[i] = StridedLayout(input, arguments.symbols).pack(tensor);
+    else if (!isInteger(input.type))
       for (int64_t part = 0; part < tensor.count(); ++part)
         invocation.scalars[i][part] = tensor.get(part).toFloat();
   }
   return invocation;
 }
 
-Outcome toOutcome(const Interface &interface, const SymbolValues &symbols, const RunResult &run) {
+Outcome toOutcome(const Interface &planned, std::span<const int> places,
+                  const SymbolValues &symbols, const RunResult &run) {
   const auto unpack = [&](const Parameter &parameter, const TensorBytes &memory) {
     StridedLayout layout(parameter, symbols);
     if (!layout.gapsArePoisoned(memory))
@@ -39,10 +56,10 @@ Outcome toOutcome(const Interface &interface, const SymbolValues &symbols, const
     return layout.unpack(memory);
   };
   Outcome results{.statusSet = run.status != 0};
-  for (size_t i = 0; i < interface.outputs.size(); ++i)
-    results.outputs.push_back(unpack(interface.outputs[i], run.outputs[i]));
+  for (size_t i = 0; i < planned.outputs.size(); ++i)
+    results.outputs.push_back(unpack(planned.outputs[i], run.outputs[i]));
   for (const auto &[input, memory] : run.updatedInputs)
-    results.updatedInputs[input] = unpack(interface.inputs[input], memory);
+    results.updatedInputs[places[input]] = unpack(planned.inputs[input], memory);
   return results;
 }
 
@@ -62,19 +79,24 @@ double bytesMoved(const Interface &interface, const SymbolValues &symbols) {
   return total;
 }
 
-Stage lastStageFor(Device device) {
-  if (device == Device::Reference)
-    return Stage::Decomposed;
-  return device == Device::Emulator ? Stage::Plan : Stage::Cubin;
+Compilation compileOneEntry(const SourceFile &source, const RunOptions &options) {
+  Stage last = options.device == Device::Gpu ? Stage::Cubin : Stage::Plan;
+  // Only a plan knows which weights a checkpoint must have.
+  if (options.device == Device::Reference && options.checkpoint.empty())
+    last = Stage::Decomposed;
+  Compilation compilation = compile(source, options.flags, last);
+  if (compilation.decomposed.size() > 1)
+    fail({}, "the graph has several entries; choose one with --entry, such as '{}'",
+         compilation.decomposed[0].interface.entry);
+  return compilation;
 }
 
 class GraphRun {
 public:
   GraphRun(const SourceFile &source, const RunOptions &options)
-      : options(options), compilation(compile(source, options.flags, lastStageFor(options.device))),
-        interface(compilation.decomposed.interface),
-        arguments(makeArguments(interface, compilation.opGraph, options.inputs,
-                                options.flags.fixedSymbols)) {}
+      : options(options), compilation(compileOneEntry(source, options)),
+        graph(compilation.decomposed.front()), interface(graph.interface),
+        report{.filesRead = compilation.filesRead}, arguments(chooseArguments()) {}
 
   RunReport run() && {
     switch (options.device) {
@@ -86,22 +108,44 @@ public:
       report.summary += "device_status is set\n";
     if (checker)
       report.summary += "check: passed\n";
-    report.filesRead = compilation.filesRead;
     return std::move(report);
   }
 
 private:
+  /// Those of the checkpoint, and zeros for those that nothing needs.
+  NamedTensors settleWeights(const Module &module) {
+    NamedTensors weights;
+    if (!options.checkpoint.empty())
+      weights = readCheckpoint(module, options.checkpoint, report.filesRead);
+    for (const Parameter &input : interface.inputs)
+      if (input.role == InputRole::Weight &&
+          std::ranges::count(module.weights.value().weights, input.name, &Parameter::name) == 0)
+        weights[input.name] = Tensor::zeros(input.type, extentsOf(input.shape, {}));
+    return weights;
+  }
+
+  RunArguments chooseArguments() {
+    const OpGraph &ops = compilation.opGraph;
+    InputOptions inputs = options.inputs;
+    if (!compilation.targets.empty())
+      inputs.weights = settleWeights(compilation.targets.front().module);
+    return makeArguments(interface, ops.entries.empty() ? ops : flattenEntry(ops, ops.entries[0]),
+                         inputs, options.flags.fixedSymbols);
+  }
+
   void runReference() {
     describe("reference");
-    Outcome results = interpret(compilation.decomposed, arguments);
+    Outcome results = interpret(graph, arguments);
     check(results, "");
     keep(std::move(results));
   }
 
   void runInEmulator() {
     describe("emulator");
-    const EmulatorOptions emulator{options.multiprocessors, arguments.seed};
-    runPlan(*makeEmulator(compilation.targets.back().plan, emulator), invocation());
+    const Module &module = compilation.targets.back().module;
+    EmulatorOptions emulator = options.emulator;
+    emulator.seed = arguments.seed;
+    runModule(*makeEmulator(module, emulator), module);
   }
 
   void runOnGpu() {
@@ -111,15 +155,13 @@ private:
     describe(fmt::format("gpu ({}, sm_{})", gpu->name, gpu->sm));
     const TargetCode *code = nullptr;
     for (const TargetCode &candidate : compilation.targets)
-      if (candidate.plan.target.sm <= gpu->sm)
+      if (candidate.module.target().sm <= gpu->sm)
         code = &candidate;
     if (code == nullptr)
       fail({}, "the GPU is sm_{}, which is older than every --arch", gpu->sm);
 
-    const bool cubinFits = code->plan.target.sm / 10 == gpu->sm / 10;
-    const auto runner = makeGpuRunner(code->plan, cubinFits ? code->cubin : code->ptx);
-    const Invocation call = invocation();
-    runPlan(*runner, call);
+    const auto runner = makeGpuRunner(code->module, code->cubin, code->ptx);
+    const Invocation call = runModule(*runner, code->module);
     if (options.bench) {
       const double seconds = runner->time(call);
       const double rate = seconds > 0 ? bytesMoved(interface, arguments.symbols) / seconds : 0;
@@ -129,9 +171,18 @@ private:
     }
   }
 
-  Invocation invocation() const { return toInvocation(interface, arguments, options.misalign); }
-
-  void runPlan(Runner &runner, const Invocation &call) {
+  /// Gives the call that it made.
+  Invocation runModule(Runner &runner, const Module &module) {
+    if (module.weights) {
+      NamedTensors weights;
+      for (size_t i = 0; i < interface.inputs.size(); ++i)
+        if (interface.inputs[i].role == InputRole::Weight)
+          weights[interface.inputs[i].name] = arguments.inputs[i];
+      runner.setWeights(weights);
+    }
+    const Interface &planned = module.entries.front().interface;
+    const std::vector<int> places = declaredPlaces(planned, interface);
+    Invocation call = toInvocation(planned, places, arguments, options.misalign);
     const auto runs = options.allVariants ? runner.coverVariants(call, options.mostForcedThreads)
                                           : std::vector<ForcedVariants>(1);
     const auto start = std::chrono::steady_clock::now();
@@ -140,7 +191,7 @@ private:
           options.mostForcingSeconds)
         break;
       const RunResult result = runner.run(call, forced);
-      Outcome results = toOutcome(interface, arguments.symbols, result);
+      Outcome results = toOutcome(planned, places, arguments.symbols, result);
       check(results, result.variants.empty()
                          ? ""
                          : fmt::format(" with the variants {}", fmt::join(result.variants, "; ")));
@@ -155,13 +206,14 @@ private:
     report.summary += fmt::format("launches: {}\n", report.launches);
     for (const std::string &label : report.variants)
       report.summary += fmt::format("variant: {}\n", label);
+    return call;
   }
 
   void check(const Outcome &results, const std::string &circumstance) {
     if (!options.check && !options.allVariants)
       return;
     if (!checker)
-      checker.emplace(compilation.decomposed, arguments, options.flags.options.fastMath);
+      checker.emplace(graph, arguments, options.flags.options.fastMath);
     if (auto mistakes = checker->findMistakes(results); !mistakes.empty())
       fail({}, "the results differ from the reference{}:\n  {}", circumstance,
            fmt::join(mistakes, "\n  "));
@@ -186,10 +238,11 @@ private:
 
   const RunOptions &options;
   const Compilation compilation;
+  const Graph &graph;
   const Interface &interface;
+  RunReport report;
   const RunArguments arguments;
   std::optional<Checker> checker;
-  RunReport report;
 };
 
 } // namespace

@@ -1,8 +1,10 @@
-// What running a plan takes on any device: placing the tensors and resolving the launches.
+// Does what a C program does around a stub: places the tensors, fills the structs and launches.
 #include "fusec/Run/Runner.h"
 
+#include "fusec/Runtime/Weights.h"
+
 #include <algorithm>
-#include <bit>
+#include <cstring>
 
 namespace fusec {
 namespace {
@@ -10,7 +12,7 @@ namespace {
 constexpr int64_t maxTensorBytes = int64_t{1} << 62;
 
 size_t tensorSize(const Parameter &tensor, const SymbolValues &symbols) {
-  if (tensor.isHostScalar)
+  if (tensor.isHostScalar || tensor.role == InputRole::Weight)
     return 0;
   const int64_t elements = evaluate(spannedElements(tensor.shape, tensor.strides), symbols);
   if (elements < 0 || elements > maxTensorBytes / byteSize(tensor.type))
@@ -18,165 +20,181 @@ size_t tensorSize(const Parameter &tensor, const SymbolValues &symbols) {
   return elements * byteSize(tensor.type);
 }
 
-size_t skew(const Parameter &tensor, const Invocation &invocation) {
-  return invocation.misaligned ? byteSize(tensor.type) : 0;
-}
-
-uint64_t hostValueBits(const Interface &interface, const Invocation &invocation,
-                       const HostValue &value) {
-  if (value.kind != HostValue::Kind::Scalar)
-    return value.kind == HostValue::Kind::Seed ? invocation.seed : invocation.offset;
-  const Parameter &input = interface.inputs[value.input];
-  const auto found = invocation.scalars.find(value.input);
-  if (found == invocation.scalars.end())
-    fail(input.loc, "the scalar {} has no value", input.name);
-  const double part = found->second[value.part];
-  return input.type == DType::Bool ? part != 0 : std::bit_cast<uint64_t>(part);
+template <typename T> std::span<const std::byte> bytesOf(const T &value) {
+  return std::as_bytes(std::span(&value, 1));
 }
 
 } // namespace
 
+Runner::Runner(Module given)
+    : module(std::move(given)), interface(module.entries.front().interface), abi(module),
+      tables(host::encodeTables(abi)) {}
+
 Runner::~Runner() = default;
 
-PlanInputs Runner::planInputs(const Invocation &invocation) const {
-  checkSymbols(plan.interface, invocation.symbols);
-  PlanInputs inputs{invocation.symbols};
-  inputs.symbols[smCountName] = multiprocessors();
-  for (int kernel = 0; kernel < std::ssize(plan.kernels); ++kernel)
-    inputs.runnableKernels.push_back(canRun(kernel));
-  inputs.hostValue = [&](const HostValue &value) {
-    return hostValueBits(plan.interface, invocation, value);
+void Runner::open(const RtDevice &device, void *context, std::string binary, std::string text) {
+  cubin = std::move(binary);
+  ptx = std::move(text);
+  image = {tables.words.data(), cubin.c_str(), ptx.c_str(), tables.constants.data(),
+           tables.constants.size()};
+  loaded.context = context;
+  const int status = rtOpen(&loaded, &device, &image, 1);
+  if (status != RtSuccess)
+    close();
+  check(status);
+}
+
+void Runner::close() {
+  for (uint64_t address : weights)
+    loaded.device->release(&loaded, address);
+  rtClose(&loaded);
+}
+
+void Runner::check(int status) const {
+  if (status >= RtErrorDriver)
+    throwDeviceFailure(status);
+  if (status != RtSuccess)
+    fail({}, "{}", std::ranges::find(abi.statuses, status, &host::Status::value)->message);
+}
+
+void Runner::setWeights(const NamedTensors &tensors) {
+  struct Given {
+    const char *name;
+    uint64_t address;
+    size_t bytes;
   };
-  inputs.canMultiply = [this](const ResolvedProduct &product) { return canMultiply(product); };
-  return inputs;
+  std::vector<Given> list;
+  for (const Parameter &weight : module.weights.value().weights) {
+    const std::string &bytes = tensors.at(weight.name).bytes;
+    Given &given = list.emplace_back(Given{weight.name.c_str(), 0, bytes.size()});
+    if (bytes.empty())
+      continue;
+    check(loaded.device->allocate(&loaded, bytes.size(), &given.address));
+    weights.push_back(given.address);
+    check(loaded.device->upload(&loaded, given.address, bytes.data(), bytes.size()));
+  }
+  check(rtSetWeights(&loaded, list.data(), list.size(),
+                     [](const void *all, size_t number, const void **data, size_t *bytes) {
+                       const Given &given = static_cast<const Given *>(all)[number];
+                       std::memcpy(data, &given.address, sizeof *data);
+                       *bytes = given.bytes;
+                       return given.name;
+                     }));
+}
+
+void Runner::fillStructs(Staged &staged, const Invocation &invocation) const {
+  const host::EntryAbi &entry = abi.entries.front();
+  staged.args.resize(entry.bytes);
+  staged.state.resize(abi.state.bytes);
+  const auto set = [&](host::FieldRef ref, std::span<const std::byte> bytes) {
+    if (ref.field)
+      std::ranges::copy(bytes, &(ref.isInState ? staged.state : staged.args)[ref.field->offset]);
+  };
+  for (const auto &[name, field] : entry.symbols)
+    set(field, bytesOf(invocation.symbols.at(name)));
+  for (int i = 0; i < std::ssize(interface.inputs); ++i) {
+    const Parameter &input = interface.inputs[i];
+    const auto scalar = invocation.scalars.find(i);
+    if (!input.isHostScalar)
+      set(entry.inputs[i], bytesOf(staged.inputs[i].address));
+    else if (isInteger(input.type))
+      continue;
+    else if (scalar == invocation.scalars.end())
+      fail(input.loc, "the scalar {} has no value", input.name);
+    else if (input.type == DType::Bool)
+      set(entry.inputs[i], bytesOf(scalar->second[0] != 0));
+    else
+      set(entry.inputs[i],
+          std::as_bytes(std::span(scalar->second).first(entry.inputs[i].field->count)));
+  }
+  for (size_t i = 0; i < staged.outputs.size(); ++i)
+    set(entry.outputs[i], bytesOf(staged.outputs[i].address));
+  set({entry.own("seed")}, bytesOf(invocation.seed));
+  set({entry.own("offset")}, bytesOf(invocation.offset));
+  set({entry.own("device_offset")}, bytesOf(staged.deviceOffset.address));
+  set({entry.own("device_status")}, bytesOf(staged.status.address));
+  set({entry.own("state")}, bytesOf(staged.state.data()));
+}
+
+Runner::Staged Runner::arrange(const Invocation &invocation, const Placer &place) const {
+  checkSymbols(interface, invocation.symbols);
+  const auto placeTensor = [&](const Parameter &tensor, std::span<const std::byte> contents) {
+    const size_t size = tensorSize(tensor, invocation.symbols);
+    return size == 0 ? Allocation{}
+                     : place(size, invocation.misaligned ? byteSize(tensor.type) : 0, contents);
+  };
+  Staged staged;
+  for (size_t i = 0; i < interface.inputs.size(); ++i)
+    staged.inputs.push_back(placeTensor(interface.inputs[i], i < invocation.inputs.size()
+                                                                 ? std::span(invocation.inputs[i])
+                                                                 : std::span<const std::byte>()));
+  for (const Parameter &output : interface.outputs)
+    staged.outputs.push_back(placeTensor(output, {}));
+  staged.status = place(sizeof(RunResult::status), 0, bytesOf(int32_t{0}));
+  if (invocation.deviceOffset)
+    staged.deviceOffset = place(sizeof(uint64_t), 0, bytesOf(*invocation.deviceOffset));
+  fillStructs(staged, invocation);
+  const size_t workspace = rtWorkspaceSize(&loaded, 0, staged.args.data());
+  if (workspace != 0 && workspace != SIZE_MAX) // The launch says what is wrong.
+    staged.workspace = place(workspace, 0, {});
+  return staged;
+}
+
+Runner::Staged Runner::stage(const Invocation &invocation) {
+  ensure(invocation.inputs.size() == interface.inputs.size(), "each input has its bytes");
+  for (size_t i = 0; i < interface.inputs.size(); ++i)
+    ensure(invocation.inputs[i].size() == tensorSize(interface.inputs[i], invocation.symbols),
+           "an input's bytes fit its shape");
+  return arrange(invocation, [&](size_t size, size_t skew, std::span<const std::byte> contents) {
+    const uint64_t address = allocate(size + skew) + skew;
+    if (!contents.empty())
+      check(loaded.device->upload(&loaded, address, contents.data(), contents.size()));
+    return Allocation{address, size};
+  });
+}
+
+void Runner::enqueue(const Staged &staged, const ForcedVariants &forced, void *stream) {
+  check(launchForcing(loaded, staged.args.data(), staged.workspace.address, stream, forced));
+}
+
+Rehearsal Runner::rehearse(const Invocation &invocation, const ForcedVariants &forced) const {
+  const Staged staged = arrange(invocation, [](size_t size, size_t skew, auto) {
+    return Allocation{RtAlignmentBytes + skew, size};
+  });
+  return fusec::rehearse(loaded, staged.args.data(), staged.workspace.address, forced);
 }
 
 std::vector<ForcedVariants> Runner::coverVariants(const Invocation &invocation,
                                                   int64_t mostThreads) const {
-  PlanInputs inputs = planInputs(invocation);
-  // Of an address, only the alignment matters here.
-  const auto lowBits = [&](const Parameter &tensor) {
-    return tensorSize(tensor, inputs.symbols) == 0 ? 0 : skew(tensor, invocation);
-  };
-  for (const Buffer &buffer : plan.buffers) {
-    uint64_t &address = inputs.addresses.emplace_back();
-    if (buffer.kind == Buffer::Kind::Input)
-      address = lowBits(plan.interface.inputs[buffer.index]);
-    if (buffer.kind == Buffer::Kind::Output)
-      address = lowBits(plan.interface.outputs[buffer.index]);
-  }
-  std::vector<ForcedVariants> runs = fusec::coverVariants(plan, inputs);
+  std::vector<ForcedVariants> runs = fusec::coverVariants(
+      [&](const ForcedVariants &forced) { return rehearse(invocation, forced); });
   std::erase_if(runs, [&](const ForcedVariants &forced) {
-    int64_t threads = 0;
-    for (const auto &step : resolve(plan, inputs, forced).launches)
-      if (const auto *launch = std::get_if<ResolvedLaunch>(&step))
-        threads += launch->blocks * plan.kernels[launch->launch->kernel].threads;
-    return !forced.empty() && threads > mostThreads;
+    return !forced.empty() && rehearse(invocation, forced).threads > mostThreads;
   });
   return runs;
 }
 
-Runner::Allocation Runner::place(size_t size, size_t skew, std::span<const std::byte> contents) {
-  if (size == 0)
-    return {};
-  const uint64_t address = allocate(size + skew) + skew;
-  if (!contents.empty())
-    upload(address, contents);
-  return {address, size};
-}
-
-TensorBytes Runner::fetch(Allocation allocation) {
+TensorBytes Runner::fetch(Allocation allocation) const {
   TensorBytes bytes(allocation.size);
   if (!bytes.empty())
-    download(bytes, allocation.address);
+    check(
+        loaded.device->download(&loaded, bytes.data(), allocation.address, bytes.size(), nullptr));
   return bytes;
-}
-
-Runner::Staged Runner::placeTensors(const Invocation &invocation) {
-  const Interface &interface = plan.interface;
-  ensure(invocation.inputs.size() == interface.inputs.size(), "each input has its bytes");
-  Staged staged;
-  for (size_t i = 0; i < interface.inputs.size(); ++i) {
-    const Parameter &input = interface.inputs[i];
-    const TensorBytes &bytes = invocation.inputs[i];
-    ensure(bytes.size() == tensorSize(input, invocation.symbols), "an input's bytes fit its shape");
-    staged.inputs.push_back(place(bytes.size(), skew(input, invocation), bytes));
-  }
-  for (const Parameter &output : interface.outputs)
-    staged.outputs.push_back(
-        place(tensorSize(output, invocation.symbols), skew(output, invocation)));
-  const std::array<std::byte, sizeof(RunResult::status)> zero{};
-  staged.status = place(zero.size(), 0, zero);
-  return staged;
-}
-
-Runner::Staged Runner::stage(const Invocation &invocation, const ForcedVariants &forced) {
-  PlanInputs inputs = planInputs(invocation);
-  Staged staged = placeTensors(invocation);
-  const auto placeCopy = [&](auto data) {
-    return place(data.size_bytes(), 0, std::as_bytes(data));
-  };
-  const Allocation workspace = place(evaluate(plan.workspaceBytes, inputs.symbols), 0);
-  const Allocation constants = placeCopy(std::span(plan.constants));
-  const Allocation deviceOffset =
-      invocation.deviceOffset ? placeCopy(std::span(&*invocation.deviceOffset, 1)) : Allocation{};
-
-  // The buffer of a variant that is illegal for these sizes may lie outside the workspace.
-  const auto partOf = [&](Allocation whole, const Buffer &buffer) -> Allocation {
-    const auto size = static_cast<int64_t>(whole.size);
-    const int64_t offset = std::clamp<int64_t>(evaluate(buffer.offset, inputs.symbols), 0, size);
-    const int64_t bytes =
-        std::clamp<int64_t>(evaluate(buffer.bytes, inputs.symbols), 0, size - offset);
-    return bytes == 0 ? Allocation{} : Allocation{whole.address + offset, size_t(bytes)};
-  };
-  for (const Buffer &buffer : plan.buffers) {
-    Allocation &allocation = staged.buffers.emplace_back();
-    switch (buffer.kind) {
-    case Buffer::Kind::Input: allocation = staged.inputs[buffer.index]; break;
-    case Buffer::Kind::Output: allocation = staged.outputs[buffer.index]; break;
-    case Buffer::Kind::Workspace: allocation = partOf(workspace, buffer); break;
-    case Buffer::Kind::Constant: allocation = partOf(constants, buffer); break;
-    case Buffer::Kind::DeviceOffset: allocation = deviceOffset; break;
-    case Buffer::Kind::DeviceStatus: allocation = staged.status; break;
-    }
-    inputs.addresses.push_back(allocation.address);
-  }
-  staged.resolved = resolve(plan, inputs, forced);
-  return staged;
-}
-
-void Runner::follow(const Staged &staged, std::span<const ResolvedStep> steps) {
-  const auto isLoop = [](const ResolvedStep &step) {
-    return std::holds_alternative<ResolvedLoop>(step);
-  };
-  for (;;) {
-    const auto head = std::ranges::find_if(steps, isLoop);
-    execute(staged, {steps.begin(), head});
-    if (head == steps.end())
-      return;
-    const auto &loop = std::get<ResolvedLoop>(*head);
-    steps = {head + 1, steps.end()};
-    while (fetch(staged.buffers[loop.flag.index]).at(0) != std::byte{})
-      follow(staged, steps.first(loop.length));
-    steps = steps.subspan(loop.length);
-  }
 }
 
 RunResult Runner::run(const Invocation &invocation, const ForcedVariants &forced) {
   releaseMemory();
-  const Staged staged = stage(invocation, forced);
-  follow(staged, staged.resolved.launches);
+  const Staged staged = stage(invocation);
+  enqueue(staged, forced);
 
-  RunResult result;
+  Rehearsal notes = rehearse(invocation, forced);
+  RunResult result{.variants = std::move(notes.labels), .launches = notes.launches};
   for (Allocation output : staged.outputs)
     result.outputs.push_back(fetch(output));
   for (int i = 0; i < std::ssize(staged.inputs); ++i)
-    if (plan.interface.inputs[i].isUpdated)
+    if (interface.inputs[i].isUpdated)
       result.updatedInputs[i] = fetch(staged.inputs[i]);
-  download(std::as_writable_bytes(std::span(&result.status, 1)), staged.status.address);
-  for (const Variant *variant : staged.resolved.variants)
-    result.variants.push_back(variant->label);
-  result.launches = static_cast<int>(staged.resolved.launches.size());
+  std::memcpy(&result.status, fetch(staged.status).data(), sizeof result.status);
   return result;
 }
 

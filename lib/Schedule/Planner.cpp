@@ -9,7 +9,6 @@
 #include "fusec/Fusion/Axes.h"
 
 #include <algorithm>
-#include <cctype>
 
 namespace fusec {
 namespace {
@@ -21,14 +20,6 @@ bool hasShortRuns(const NestLayout &layout) {
   return run && *run * byteSize(layout.major[0].type) < lineBytes && axes.size() > 2 &&
          has(layout.form.outer, axes[axes.size() - 2]) &&
          layout.ordered(layout.form.inner).size() > 1;
-}
-
-/// Profilers show the graph's name, as far as it is an identifier.
-std::string kernelPrefix(const Interface &interface) {
-  std::string prefix = "fusec_" + interface.name;
-  std::ranges::replace_if(
-      prefix, [](unsigned char letter) { return letter > 127 || !std::isalnum(letter); }, '_');
-  return prefix;
 }
 
 /// Half as many threads along the loop, which have half as many partial results to exchange.
@@ -166,10 +157,8 @@ Variant Planner::launch(std::string label, Draft draft) {
     return variant;
 
   auto [entry, isNew] = kernelsByText.emplace(toString(draft.kernel), result.kernels.size());
-  if (isNew) {
-    draft.kernel.name = fmt::format("{}_{}", kernelPrefix(result.interface), entry->second);
+  if (isNew)
     result.kernels.push_back(std::move(draft.kernel));
-  }
   variant.steps = {
       Launch{entry->second, draft.blocks, draft.needs.sharedBytes, draft.needs.arguments}};
   return variant;
@@ -177,7 +166,8 @@ Variant Planner::launch(std::string label, Draft draft) {
 
 Variant Planner::compile(const Candidate &candidate) {
   Draft made = draft(candidate);
-  if (made.kernel.maxSharedBytes > target.sharedBytesPerBlock())
+  if (made.kernel.maxSharedBytes >
+      (candidate.tiling.fitsAnySize ? target.portableSharedBytes() : target.sharedBytesPerBlock()))
     if (std::optional<Candidate> smaller = withFewerThreads(candidate))
       return compile(*smaller);
   Variant variant = launch(candidate.label, std::move(made));
@@ -221,8 +211,7 @@ void Offers::add(std::string label, std::vector<Expr> required, const Expr &pref
 void Offers::add(Variant variant) {
   if (!isReachable(variant.required, variant.preferred))
     return;
-  isClosed = variant.alignments.empty() && variant.required.empty() && always(variant.preferred) &&
-             !variant.product();
+  isClosed = planner.alwaysRuns(variant);
   variants.push_back(std::move(variant));
 }
 

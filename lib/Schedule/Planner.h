@@ -50,6 +50,7 @@ public:
   /// Adds the kernel to the plan, unless an equal one is there.
   Variant launch(std::string label, Draft draft);
   Variant compile(const Candidate &candidate);
+  bool alwaysRuns(const Variant &variant) const { return result.alwaysRuns(variant); }
 
   Buffers buffers;
   const Target &target;

@@ -1,6 +1,7 @@
 // The tracer: reads an op graph's inputs, runs its ops in order, and collects what they leave.
 #include "fusec/Transforms/Decompose.h"
 
+#include "Roles.h"
 #include "Scope.h"
 #include "fusec/Graph/Loops.h"
 #include "fusec/Ops/Bind.h"
@@ -75,14 +76,14 @@ public:
       subgraphs.emplace(subgraph.name.text, &subgraph);
   }
 
-  void run() {
+  void run(DefineUses &defined) {
     builder.interface().name = graph.name.value_or("");
     addInputs();
     for (const OpNode &node : graph.nodes)
       at(node.op.loc, [&] { addNode(node); });
     addOutputs();
     addUpdates();
-    scope.checkDefines();
+    scope.noteDefines(defined);
   }
 
 private:
@@ -100,6 +101,7 @@ private:
     for (int i = 0; i < int(inputs.size()); ++i)
       if (graph.inputs[i].shape)
         at(graph.inputs[i].name.loc, [&] { addTensor(i); });
+    assignRoles(graph, builder.interface());
   }
 
   void addHostScalar(int index) {
@@ -280,6 +282,8 @@ private:
     for (int i = 0; i < int(inputs.size()); ++i) {
       if (!trace.memory().wasWritten(inputs[i]))
         continue;
+      if (const InputDecl &input = graph.inputs[i]; input.role == InputRole::Weight)
+        fail(input.name.loc, "the weight '{}' is written in place; make it state", input.name.text);
       if (const auto &strides = graph.inputs[i].strides)
         requireApart(builder.interface().inputs[i], *strides);
       builder.addUpdate({i, realNode(trace.memory().current(inputs[i]))});
@@ -315,17 +319,48 @@ private:
   size_t inlinedNodes = 0;
 };
 
+/// Gives all graphs one list of origins, so that kernels of different entries can be one.
+void shareOrigins(std::vector<Graph> &graphs) {
+  std::vector<Origin> origins;
+  for (Graph &graph : graphs) {
+    for (Node &node : graph.nodes)
+      node.origin += node.origin < 0 ? 0 : static_cast<int>(origins.size());
+    std::ranges::move(graph.origins, std::back_inserter(origins));
+  }
+  for (Graph &graph : graphs)
+    graph.origins = origins;
+}
+
 } // namespace
 
-Graph decompose(const OpGraph &graph, const Options &options, const SymbolValues &defines,
-                const std::filesystem::path &directory, std::vector<std::string> *filesRead) {
-  Trace trace(options, directory);
-  Tracer(trace, graph, defines).run();
+std::vector<Graph> decompose(const OpGraph &graph, const Options &options,
+                             const SymbolValues &defines, const std::filesystem::path &directory,
+                             std::vector<std::string> *filesRead) {
+  std::vector<Graph> graphs;
+  std::vector<std::string> files;
+  DefineUses defined;
+  const auto add = [&](const OpGraph &flat, const std::string &entry) {
+    Trace trace(options, directory);
+    Tracer(trace, flat, defines).run(defined);
+    for (const std::string &file : trace.filesRead())
+      if (std::ranges::count(files, file) == 0)
+        files.push_back(file);
+    graphs.push_back(std::move(trace.builder).finish());
+    graphs.back().interface.entry = entry;
+    enclosingLoops(graphs.back()); // Refuses loops that are spelled wrongly.
+  };
+  if (graph.entries.empty())
+    add(graph, "");
+  for (const OpGraph &entry : graph.entries)
+    add(flattenEntry(graph, entry), entry.name.value());
+  for (const auto &[name, value] : defines)
+    if (!defined.used.contains(name))
+      fail({}, "-D sets '{}', which is no symbol of the graph{}", name,
+           didYouMean(name, defined.symbols));
+  shareOrigins(graphs);
   if (filesRead)
-    *filesRead = trace.filesRead();
-  Graph primitives = std::move(trace.builder).finish();
-  enclosingLoops(primitives); // Refuses loops that are spelled wrongly.
-  return primitives;
+    *filesRead = std::move(files);
+  return graphs;
 }
 
 } // namespace fusec

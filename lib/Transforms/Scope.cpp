@@ -189,13 +189,10 @@ void Scope::inFrame(const std::vector<OpNode> &nodes, const std::function<void()
   slots = std::move(outerSlots);
 }
 
-void Scope::checkDefines() const {
-  std::vector<std::string_view> names;
+void Scope::noteDefines(DefineUses &uses) const {
   for (const auto &symbol : symbols)
-    names.push_back(symbol.first);
-  for (const auto &[name, value] : defines)
-    if (!usedDefines.contains(name))
-      fail({}, "-D sets '{}', which is no symbol of the graph{}", name, didYouMean(name, names));
+    uses.symbols.push_back(symbol.first);
+  uses.used.insert(usedDefines.begin(), usedDefines.end());
 }
 
 void Scope::checkIsNew(const Word &name) const {

@@ -9,6 +9,12 @@
 
 namespace fusec {
 
+/// Over all entries, to tell whether each `-D` named a symbol.
+struct DefineUses {
+  std::set<std::string> used;
+  std::vector<std::string> symbols;
+};
+
 class Scope {
 public:
   Scope(Trace &trace, const OpGraph &graph, const SymbolValues &defines);
@@ -37,8 +43,7 @@ public:
   /// Runs `action` with none of the values so far in sight, for `nodes` to define their own.
   void inFrame(const std::vector<OpNode> &nodes, const std::function<void()> &action);
 
-  /// Fails if a `-D` named no symbol.
-  void checkDefines() const;
+  void noteDefines(DefineUses &uses) const;
 
 private:
   void declare(const SymbolDecl &decl, bool isHostScalar);

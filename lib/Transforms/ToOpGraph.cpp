@@ -103,6 +103,9 @@ private:
 
   void addInput(const Parameter &input) {
     InputDecl decl{.name = {input.name}, .type = {std::string(toString(input.type))}};
+    decl.role = input.role;
+    for (const std::string &alias : input.aliases)
+      decl.aliases.push_back({alias});
     if (!input.isHostScalar) {
       decl.shape = std::get<Argument::List>(sizes(input.shape).value);
       decl.strides = stridesOf(input);

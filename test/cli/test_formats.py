@@ -86,7 +86,7 @@ class Manifest(CommandTest):
             ]
             source = self.emit("h", "--name=k", graph=graph)
             source += "".join(f'_Static_assert({fact}, "");\n' for fact in facts)
-            self.assertEqual(len(manifest["functions"]), 5)
+            self.assertEqual(len(manifest["functions"]), 7)
             for function in manifest["functions"].values():
                 parameters = ", ".join(function["parameters"])
                 source += f"{function['result']} (*to_{function['name']})({parameters})"

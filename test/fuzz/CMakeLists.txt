@@ -1,5 +1,5 @@
 # fuzz-NAME is libFuzzer around the function fuzz_NAME. It steers by the coverage of these layers.
-foreach(layer Support Expr Graph Ops Frontend Transforms)
+foreach(layer Support Expr Graph Ops Frontend Transforms Runtime)
   target_compile_options(fusec${layer} PRIVATE -fsanitize=fuzzer-no-link)
 endforeach()
 
@@ -11,3 +11,7 @@ foreach(reader json text tensors)
   target_link_options(fuzz-${reader} PRIVATE -fsanitize=fuzzer
     LINKER:--defsym=LLVMFuzzerTestOneInput=fuzz_${reader})
 endforeach()
+
+add_executable(fuzz-checkpoint Checkpoint.cpp)
+target_link_libraries(fuzz-checkpoint PRIVATE fusecHost)
+target_link_options(fuzz-checkpoint PRIVATE -fsanitize=fuzzer)

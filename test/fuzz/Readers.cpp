@@ -3,6 +3,7 @@
 #include "fusec/Support/Safetensors.h"
 #include "fusec/Support/Source.h"
 #include "fusec/Transforms/Decompose.h"
+#include "fusec/Transforms/Hoist.h"
 #include "fusec/Transforms/Passes.h"
 
 #include <algorithm>
@@ -22,6 +23,7 @@ bool namesFile(const OpNode &node) {
 
 bool namesFiles(const OpGraph &graph) {
   return std::ranges::any_of(graph.nodes, namesFile) ||
+         std::ranges::any_of(graph.entries, namesFiles) ||
          std::ranges::any_of(graph.subgraphs, [](const SubgraphDecl &subgraph) {
            return std::ranges::any_of(subgraph.nodes, namesFile);
          });
@@ -45,10 +47,16 @@ void checkGraph(OpGraph (*read)(std::string_view), std::string_view source) {
     checkRoundTrip(ops);
     if (namesFiles(ops))
       return;
-    Graph graph = decompose(ops);
-    verify(graph);
-    simplify(graph);
-    verify(graph);
+    std::vector<Graph> graphs = decompose(ops);
+    for (Graph &graph : graphs) {
+      verify(graph);
+      simplify(graph);
+      verify(graph);
+    }
+    for (const Graph &preparation : hoistWeights(graphs, {}).preparations)
+      verify(preparation);
+    for (const Graph &graph : graphs)
+      verify(graph);
   } catch (const Error &error) {
     render(error, {"graph", std::string(source)}, "fusec");
   }

@@ -2,7 +2,6 @@
 #include "Case.h"
 
 #include "fusec/Driver/Compile.h"
-#include "fusec/Kernel/PlanWalker.h"
 
 #include <cctype>
 #include <cmath>
@@ -17,7 +16,7 @@ RunOptions optionsOf(Settings settings, const Interface &interface) {
   RunOptions options;
   options.misalign = settings["misalign"] != 0;
   options.inputs.seed = settings["seed"];
-  options.multiprocessors = static_cast<int>(settings.emplace("sms", 4).first->second);
+  options.emulator.multiprocessors = static_cast<int>(settings.emplace("sms", 4).first->second);
   options.flags.targets = {{static_cast<int>(settings.emplace("sm", 90).first->second)}};
   options.flags.options.emulatePrecisionCasts = settings["emulate"] != 0;
   options.flags.options.deterministic = settings["deterministic"] != 0;
@@ -37,7 +36,7 @@ double wholeNumber(double value, bool withSpecials) {
 }
 
 NamedTensors makeInputs(const Compilation &graph, const InputOptions &options, bool withSpecials) {
-  const Interface &interface = graph.decomposed.interface;
+  const Interface &interface = graph.decomposed[0].interface;
   RunArguments arguments = makeArguments(interface, graph.opGraph, options);
   NamedTensors tensors;
   for (size_t input = 0; input < arguments.inputs.size(); ++input) {
@@ -88,7 +87,7 @@ std::optional<Parameter> describeValue(const Lines &lines, const std::string &na
   SourceFile source = sourceOf(lines);
   source.text += fmt::format("output {} as described\n", name);
   try {
-    Interface interface = compile(source, {}, Stage::Decomposed).decomposed.interface;
+    Interface interface = compile(source, {}, Stage::Decomposed).decomposed[0].interface;
     checkSymbols(interface, optionsOf(parseSettings(lines[0]), interface).inputs.sizes);
     return interface.outputs.back();
   } catch (const Error &) {
@@ -109,7 +108,7 @@ RunReport runCase(const Lines &lines, Device device) {
   const SourceFile source = sourceOf(lines);
   Settings settings = parseSettings(lines.at(0));
   const Compilation graph = compile(source, {}, Stage::Decomposed);
-  RunOptions options = optionsOf(settings, graph.decomposed.interface);
+  RunOptions options = optionsOf(settings, graph.decomposed[0].interface);
   options.inputs.tensors = makeInputs(graph, options.inputs, settings["specials"] != 0);
   options.device = device;
   options.allVariants = device != Device::Reference;

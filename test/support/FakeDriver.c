@@ -1,11 +1,13 @@
 /* The driver calls that a stub makes, with the real driver's checks of a launch. */
+#define _POSIX_C_SOURCE 200112L
 #include "FakeDriver.h"
 
 #include <cuda.h>
 #include <stdlib.h>
 #include <string.h>
 
-struct FakeDriver fakeDriver = {90, 132, 227 * 1024, 16, 0, 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL};
+struct FakeDriver fakeDriver = {
+    .sm = 90, .multiprocessors = 132, .sharedBytesPerBlock = 227 * 1024, .largestCluster = 16};
 
 struct CUfunc_st {
   const char *name;
@@ -60,6 +62,9 @@ CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice
     *value = fakeDriver.multiprocessors;
   else if (attribute == CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)
     *value = fakeDriver.sharedBytesPerBlock;
+  else if (attribute == CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE ||
+           attribute == CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH)
+    *value = 1024;
   else
     return CUDA_ERROR_INVALID_VALUE;
   return device == 0 ? CUDA_SUCCESS : CUDA_ERROR_INVALID_DEVICE;
@@ -67,8 +72,8 @@ CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice
 
 CUresult cuModuleLoadData(CUmodule *module, const void *image) {
   MAY_FAIL();
-  if (fakeDriver.refusesCubins && strncmp(image, "\177ELF", 4) == 0)
-    return CUDA_ERROR_NO_BINARY_FOR_GPU;
+  if (fakeDriver.cubinError && strncmp(image, "\177ELF", 4) == 0)
+    return (CUresult)fakeDriver.cubinError;
   fakeDriver.image = image;
   ++fakeDriver.liveModules;
   *module = calloc(1, sizeof **module);
@@ -154,18 +159,46 @@ CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction function, voi
   return CUDA_SUCCESS;
 }
 
+/* An allocation's size stands before it. */
+enum { Margin = 256 };
+
 CUresult cuMemAlloc(CUdeviceptr *address, size_t bytes) {
   MAY_FAIL();
+  void *start = NULL;
+  if (posix_memalign(&start, Margin, Margin + bytes) != 0)
+    return CUDA_ERROR_OUT_OF_MEMORY;
+  *(size_t *)start = bytes;
   ++fakeDriver.liveAllocations;
-  fakeDriver.upload = malloc(bytes);
+  fakeDriver.liveBytes += bytes;
+  if (fakeDriver.liveBytes > fakeDriver.mostBytes)
+    fakeDriver.mostBytes = fakeDriver.liveBytes;
+  fakeDriver.upload = (char *)start + Margin;
   *address = (uintptr_t)fakeDriver.upload;
   return CUDA_SUCCESS;
 }
 
 CUresult cuMemFree(CUdeviceptr address) {
+  size_t *start = (size_t *)(uintptr_t)(address - Margin);
   --fakeDriver.liveAllocations;
-  free((void *)(uintptr_t)address);
+  fakeDriver.liveBytes -= *start;
+  free(start);
   return CUDA_SUCCESS;
+}
+
+CUresult cuMemsetD8Async(CUdeviceptr to, unsigned char value, size_t bytes, CUstream stream) {
+  MAY_FAIL();
+  (void)stream;
+  memset((void *)(uintptr_t)to, value, bytes);
+  return CUDA_SUCCESS;
+}
+
+CUresult cuMemcpyDtoD(CUdeviceptr to, CUdeviceptr from, size_t bytes) {
+  return cuMemcpyHtoD(to, (const void *)(uintptr_t)from, bytes);
+}
+
+CUresult cuMemcpyDtoHAsync(void *to, CUdeviceptr from, size_t bytes, CUstream stream) {
+  (void)stream;
+  return cuMemcpyDtoD((uintptr_t)to, from, bytes);
 }
 
 CUresult cuMemcpyHtoD(CUdeviceptr to, const void *from, size_t bytes) {

@@ -1,6 +1,7 @@
 /* A stand-in for the CUDA driver library, which runs nothing and tells what it was asked. */
 #pragma once
 
+#include <stddef.h>
 #include <stdint.h>
 
 #ifdef __cplusplus
@@ -18,13 +19,14 @@ struct FakeLaunch {
 struct FakeDriver {
   /* The device. */
   int sm, multiprocessors, sharedBytesPerBlock, largestCluster;
-  int refusesCubins;
+  int cubinError; /* What loading a cubin gives. */
 
   /* The call with this number, counted from 1, fails. Calls that release something never do. */
   int failingCall;
   int calls;
 
   int liveModules, liveAllocations, pushedContexts;
+  size_t liveBytes, mostBytes;
   const char *image;  /* The last that was loaded. */
   const char *upload; /* The last allocation's contents. */
 

@@ -3,6 +3,7 @@
 
 #include <cuda.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 static void report(void *stream, const struct FakeLaunch *launch) {
@@ -10,6 +11,8 @@ static void report(void *stream, const struct FakeLaunch *launch) {
 }
 
 CUresult cuInit(unsigned flags) {
+  const char *sm = getenv("FAKE_SM");
+  fakeDriver.sm = sm ? atoi(sm) : fakeDriver.sm;
   fakeDriver.onLaunch = report;
   fakeDriver.observer = stderr;
   return flags == 0 ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
@@ -34,5 +37,10 @@ CUresult cuCtxSetCurrent(CUcontext context) {
 
 CUresult cuMemcpyDtoH(void *to, CUdeviceptr from, size_t bytes) {
   memcpy(to, (const void *)(uintptr_t)from, bytes);
+  return CUDA_SUCCESS;
+}
+
+CUresult cuDeviceGetName(char *name, int length, CUdevice device) {
+  snprintf(name, (size_t)length, "Stand-in %d", device);
   return CUDA_SUCCESS;
 }

@@ -29,6 +29,7 @@ public:
     app.add_option("graph", graphPath, "The graph's file, or - for standard input");
     app.add_option("--inputs", inputsPath,
                    "A safetensors file or index; the default is random inputs");
+    app.add_option("--weights", options.checkpoint, "A checkpoint: a file, an index or a folder");
     app.add_option("--outputs", outputsPath, "The safetensors file to write");
     app.add_option("--device", deviceName, "Default: the GPU if there is one, else the emulator")
         ->check(CLI::IsMember({"gpu", "emulator", "reference"}));
@@ -40,7 +41,8 @@ public:
     app.add_flag("--check", options.check, "Compare the results with the reference interpreter");
     app.add_flag("--all-variants", options.allVariants, "Run and check every legal variant");
     app.add_flag("--misalign", options.misalign, "Put each tensor one element past alignment");
-    app.add_option("--sms", options.multiprocessors, "The emulator's count of multiprocessors")
+    app.add_option("--sms", options.emulator.multiprocessors,
+                   "The emulator's count of multiprocessors")
         ->check(CLI::Range(1, 1024));
     app.add_flag("--bench", options.bench, "Print the time on the GPU and its share of bandwidth");
     app.add_flag("--batch", isBatch, "Read command lines as JSON arrays, and answer each in JSON");
@@ -82,12 +84,16 @@ private:
   void chooseDevice() {
     const std::optional<GpuInfo> gpu =
         deviceName.empty() || deviceName == "gpu" ? findGpu() : std::nullopt;
+    const std::optional<Target> target =
+        gpu ? targetForGpu(gpu->sm, options.flags.cudaPath) : std::nullopt;
     if (deviceName == "reference")
       options.device = Device::Reference;
-    else if (gpu || deviceName == "gpu")
+    else if (target || deviceName == "gpu")
       options.device = Device::Gpu;
-    if (gpu && app.count("--arch") == 0)
-      options.flags.targets = {Target{gpu->sm}};
+    if (gpu && !target && (deviceName == "gpu" || options.bench))
+      fail({}, "the GPU is sm_{}, which is too old for fusec; try --device emulator", gpu->sm);
+    if (target && app.count("--arch") == 0)
+      options.flags.targets = {*target};
     if (options.bench && options.device != Device::Gpu) {
       if (!deviceName.empty())
         throw UsageError("--bench times the GPU only");

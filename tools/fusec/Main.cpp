@@ -40,6 +40,9 @@ int main(int argc, char **argv) {
   bool showOps = false, showPasses = false;
   app.add_option("graph", input, "A .json or .fuse file, or - for standard input")->type_name("");
   addOutputFlags(app, outputs);
+  app.add_flag_callback(
+      "--for-emulator", [&] { outputs.emulatedCommand.emplace(argv + 1, argv + argc); },
+      "Write a stub that links with libfusec-emulator in place of CUDA");
   app.add_flag("--list-ops", showOps, "Print the ops and their signatures");
   app.add_flag("--list-passes", showPasses, "Print the passes in order");
   addCompileFlags(app, flags);

@@ -4,7 +4,7 @@
 #include "fusec/Driver/Flags.h"
 #include "fusec/Graph/Graph.h"
 #include "fusec/Graph/OpGraph.h"
-#include "fusec/Kernel/Plan.h"
+#include "fusec/Kernel/Module.h"
 #include "fusec/Support/Source.h"
 
 namespace fusec {
@@ -14,7 +14,7 @@ enum class Stage : uint8_t { OpGraph, Decomposed, Nests, Plan, Llvm, Ptx, Cubin,
 
 /// What is made once for each architecture.
 struct TargetCode {
-  Plan plan;
+  Module module;
   std::string llvm; ///< Empty unless it is an output.
   std::string ptx;
   std::string cubin;
@@ -24,8 +24,9 @@ struct TargetCode {
 struct Compilation {
   OpGraph opGraph;
   std::vector<std::string> filesRead; ///< Those that the graph names.
-  Graph decomposed;                   ///< Before any rewrite: what the reference interpreter runs.
-  std::vector<TargetCode> targets;    ///< One for each of the flags' targets.
+  /// For each entry, before any rewrite: what the reference interpreter runs.
+  std::vector<Graph> decomposed;
+  std::vector<TargetCode> targets; ///< One for each of the flags' targets.
   std::string stub;
 };
 

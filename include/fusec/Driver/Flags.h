@@ -15,6 +15,7 @@ struct CompileFlags {
   std::vector<Target> targets{Target{}}; ///< Distinct and ascending.
   std::optional<std::string> name;       ///< Replaces the graph's.
   SymbolValues fixedSymbols;
+  std::vector<std::string> entries; ///< Those to keep; all if there are none.
 
   std::string cudaPath;
   std::vector<std::string> ptxasArguments;

@@ -13,6 +13,8 @@ struct OutputFlags {
   std::string depfile;
   bool phonyInputs = false; ///< `-MP`
   bool explain = false;
+  /// With `--for-emulator`: the command's arguments, from which the emulator compiles again.
+  std::optional<std::vector<std::string>> emulatedCommand;
 };
 
 /// Compiles the graph at `input` as far as the outputs need, and writes all of them or none.

@@ -188,6 +188,23 @@ struct Graph {
   DType type(Value value) const { return nodes[value.node].types[value.result]; }
 };
 
+/// Calls `visit` on the node's extents, and on the expressions that its primitive holds.
+template <typename AnyNode, typename Visit>
+  requires std::same_as<std::remove_const_t<AnyNode>, Node>
+void forEachExpr(AnyNode &node, Visit visit) {
+  const auto visitAll = [&](auto &exprs) {
+    for (auto &expr : exprs)
+      visit(expr);
+  };
+  visitAll(node.shape);
+  if (auto *index = std::get_if<prim::Index>(&node.primitive))
+    visit(index->expr);
+  else if (auto *view = std::get_if<prim::Reindex>(&node.primitive))
+    visitAll(view->source);
+  else if (auto *scatter = std::get_if<prim::Scatter>(&node.primitive))
+    visitAll(scatter->target);
+}
+
 /// A parameter as primitives see it: a complex one becomes real, with a last axis of 2.
 Parameter realView(const Parameter &parameter);
 

@@ -7,6 +7,16 @@
 
 namespace fusec {
 
+/// Where an input comes from.
+enum class InputRole : uint8_t {
+  Argument,
+  Weight, ///< The module holds it, and it never changes.
+  State,  ///< It outlives a launch, and entries share it.
+};
+
+/// As both forms of a graph spell the roles.
+constexpr std::string_view inputRoleNames[] = {"input", "weight", "state"};
+
 struct Parameter {
   std::string name;
   DType type = DType::F32;
@@ -17,6 +27,9 @@ struct Parameter {
   bool isHostScalar = false;
   bool isUpdated = false; ///< An input that the graph writes.
   SourceLoc loc;
+  InputRole role = InputRole::Argument;
+  std::vector<std::string> aliases; ///< Other names that a checkpoint may have for a weight.
+  int prepared = -1; ///< A weight's place in `WeightLayout::tensors`, once weights are hoisted.
 };
 
 /// A condition on the symbols that a launch checks before it enqueues anything.
@@ -35,7 +48,12 @@ struct Interface {
   bool usesRandom = false;   ///< Takes `seed`, `offset` and `device_offset`.
   bool usesStatus = false;   ///< Takes `device_status`.
   bool synchronizes = false; ///< Has a loop, before each round of which a launch waits.
+  std::string entry;         ///< Empty in a graph without entries.
 };
+
+/// Throws an `Error` unless each symbol has a value within its constraints and each requirement
+/// holds.
+void checkSymbols(const Interface &interface, const SymbolValues &symbols);
 
 /// A number that the caller passes by value, other than a size.
 struct HostValue {

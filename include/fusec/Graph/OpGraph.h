@@ -1,7 +1,7 @@
 // A graph as its file spells it. Names and arguments mean nothing until the op table reads them.
 #pragma once
 
-#include "fusec/Support/Error.h"
+#include "fusec/Graph/Interface.h"
 
 #include <complex>
 #include <optional>
@@ -39,6 +39,8 @@ struct InputDecl {
   std::optional<Argument::List> shape; ///< Absent for a host scalar.
   std::optional<Argument::List> strides;
   Meta meta;
+  InputRole role = InputRole::Argument;
+  std::vector<Word> aliases;
 };
 
 struct KeywordArgument {
@@ -80,6 +82,12 @@ struct OpGraph {
   std::vector<OpNode> nodes;
   std::vector<OutputDecl> outputs;
   Meta meta;
+  /// Each has a name, and goes on from the symbols, inputs and nodes above, which all share. A
+  /// graph with entries has no outputs, and an entry has no subgraphs, weights, state or entries.
+  std::vector<OpGraph> entries;
 };
+
+/// The graph without entries that does what `entry` does.
+OpGraph flattenEntry(const OpGraph &graph, const OpGraph &entry);
 
 } // namespace fusec

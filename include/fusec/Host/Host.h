@@ -1,23 +1,28 @@
 // What a caller of the compiled graph gets: the C header, the C stub and the manifest.
 #pragma once
 
-#include "fusec/Kernel/Plan.h"
+#include "fusec/Kernel/Module.h"
 
 namespace fusec {
 
-/// A plan and its kernels, for one architecture. The plans of one stub share their interface.
+/// A module and its kernels, for one architecture. The modules of one stub share their interface.
 struct DeviceCode {
-  const Plan *plan = nullptr;
+  const Module *module = nullptr;
   std::string_view cubin;
   std::string_view ptx; ///< As text, or in a fatbin.
 };
 
-std::string emitHeader(const Interface &interface);
+enum class StubDevice : uint8_t {
+  Gpu,
+  Emulator, ///< The stub links with the emulator's library, which reads what stands for the PTX.
+};
+
+std::string emitHeader(const Module &module);
 
 /// C99 that repeats the header's declarations, so that it compiles on its own. `targets` ascend.
-std::string emitStub(std::span<const DeviceCode> targets);
+std::string emitStub(std::span<const DeviceCode> targets, StubDevice device = StubDevice::Gpu);
 
-/// JSON that describes the arguments and the kernels. It reads only the plans.
+/// JSON that describes the arguments and the kernels. It reads only the modules.
 std::string emitManifest(std::span<const DeviceCode> targets);
 
 } // namespace fusec

@@ -1,4 +1,4 @@
-// The launch plan: a tree of guarded kernel launches that the C stub and the runners all follow.
+// The launch plan: a tree of guarded kernel launches that the runtime follows.
 // Its expressions are over the interface's symbols, `smCount()` and the counters of `Repeat`.
 #pragma once
 
@@ -86,7 +86,7 @@ struct Variant {
   const MatrixProduct *product() const;
 };
 
-/// Runs the first variant that is legal and preferred. The last is always both.
+/// Runs the first variant that is legal and preferred. The last is both, on every device.
 struct Choice {
   std::vector<Variant> variants;
 };
@@ -119,6 +119,10 @@ struct Plan {
   std::string constants;
 
   bool callsLibrary() const;
+  /// Whether the variant is legal and preferred at all sizes, on any device that can load the plan.
+  bool alwaysRuns(const Variant &variant) const;
+  /// Whether any such device can run the kernels of `steps`, those of nested choices aside.
+  bool isPortable(const Steps &steps) const;
 };
 
 /// The buffers and steps, followed by each kernel.

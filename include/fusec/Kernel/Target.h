@@ -21,6 +21,9 @@ struct Target {
       return 163 * 1024;
     return sm >= 90 && sm < 120 ? 227 * 1024 : 99 * 1024;
   }
+  /// What every device offers that can load this target's code, be it from the PTX.
+  int portableSharedBytes() const { return sm < 80 ? 64 * 1024 : 99 * 1024; }
+  int portableClusterSize() const { return hasClusters() ? 8 : 1; }
 };
 
 /// The device's count of multiprocessors, which a launch plan may use like any other symbol.

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "fusec/Driver/Flags.h"
+#include "fusec/Run/EmulatedDevice.h"
 #include "fusec/Run/Inputs.h"
 #include "fusec/Support/Source.h"
 
@@ -13,11 +14,12 @@ struct RunOptions {
   Device device = Device::Emulator;
   CompileFlags flags;
   InputOptions inputs;
+  std::string checkpoint; ///< Of the weights. Without it, they are inputs like the others.
   bool check = false;
   bool allVariants = false; ///< Runs and checks every variant that is legal at these sizes.
   bool misalign = false;    ///< Puts each tensor one element past an aligned address.
   bool bench = false;       ///< For the GPU only.
-  int multiprocessors = 4;  ///< Of the emulator.
+  EmulatorOptions emulator; ///< Its seed is that of the inputs.
   /// `allVariants` leaves out a forced run that starts more threads, as one for long rows does on
   /// many short ones.
   int64_t mostForcedThreads = Interval::infinity;
@@ -29,7 +31,7 @@ struct RunReport {
   bool statusSet = false;             ///< Whether the run set `device_status`.
   int launches = 0;                   ///< In a run that forces no variant.
   std::vector<std::string> variants;  ///< The labels of those that ran, each once.
-  std::vector<std::string> filesRead; ///< Those that the graph names.
+  std::vector<std::string> filesRead; ///< Those that the graph names, and the checkpoint's.
   std::string summary;                ///< Lines for people.
 };
 

@@ -1,7 +1,11 @@
-// Runs a launch plan on tensors in host memory, in the emulator or on a GPU.
+// Runs a module on tensors in host memory, in the emulator or on a GPU, through the runtime that
+// stubs have.
 #pragma once
 
-#include "fusec/Kernel/PlanWalker.h"
+#include "fusec/Host/Tables.h"
+#include "fusec/Run/EmulatedDevice.h"
+#include "fusec/Run/Rehearsal.h"
+#include "fusec/Support/Tensor.h"
 
 #include <array>
 #include <cstddef>
@@ -16,7 +20,7 @@ using TensorBytes = std::vector<std::byte>;
 
 struct Invocation {
   SymbolValues symbols;            ///< With the integer host scalars.
-  std::vector<TensorBytes> inputs; ///< One for each input; empty for a host scalar.
+  std::vector<TensorBytes> inputs; ///< One for each input; empty for a host scalar or a weight.
   /// The other host scalars, by the input's index, as real and imaginary parts. A bool is 0 or 1.
   std::map<int, std::array<double, 2>> scalars;
   uint64_t seed = 0;
@@ -34,65 +38,75 @@ struct RunResult {
   int launches = 0;
 };
 
-/// Bad sizes and failed device-side assertions throw an `Error`. A fault that the emulator finds
-/// in a kernel throws an `InternalError`. The plan must outlive the runner.
+/// Runs a module's first entry. Bad sizes and failed device-side assertions throw an `Error`. A
+/// fault that the emulator finds in a kernel throws an `InternalError`.
 class Runner {
 public:
+  Runner(const Runner &) = delete;
+  Runner &operator=(const Runner &) = delete;
   virtual ~Runner();
 
+  /// Once, before anything else, for a module that has weights. `tensors` has each by its name.
+  void setWeights(const NamedTensors &tensors);
+
   RunResult run(const Invocation &invocation, const ForcedVariants &forced = {});
+  /// What `run` would do. It needs no tensors.
+  Rehearsal rehearse(const Invocation &invocation, const ForcedVariants &forced = {}) const;
   /// What to force so that a few runs take every legal variant. The first forces nothing;
   /// any other that would start more than `mostThreads` is left out.
   std::vector<ForcedVariants> coverVariants(const Invocation &invocation,
                                             int64_t mostThreads = Interval::infinity) const;
 
 protected:
-  /// A tensor, the workspace, the constants or one of the optional pointers.
+  /// A tensor, the workspace or one of the optional pointers.
   struct Allocation {
     uint64_t address = 0; ///< 0 if it is empty.
     size_t size = 0;
   };
-  /// An invocation whose data is on the device.
+  /// An invocation whose data is on the device, and the structs that a C program would fill.
   struct Staged {
     std::vector<Allocation> inputs, outputs;
-    Allocation status;
-    std::vector<Allocation> buffers; ///< One for each buffer of the plan.
-    ResolvedPlan resolved;
+    Allocation status, deviceOffset, workspace;
+    std::vector<std::byte> args, state;
   };
 
-  explicit Runner(const Plan &plan) : plan(plan) {}
+  explicit Runner(Module module);
+
+  void open(const RtDevice &device, void *context, std::string cubin, std::string ptx);
+  /// For the destructor of the device's owner.
+  void close();
 
   /// Its memory lasts until `releaseMemory`.
-  Staged stage(const Invocation &invocation, const ForcedVariants &forced);
+  Staged stage(const Invocation &invocation);
+  void enqueue(const Staged &staged, const ForcedVariants &forced, void *stream = nullptr);
+  /// Throws unless a status of the runtime is success.
+  void check(int status) const;
 
-  virtual int multiprocessors() const = 0;
-  virtual bool canRun(int kernel) const = 0;
-  virtual bool canMultiply(const ResolvedProduct &product) const = 0;
   /// Memory that is aligned to 256 bytes and filled with `poisonByte`.
   virtual uint64_t allocate(size_t size) = 0;
   virtual void releaseMemory() = 0;
-  virtual void upload(uint64_t address, std::span<const std::byte> bytes) = 0;
-  virtual void download(std::span<std::byte> bytes, uint64_t address) = 0;
-  /// Runs steps without loops to their end.
-  virtual void execute(const Staged &staged, std::span<const ResolvedStep> steps) = 0;
+  /// For a status from `RtErrorDriver` on.
+  [[noreturn]] virtual void throwDeviceFailure(int status) const = 0;
 
-  const Plan &plan;
+  const Module module;
+  const Interface &interface;
 
 private:
-  PlanInputs planInputs(const Invocation &invocation) const;
-  void follow(const Staged &staged, std::span<const ResolvedStep> steps);
-  Staged placeTensors(const Invocation &invocation);
-  Allocation place(size_t size, size_t skew, std::span<const std::byte> contents = {});
-  TensorBytes fetch(Allocation allocation);
+  using Placer = std::function<Allocation(size_t size, size_t skew, std::span<const std::byte>)>;
+
+  Staged arrange(const Invocation &invocation, const Placer &place) const;
+  void fillStructs(Staged &staged, const Invocation &invocation) const;
+  TensorBytes fetch(Allocation allocation) const;
+
+  const host::Abi abi;
+  const host::Tables tables;
+  std::string cubin, ptx;
+  RtImage image{};
+  RtModule loaded{};
+  std::vector<uint64_t> weights; ///< Their allocations.
 };
 
-struct EmulatorOptions {
-  int multiprocessors = 4;
-  uint64_t seed = 0; ///< Of the order in which blocks and threads run.
-};
-
-/// Runs the kernels on the CPU, and checks their memory accesses and synchronization.
-std::unique_ptr<Runner> makeEmulator(const Plan &plan, const EmulatorOptions &options = {});
+std::unique_ptr<Runner> makeEmulator(Module module, const EmulatorOptions &options = {});
 
 struct GpuInfo {
   std::string name;
@@ -106,7 +120,7 @@ std::optional<GpuInfo> findGpu();
 
 class GpuRunner : public Runner {
 public:
-  /// The median seconds that the plan takes when a CUDA graph replays it over rotating copies of
+  /// The median seconds that the entry takes when a CUDA graph replays it over rotating copies of
   /// the tensors, so that only small ones stay in the L2 cache.
   virtual double time(const Invocation &invocation, const ForcedVariants &forced = {}) = 0;
 
@@ -114,7 +128,7 @@ protected:
   using Runner::Runner;
 };
 
-/// `image` is the plan's kernels as a cubin, a fatbin or PTX. Without a GPU it throws an `Error`.
-std::unique_ptr<GpuRunner> makeGpuRunner(const Plan &plan, const std::string &image);
+/// `cubin` may be empty. Without a GPU it throws an `Error`.
+std::unique_ptr<GpuRunner> makeGpuRunner(Module module, std::string cubin, std::string ptx);
 
 } // namespace fusec

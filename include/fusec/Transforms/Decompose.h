@@ -11,10 +11,12 @@ namespace fusec {
 
 /// Checks the graph, applies autocast, and runs each op's formula. Writes in place become pure
 /// values. `defines` fixes symbols; files that the graph names are relative to `directory`.
-/// The interface's name is the graph's, or empty. Throws a located `Error` for a bad graph.
-Graph decompose(const OpGraph &graph, const Options &options = {}, const SymbolValues &defines = {},
-                const std::filesystem::path &directory = {},
-                std::vector<std::string> *filesRead = nullptr);
+/// Gives a graph for each entry, or else just one. The interfaces' name is the graph's, or empty.
+/// Throws a located `Error` for a bad graph.
+std::vector<Graph> decompose(const OpGraph &graph, const Options &options = {},
+                             const SymbolValues &defines = {},
+                             const std::filesystem::path &directory = {},
+                             std::vector<std::string> *filesRead = nullptr);
 
 /// The same graph with its primitives as `fusec.` ops, which `decompose` reads back.
 OpGraph toOpGraph(const Graph &graph);

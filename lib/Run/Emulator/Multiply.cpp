@@ -11,24 +11,24 @@ namespace {
 
 class Elements {
 public:
-  Elements(const ResolvedMatrix &matrix, int64_t batch,
-           std::span<const std::span<std::byte>> buffers)
-      : matrix(matrix), size(byteSize(matrix.type)) {
-    const std::span<std::byte> buffer = buffers[matrix.buffer.index];
+  /// `counts` are those of matrices, rows and columns.
+  Elements(const RtOperand &matrix, int64_t rawType, std::array<int64_t, 3> counts,
+           std::span<std::byte> buffer)
+      : matrix(matrix), type(DType(rawType)), size(byteSize(type)) {
     const auto start = static_cast<int64_t>(matrix.address - uintptr_t(buffer.data()));
-    const int64_t end = start + offset(batch - 1, matrix.height - 1, matrix.width - 1) + size;
+    const int64_t end = start + offset(counts[0] - 1, counts[1] - 1, counts[2] - 1) + size;
     ensure(start >= 0 && end <= std::ssize(buffer), "a library call stays within its buffers");
     first = buffer.data() + start;
   }
 
   double get(int64_t batch, int64_t row, int64_t column) const {
-    Literal element{matrix.type};
+    Literal element{type};
     std::memcpy(&element.bits, first + offset(batch, row, column), size);
     return element.toFloat();
   }
 
   void set(int64_t batch, int64_t row, int64_t column, double value) const {
-    const Literal element = Literal::ofFloat(matrix.type, value);
+    const Literal element = Literal::ofFloat(type, value);
     std::memcpy(first + offset(batch, row, column), &element.bits, size);
   }
 
@@ -39,7 +39,8 @@ private:
     return (batch * matrix.batchStride + row * matrix.leading + column) * size;
   }
 
-  const ResolvedMatrix &matrix;
+  RtOperand matrix;
+  DType type;
   int size;
   std::byte *first;
 };
@@ -53,20 +54,27 @@ double dot(const double *a, const double *b, int64_t length) {
 
 } // namespace
 
-void multiply(const ResolvedProduct &product, std::span<const std::span<std::byte>> buffers) {
-  const Elements left(product.left, product.batch, buffers);
-  const Elements right(product.right, product.batch, buffers);
-  const Elements result(product.result, product.batch, buffers);
-  const int64_t rows = product.left.height, depth = product.left.width;
-  const int64_t columns = product.right.width;
+void multiply(const RtProduct &product, const RtMatmul &matmul,
+              const std::function<std::span<std::byte>(RtSlot)> &bytesOf) {
+  const int64_t count = matmul.batch, rows = matmul.rows, columns = matmul.columns;
+  const int64_t depth = matmul.depth;
+  const Elements left(matmul.left, matmul.type, {count, rows, depth}, bytesOf(product.left.buffer));
+  const Elements right(matmul.right, matmul.type, {count, depth, columns},
+                       bytesOf(product.right.buffer));
+  const Elements result(matmul.result, matmul.resultType, {count, rows, columns},
+                        bytesOf(product.result.buffer));
   // The library may do this too, to whatever shares the scratch's memory.
-  const std::span<std::byte> scratch = buffers[product.call->scratch.index];
+  const std::span<std::byte> scratch = bytesOf(product.scratch);
   std::memset(scratch.data(), static_cast<int>(poisonByte), scratch.size());
 
   std::vector<double> bias(columns), row(depth), transposed(columns * depth);
-  for (int64_t j = 0; product.bias && j < columns; ++j)
-    bias[j] = Elements(*product.bias, 1, buffers).get(0, 0, j);
-  for (int64_t batch = 0; batch < product.batch; ++batch) {
+  if (matmul.bias) {
+    const Elements line({matmul.bias}, matmul.resultType, {1, 1, columns},
+                        bytesOf(product.bias.buffer));
+    for (int64_t j = 0; j < columns; ++j)
+      bias[j] = line.get(0, 0, j);
+  }
+  for (int64_t batch = 0; batch < count; ++batch) {
     for (int64_t j = 0; j < columns; ++j)
       for (int64_t k = 0; k < depth; ++k)
         transposed[j * depth + k] = right.get(batch, k, j);

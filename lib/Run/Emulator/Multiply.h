@@ -1,13 +1,16 @@
 // What the emulator does in place of a call of cuBLASLt.
 #pragma once
 
-#include "fusec/Kernel/PlanWalker.h"
+#include "fusec/Runtime/Runtime.h"
 
 #include <cstddef>
+#include <functional>
+#include <span>
 
 namespace fusec::emulator {
 
-/// Sums in f64. `buffers` has the memory of each of the plan's, and no matrix may leave its own.
-void multiply(const ResolvedProduct &product, std::span<const std::span<std::byte>> buffers);
+/// Sums in f64. `bytesOf` gives the memory of a buffer, and no matrix may leave its own.
+void multiply(const RtProduct &product, const RtMatmul &matmul,
+              const std::function<std::span<std::byte>(RtSlot)> &bytesOf);
 
 } // namespace fusec::emulator

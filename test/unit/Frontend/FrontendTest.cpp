@@ -177,7 +177,8 @@ TEST_CASE("bad JSON gets a located error") {
       {withNode(R"({"op": "f", "args": [{"re": 1}]})"),
        "2:22: a complex number needs the key 'im'"},
       {withInput(R"({"size": 1})"),
-       "2:2: unknown key 'size' in an input; its keys are name, dtype, shape, strides, meta"},
+       "2:2: unknown key 'size' in an input; its keys are name, dtype, shape, strides, role, "
+       "aliases, meta"},
       {withInput(R"({"name": "x", "dtype": "f32", "shape": [1.5]})"),
        "2:41: a size must be an integer"},
       {repeated("[", 100'000), "1:101: nested deeper than the limit of 100 levels"},

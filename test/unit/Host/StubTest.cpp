@@ -1,16 +1,12 @@
 // Builds stubs as C99 and as C++, and runs them against a stand-in for the driver.
-#include "Catch.h"
-#include "FakeDriver.h"
+#include "StubLibrary.h"
 #include "fusec/Host/Host.h"
-#include "fusec/Kernel/PlanWalker.h"
-#include "fusec/Support/Files.h"
-#include "fusec/Support/Process.h"
 
 #include <fmt/format.h>
 
 #include <bit>
 #include <cstring>
-#include <dlfcn.h>
+#include <deque>
 
 using namespace fusec;
 
@@ -62,8 +58,12 @@ Plan makePlan(const std::string &name, int sm) {
   const Expr shift = Expr::symbol({"shift", Interval{}}), round = Expr::symbol({"$round"});
   Plan plan{.interface = makeInterface(name, rowSymbol, columnSymbol), .target = {sm}};
   using Kind = Buffer::Kind;
-  plan.buffers = {{Kind::Input},          {Kind::Output},       {Kind::Workspace, 0, 256 * n},
-                  {Kind::Constant, 0, 0}, {Kind::DeviceOffset}, {Kind::DeviceStatus}};
+  plan.buffers = {{Kind::Input},
+                  {Kind::Output},
+                  {Kind::Workspace, 0, 256 * n},
+                  {Kind::Constant, 0, 0, 10},
+                  {Kind::DeviceOffset},
+                  {Kind::DeviceStatus}};
   plan.workspaceBytes = 256 * n * min(m, 1) + 4 * m;
   plan.constants = std::string("const\0ants", 10);
 
@@ -114,63 +114,23 @@ Plan makeHostilePlan() {
   return plan;
 }
 
-/// A shared library with four stubs: `in_c`, `in_cpp`, and two that only have to compile.
-class Library {
-public:
-  Library() {
-    const TempDirectory folder;
-    const std::string support = FUSEC_SOURCE_DIR "/test/support";
-    std::vector<std::string> link{"cc",
-                                  "-shared",
-                                  "-fPIC",
-                                  "-I" FUSEC_CUDA_INCLUDE_DIR,
-                                  support + "/FakeDriver.c",
-                                  "-o",
-                                  folder.file("stubs.so")};
-    const auto add = [&](const std::vector<Plan> &plans, bool isCpp) {
-      const std::string source = folder.file(fmt::format("stub{}.c", link.size()));
-      writeFiles({{source, stubOf(plans)}});
-      run({isCpp ? "c++" : "cc", "-x", isCpp ? "c++" : "c", isCpp ? "-std=c++11" : "-std=c99",
-           "-Wall", "-Wextra", "-Wshadow", "-Werror", "-pedantic", "-fPIC", "-fno-exceptions",
-           "-fsanitize=undefined", "-fsanitize-undefined-trap-on-error", "-isystem",
-           FUSEC_CUDA_INCLUDE_DIR, "-c", source, "-o", source + ".o"});
-      link.push_back(source + ".o");
-    };
-    add({makePlan("in_c", 80), makePlan("in_c", 90)}, false);
-    add({makePlan("in_cpp", 80), makePlan("in_cpp", 90)}, true);
-    add({makeHostilePlan()}, true);
-    add({Plan{}}, false);
-    run(link);
-    handle = dlopen(folder.file("stubs.so").c_str(), RTLD_NOW);
-    REQUIRE(handle != nullptr);
+std::string stubOf(const std::vector<Plan> &plans) {
+  std::deque<Module> modules;
+  std::vector<DeviceCode> targets;
+  for (const Plan &plan : plans) {
+    const Module *module = &modules.emplace_back(Module{{plan}});
+    targets.push_back(plan.target.sm == 80 ? DeviceCode{module, "\177ELF 80", "ptx 80.."}
+                                           : DeviceCode{module, "\177ELF 90", "ptx 90"});
   }
+  return emitStub(targets);
+}
 
-  template <typename T> T *find(const std::string &name) const {
-    void *address = dlsym(handle, name.c_str());
-    REQUIRE(address != nullptr);
-    return reinterpret_cast<T *>(address);
-  }
-
-private:
-  static void run(const std::vector<std::string> &command) {
-    const ProcessResult result = runProgram(command);
-    INFO(result.output);
-    REQUIRE(result.status == 0);
-  }
-
-  static std::string stubOf(const std::vector<Plan> &plans) {
-    std::vector<DeviceCode> targets;
-    for (const Plan &plan : plans)
-      targets.push_back(plan.target.sm == 80 ? DeviceCode{&plan, "\177ELF 80", "ptx 80.."}
-                                             : DeviceCode{&plan, "\177ELF 90", "ptx 90"});
-    return emitStub(targets);
-  }
-
-  void *handle = nullptr;
-};
-
-const Library &library() {
-  static const Library built;
+/// Four stubs: `in_c`, `in_cpp`, and two that only have to compile.
+const StubLibrary &library() {
+  static const StubLibrary built({{stubOf({makePlan("in_c", 80), makePlan("in_c", 90)}), false},
+                                  {stubOf({makePlan("in_cpp", 80), makePlan("in_cpp", 90)}), true},
+                                  {stubOf({makeHostilePlan()}), true},
+                                  {stubOf({Plan{}}), false}});
   return built;
 }
 
@@ -180,6 +140,65 @@ std::string describe(const Kernel &kernel, int64_t blocks, int64_t shared,
                      kernel.threads, shared, kernel.clusterSize, kernel.launchesEarly,
                      fmt::join(arguments, ", "));
 }
+
+/// What a plan means, worked out with `evaluate`.
+struct Oracle {
+  const Plan &plan;
+  const FakeDriver &driver;
+  const Args &args;
+  SymbolValues symbols{
+      {"M", args.m}, {"N", args.n}, {"shift", args.shift}, {smCountName, driver.multiprocessors}};
+  std::vector<std::string> lines;
+
+  uint64_t bits(const Expr &size) const { return evaluate(size, symbols); }
+  uint64_t bits(BufferRef buffer) const {
+    return std::array{args.x,
+                      args.y,
+                      workspaceAddress + 256 * args.n,
+                      std::bit_cast<uint64_t>(driver.upload),
+                      args.deviceOffset,
+                      args.deviceStatus}[buffer.index];
+  }
+  uint64_t bits(const HostValue &value) const {
+    if (value.kind != HostValue::Kind::Scalar)
+      return value.kind == HostValue::Kind::Seed ? args.seed : args.offset;
+    return value.input == 1 ? std::bit_cast<uint64_t>(args.alpha[value.part]) : args.flag;
+  }
+
+  bool isTaken(const Variant &variant) const {
+    const auto *launch = std::get_if<Launch>(&variant.steps[0]);
+    return std::ranges::all_of(variant.alignments,
+                               [&](Alignment a) { return bits(a.buffer) % a.bytes == 0; }) &&
+           bits(product(variant.required) && variant.preferred) != 0 &&
+           (!launch || (plan.kernels[launch->kernel].clusterSize <= driver.largestCluster &&
+                        int64_t(bits(launch->sharedBytes)) <= driver.sharedBytesPerBlock));
+  }
+
+  void note(const Launch &launch) {
+    const Kernel &kernel = plan.kernels[launch.kernel];
+    std::vector<uint64_t> arguments;
+    for (const KernelParam &param : kernel.params)
+      for (int i = 0; i < std::max(param.arrayLength, 1); ++i)
+        arguments.push_back(std::visit([&](const auto &each) { return bits(each); },
+                                       launch.arguments[arguments.size()]) &
+                            (param.type == DType::I32 ? 0xffffffff : ~uint64_t{0}));
+    if (bits(launch.blocks) != 0)
+      lines.push_back(describe(kernel, bits(launch.blocks), bits(launch.sharedBytes), arguments));
+  }
+
+  void follow(const Steps &steps) {
+    for (const Step &step : steps) {
+      if (const auto *launch = std::get_if<Launch>(&step))
+        note(*launch);
+      if (const auto *choice = std::get_if<Choice>(&step))
+        follow(
+            std::ranges::find_if(choice->variants, std::bind_front(&Oracle::isTaken, this))->steps);
+      if (const auto *repeat = std::get_if<Repeat>(&step))
+        for (int64_t &i = symbols[repeat->counter] = 0; i < evaluate(repeat->count, symbols); ++i)
+          follow(repeat->steps);
+    }
+  }
+};
 
 /// One of the stubs, on a fresh H100.
 class Stub {
@@ -204,34 +223,15 @@ public:
     return call<int>("launch", module, &args, workspace, this);
   }
 
-  /// What the plan walker would launch.
   std::vector<std::string> expected(const Args &args) const {
-    PlanInputs inputs{{{"M", args.m},
-                       {"N", args.n},
-                       {"shift", args.shift},
-                       {smCountName, driver.multiprocessors}},
-                      {args.x, args.y, workspaceAddress + 256 * args.n,
-                       std::bit_cast<uint64_t>(driver.upload), args.deviceOffset,
-                       args.deviceStatus}};
-    for (const Kernel &kernel : plan.kernels)
-      inputs.runnableKernels.push_back(kernel.maxSharedBytes <= driver.sharedBytesPerBlock &&
-                                       kernel.clusterSize <= driver.largestCluster);
-    inputs.hostValue = [&](const HostValue &value) -> uint64_t {
-      if (value.kind != HostValue::Kind::Scalar)
-        return value.kind == HostValue::Kind::Seed ? args.seed : args.offset;
-      return value.input == 1 ? std::bit_cast<uint64_t>(args.alpha[value.part]) : args.flag;
-    };
-    std::vector<std::string> lines;
-    for (auto &step : resolve(plan, inputs).launches) {
-      auto &resolved = std::get<ResolvedLaunch>(step);
-      const Kernel &kernel = plan.kernels[resolved.launch->kernel];
-      auto argument = resolved.arguments.begin();
-      for (const KernelParam &param : kernel.params)
-        for (int i = 0; i < std::max(param.arrayLength, 1); ++i, ++argument)
-          *argument &= param.type == DType::I32 ? 0xffffffff : ~uint64_t{0};
-      lines.push_back(describe(kernel, resolved.blocks, resolved.sharedBytes, resolved.arguments));
-    }
-    return lines;
+    Oracle oracle{plan, driver, args};
+    oracle.follow(plan.steps);
+    return oracle.lines;
+  }
+
+  template <typename Result, typename... Params>
+  Result call(const char *function, Params... params) {
+    return library().find<Result(Params...)>(name + "_" + function)(params...);
   }
 
   FakeDriver &driver = *library().find<FakeDriver>("fakeDriver");
@@ -239,11 +239,6 @@ public:
   void *module = nullptr;
 
 private:
-  template <typename Result, typename... Params>
-  Result call(const char *function, Params... params) {
-    return library().find<Result(Params...)>(name + "_" + function)(params...);
-  }
-
   void record(const FakeLaunch &launch) {
     Kernel kernel = *std::ranges::find(plan.kernels, launch.kernel, &Kernel::name);
     kernel.threads = static_cast<int>(launch.threads);
@@ -267,7 +262,7 @@ private:
 
 } // namespace
 
-TEST_CASE("a stub launches what the plan walker does") {
+TEST_CASE("a stub launches what its plan says") {
   Stub stub(GENERATE("in_c", "in_cpp"));
   if (GENERATE(false, true)) {
     stub.driver.sharedBytesPerBlock = 99 * 1024;
@@ -327,6 +322,44 @@ TEST_CASE("a bad launch enqueues nothing") {
   CHECK(stub.launch({}) == NullArgument);
 }
 
+TEST_CASE("a variant is dropped by the shared memory that its launch needs, not by its most") {
+  Stub stub("in_c");
+  stub.driver.sharedBytesPerBlock = 99 * 1024;
+  REQUIRE(stub.load() == 0);
+  for (auto [n, isTaken] : {std::pair{1584, true}, {1586, false}}) {
+    REQUIRE(stub.launch({.m = 200, .n = n}) == 0);
+    CHECK(stub.launches[0].starts_with("kernel3 ") == isTaken);
+  }
+}
+
+TEST_CASE("a program can list the arguments and ask for their shapes") {
+  struct Argument {
+    const char *name;
+    int kind;
+    const char *dtype;
+    int elementBytes, rank;
+    size_t offset;
+  };
+  Stub stub("in_c");
+  size_t count = 0;
+  const auto *first = stub.call<const Argument *>("arguments", &count);
+  std::vector<std::string> listed;
+  for (const Argument &a : std::span(first, count))
+    listed.push_back(fmt::format("{} {} {} {} {} {}", a.name, a.kind, a.dtype, a.elementBytes,
+                                 a.rank, a.offset));
+  CHECK(listed == std::vector<std::string>{"x 0 f32 4 2 0", "alpha 3 c128 16 0 8",
+                                           "shift 3 i64 8 0 24", "flag 3 bool 1 0 32",
+                                           "y 2 f16 2 1 40", "M 4 i64 8 0 48", "N 4 i64 8 0 56"});
+  std::array<int64_t, 2> shape{}, strides{};
+  const auto ask = [&](const Args &args, const char *name) {
+    return stub.call<int>("shape", &args, name, shape.data(), strides.data());
+  };
+  CHECK(ask({.m = 5}, "x") == 0);
+  CHECK((shape == std::array<int64_t, 2>{5, 8} && strides == std::array<int64_t, 2>{12, 1}));
+  CHECK(ask({.m = -1}, "y") == Size);
+  CHECK(stub.errorString(ask({}, "z")) == "no tensor has this name");
+}
+
 TEST_CASE("load picks the image that suits the device") {
   const auto [sm, image] = GENERATE(table<int, std::string>(
       {{80, "\177ELF 80"}, {89, "\177ELF 80"}, {90, "\177ELF 90"}, {120, "ptx 90"}, {75, ""}}));
@@ -339,7 +372,8 @@ TEST_CASE("load picks the image that suits the device") {
 TEST_CASE("load falls back on PTX when the driver refuses the cubin") {
   Stub stub("in_c");
   stub.driver.sm = 87;
-  stub.driver.refusesCubins = 1;
+  // No binary for the GPU; and an invalid image, or one too new, for a driver older than ptxas.
+  stub.driver.cubinError = GENERATE(209, 200, 222);
   REQUIRE(stub.load() == 0);
   CHECK(stub.driver.image == std::string("ptx 80.."));
 }
@@ -364,9 +398,9 @@ TEST_CASE("a failure of any driver call is reported and leaks nothing") {
 }
 
 TEST_CASE("names become distinct identifiers") {
-  const Plan plan = makeHostilePlan();
-  const DeviceCode code{&plan};
-  const std::string header = emitHeader(plan.interface), manifest = emitManifest({&code, 1});
+  const Module module{{makeHostilePlan()}};
+  const DeviceCode code{&module};
+  const std::string header = emitHeader(module), manifest = emitManifest({&code, 1});
   const auto [name, field] = GENERATE(table<std::string, std::string>({
       {"float", "float_2"},
       {"float_", "float_"},

@@ -1,16 +1,12 @@
-// The printers and verifiers of kernels and plans, and the plan walker.
+// The printers and verifiers of kernels and plans.
 #include "Catch.h"
 #include "KernelCases.h"
-#include "fusec/Kernel/PlanWalker.h"
-
-#include <set>
+#include "NestedChoices.h"
 
 using namespace fusec;
 using namespace fusec::test;
 
 namespace {
-
-const Symbol rows{"M", {1, 100}, 2};
 
 template <typename Failure>
 void checkFails(std::string_view part, const std::function<void()> &action) {
@@ -22,37 +18,6 @@ void checkFails(std::string_view part, const std::function<void()> &action) {
   }
   INFO(message << "\nshould say: " << part);
   CHECK(message.find(part) != std::string::npos);
-}
-
-/// Each launch has its own count of blocks, and "clustered" alone uses kernel 1.
-Plan nestedChoices() {
-  const Expr m = Expr::symbol(rows);
-  const auto launch = [](const Expr &blocks, int kernel = 0) {
-    return Launch{kernel, blocks, 0, {BufferRef{0}}};
-  };
-  TestKernel k;
-  k.output(DType::F32, 1);
-  Plan plan = k.finish();
-  plan.interface.name = "nested";
-  plan.interface.symbols = {rows};
-  plan.interface.requirements = {{ne(m, 6), "six will not do"}};
-  plan.kernels.push_back(plan.kernels[0]);
-  plan.kernels[1].name = "other";
-  const Choice inner{{{"short", {}, {le(m, 8)}, 1, {launch(1)}}, {"long", {}, {}, 1, {launch(2)}}}};
-  const Choice first{
-      {{"vector", {{{0}, 16}}, {}, ge(m, 10), {inner}}, {"scalar", {}, {}, 1, {launch(3)}}}};
-  const Repeat repeat{"$i", 3, {launch(4 * Expr::symbol({"$i"}))}};
-  const Choice second{{{"clustered", {}, {}, 1, {launch(5, 1)}}, {"plain", {}, {}, 1, {repeat}}}};
-  plan.steps = {first, second};
-  verify(plan);
-  return plan;
-}
-
-std::vector<int64_t> blockCounts(const ResolvedPlan &resolved) {
-  std::vector<int64_t> counts;
-  for (const auto &launch : resolved.launches)
-    counts.push_back(std::get<ResolvedLaunch>(launch).blocks);
-  return counts;
 }
 
 } // namespace
@@ -102,7 +67,7 @@ TEST_CASE("a plan prints as a tree") {
   }
   choice {
     variant "clustered" {
-      launch other(out) blocks=5
+      launch other(out) blocks=16
     }
     variant "plain" {
       repeat $i below 3 {
@@ -137,7 +102,7 @@ TEST_CASE("the verifier refuses broken kernels and plans") {
          k.sync(instr::Sync::Kind::AsyncCopies);
        }},
       {"each parameter has an argument", [](TestKernel &k) { k.param({"n"}, {}); }},
-      {"unknown symbol M", [](TestKernel &k) { k.launch.blocks = Expr::symbol(rows); }},
+      {"unknown symbol M", [](TestKernel &k) { k.launch.blocks = Expr::symbol({"M"}); }},
   };
   for (const auto &[message, build] : cases) {
     TestKernel k;
@@ -146,32 +111,15 @@ TEST_CASE("the verifier refuses broken kernels and plans") {
   }
 }
 
-TEST_CASE("the walker takes the first variant that is legal and preferred") {
-  using Counts = std::vector<int64_t>;
-  const Plan plan = nestedChoices();
-  CHECK(blockCounts(resolve(plan, {{{"M", 20}}, {256}, {true, true}})) == Counts{2, 5});
-  CHECK(blockCounts(resolve(plan, {{{"M", 4}}, {256}, {true, true}})) == Counts{3, 5});
-  CHECK(blockCounts(resolve(plan, {{{"M", 20}}, {260}, {true, false}})) == Counts{3, 4, 8});
-}
-
-TEST_CASE("a few forced runs cover the legal variants and no others") {
-  const Plan plan = nestedChoices();
-  const auto covered = [&](const PlanInputs &inputs, size_t runs) {
-    const std::vector<ForcedVariants> forcings = coverVariants(plan, inputs);
-    CHECK(forcings.size() == runs);
-    CHECK(forcings[0].empty());
-    std::set<std::string> labels;
-    for (const ForcedVariants &forced : forcings)
-      for (const Variant *variant : resolve(plan, inputs, forced).variants)
-        labels.insert(variant->label);
-    return labels;
-  };
-  using Labels = std::set<std::string>;
-  CHECK(covered({{{"M", 4}}, {256}, {true, true}}, 3) ==
-        Labels{"vector", "short", "long", "scalar", "clustered", "plain"});
-  CHECK(covered({{{"M", 20}}, {256}, {true, false}}, 2) ==
-        Labels{"vector", "long", "scalar", "plain"});
-  CHECK(covered({{{"M", 4}}, {260}, {true, false}}, 1) == Labels{"scalar", "plain"});
+TEST_CASE("the verifier refuses a choice that some device could not make") {
+  for (auto [sharedBytes, clusterSize] : {std::pair{100 * 1024, 1}, {0, 16}}) {
+    Plan plan = nestedChoices();
+    plan.kernels[0].maxSharedBytes = sharedBytes;
+    plan.kernels[0].clusterSize = clusterSize;
+    std::get<Launch>(std::get<Choice>(plan.steps[0]).variants.back().steps[0]).sharedBytes =
+        sharedBytes;
+    checkFails<InternalError>("runs on every device", [&] { verify(plan); });
+  }
 }
 
 TEST_CASE("sizes are checked against their constraints") {

@@ -31,7 +31,7 @@ TEST_CASE("The user's PTX gets its registers", "[devices]") {
     for (char name = 'a'; const std::string &input : row.inputs)
       inputs += fmt::format("input {}: {}\n", name++, input.substr(0, input.find(']') + 1));
     const SourceFile source{"test.fuse", inputs + row.formula + "\noutput y\n"};
-    CHECK(compile(source, {}, Stage::Cubin).targets[0].plan.steps.size() == 1);
+    CHECK(compile(source, {}, Stage::Cubin).targets[0].module.entries[0].steps.size() == 1);
     CHECK_THROWS_WITH(runFormula({}, row.inputs, row.formula), Catch::Contains("only a GPU"));
     if (gpu()) {
       const RunOptions options{.device = Device::Gpu, .flags = flagsFor(Device::Gpu)};

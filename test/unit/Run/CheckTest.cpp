@@ -44,13 +44,14 @@ std::string errorOf(const std::string &text, InputOptions inputs) {
 struct Subject {
   explicit Subject(const std::string &text, const InputOptions &inputs = {})
       : compilation(compile({"g.fuse", text}, {}, Stage::Decomposed)),
-        arguments(makeArguments(compilation.decomposed.interface, compilation.opGraph, inputs)) {}
+        arguments(makeArguments(compilation.decomposed[0].interface, compilation.opGraph, inputs)) {
+  }
 
   Outcome run(Arithmetic::Kind kind = Arithmetic::Kind::Eager) const {
-    return interpret(compilation.decomposed, arguments, {kind});
+    return interpret(compilation.decomposed[0], arguments, {kind});
   }
   bool accepts(const Outcome &outcome) const {
-    return Checker(compilation.decomposed, arguments).findMistakes(outcome).empty();
+    return Checker(compilation.decomposed[0], arguments).findMistakes(outcome).empty();
   }
 
   Compilation compilation;

@@ -18,7 +18,7 @@ template <typename Failure> std::string failureOf(const Plan &plan, uint64_t see
   for (const Parameter &input : plan.interface.inputs)
     invocation.inputs.emplace_back(input.shape[0].constantTerm() * byteSize(input.type));
   try {
-    makeEmulator(plan, {.seed = seed})->run(invocation);
+    makeEmulator({{plan}}, {.seed = seed})->run(invocation);
   } catch (const Failure &failure) {
     return failure.what();
   }
@@ -163,7 +163,7 @@ TEST_CASE("memory starts poisoned, and masked accesses touch none") {
   const Plan plan = k.finish();
   TensorBytes expected(12, poisonByte);
   expected.resize(16);
-  CHECK((makeEmulator(plan)->run({}).outputs[0] == expected));
+  CHECK((makeEmulator({{plan}})->run({}).outputs[0] == expected));
 }
 
 TEST_CASE("the seed decides the order of blocks and threads") {
@@ -171,7 +171,7 @@ TEST_CASE("the seed decides the order of blocks and threads") {
   k.store(k.global(i32, k.output(i32, 1)), {k.threadInGrid()});
   const Plan plan = k.finish();
   const auto last = [&](uint64_t seed) {
-    return firstWord(makeEmulator(plan, {.seed = seed})->run({}).outputs[0]);
+    return firstWord(makeEmulator({{plan}}, {.seed = seed})->run({}).outputs[0]);
   };
   CHECK(last(1) == last(1));
   CHECK((last(1) / 64 != last(2) / 64 || last(1) / 64 != last(3) / 64));
@@ -198,5 +198,5 @@ TEST_CASE("host values, optional pointers and misalignment reach a kernel") {
                               .seed = 6000,
                               .deviceOffset = 700,
                               .misaligned = true};
-  CHECK(makeEmulator(plan, {.multiprocessors = 80})->run(invocation).status == 56784);
+  CHECK(makeEmulator({{plan}}, {.multiprocessors = 80})->run(invocation).status == 56784);
 }

@@ -42,7 +42,7 @@ void onEachDevice(const Plan &plan, const std::vector<Literals> &inputs,
   Invocation invocation;
   for (const Literals &input : inputs)
     invocation.inputs.push_back(toBytes(input));
-  check(makeEmulator(plan)->run(invocation), false);
+  check(makeEmulator({{plan}})->run(invocation), false);
   static const std::optional<GpuInfo> gpu = findGpu();
   if (!gpu || gpu->sm < oldest)
     return;
@@ -50,7 +50,7 @@ void onEachDevice(const Plan &plan, const std::vector<Literals> &inputs,
     INFO("on the GPU, compiled for sm_" << sm);
     GpuModule module(plan.kernels, {sm});
     module.optimize(Toolkit());
-    check(makeGpuRunner(plan, module.emitPtx())->run(invocation), true);
+    check(makeGpuRunner({{plan}}, "", module.emitPtx())->run(invocation), true);
   }
 }
 
@@ -282,7 +282,7 @@ TEST_CASE("an asynchronous copy lands at its wait", "[instructions]") {
         copyThroughShared(width), {numbers(DType::I32, 31 * width, [](int i) { return i + 1; })},
         numbers(DType::I32, 32 * width, [&](int i) { return i < 31 * width ? i + 1 : 0; }), 80);
   const Plan hasty = copyThroughShared(1, false);
-  const RunResult early = makeEmulator(hasty)->run({.inputs = {TensorBytes(124)}});
+  const RunResult early = makeEmulator({{hasty}})->run({.inputs = {TensorBytes(124)}});
   CHECK((early.outputs[0] == TensorBytes(128, poisonByte)));
 }
 

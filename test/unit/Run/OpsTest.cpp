@@ -72,14 +72,14 @@ struct Case {
 void checkAll(std::initializer_list<Case> cases, const Options &options = {}) {
   for (const Case &test : cases) {
     INFO(test.source);
-    Graph graph = decompose(parse(test.source), options);
+    Graph graph = decompose(parse(test.source), options)[0];
     for (bool isSimplified : {false, true}) {
       if (isSimplified)
         simplify(graph);
       std::string dump = toText(toOpGraph(graph));
       INFO(dump);
       CHECK(run(graph) == test.expected);
-      CHECK(run(decompose(readText(dump))) == test.expected);
+      CHECK(run(decompose(readText(dump))[0]) == test.expected);
     }
   }
 }
@@ -96,7 +96,7 @@ std::string errorOf(const std::string &source, const SymbolValues &defines = {})
 
 template <typename P>
 std::vector<Node> nodesOf(const std::string &source, const Options &options = {}) {
-  Graph graph = decompose(parse(source), options);
+  Graph graph = decompose(parse(source), options)[0];
   std::erase_if(graph.nodes, [](const Node &node) { return !node.as<P>(); });
   return graph.nodes;
 }
@@ -179,7 +179,7 @@ TEST_CASE("a write costs only the part written, and always rounds") {
   CHECK(nodesOf<prim::Scatter>("input x: f32[M, N]; zero_(t(view(x, [N, M])))").empty());
 
   for (const char *write : {"x *= 3", "copy_(x, flip(x * 3, [0]))"}) {
-    Graph graph = decompose(parse(std::string("input x: bf16[M]; ") + write));
+    Graph graph = decompose(parse(std::string("input x: bf16[M]; ") + write))[0];
     const auto *last = graph[graph.updates.at(0).value].as<prim::Pointwise>();
     CHECK((last && last->op == ScalarOp::Convert));
   }
@@ -236,7 +236,7 @@ TEST_CASE("a constant can come from a file beside the graph") {
   writeFiles({{path, toSafetensors({{"scale", Tensor::of(Literal::ofInt(DType::I16, 7))}})}});
   std::vector<std::string> read;
   OpGraph graph = parse("y = constant(\"w.safetensors\", scale); output y");
-  CHECK(run(decompose(graph, {}, {}, directory.path(), &read)) == "y: i16[] 7");
+  CHECK(run(decompose(graph, {}, {}, directory.path(), &read)[0]) == "y: i16[] 7");
   CHECK(read == std::vector{path});
 }
 
@@ -256,7 +256,7 @@ TEST_CASE("the launch refuses the sizes that PyTorch refuses") {
 }
 
 TEST_CASE("-D fixes a symbol") {
-  Graph graph = decompose(parse("input x: f32[M, 2 * N]; output x"), {}, {{"N", 4}});
+  Graph graph = decompose(parse("input x: f32[M, 2 * N]; output x"), {}, {{"N", 4}})[0];
   CHECK(toString(graph.interface.inputs[0].shape) == "[M, 8]");
   CHECK(graph.interface.symbols.size() == 1);
   CHECK(errorOf("symbol M with multiple_of=8; input x: f32[M]", {{"M", 4}}) ==
@@ -335,17 +335,17 @@ TEST_CASE("the dump of every kind of primitive reads back as itself") {
       "v, i = max(softmax(x, -1), 1); r = rand([M]) * lr + constant([0.5]); x[:, :2] += 1; "
       "s = fusec.scan([i], sum, 0); o = fusec.argsort(s); a, b = fusec.reduce([i], topk, [0]); "
       "g = fusec.reindex(v, [M], [d0], indices=[o], extents=[M]); fusec.assert(i < 8, \"bad\"); "
-      "output g, b; output r with strides=[2]"));
+      "output g, b; output r with strides=[2]"))[0];
   simplify(graph);
   std::string dump = toText(toOpGraph(graph));
-  Graph again = decompose(readText(dump));
+  Graph again = decompose(readText(dump))[0];
   simplify(again);
   CHECK(toText(toOpGraph(again)) == dump);
   CHECK(run(again) == run(graph));
 }
 
 TEST_CASE("a launch refuses a stride of 0 in a tensor that is written") {
-  auto resultOf = [](const char *source) { return run(decompose(parse(source))); };
+  auto resultOf = [](const char *source) { return run(decompose(parse(source))[0]); };
   CHECK(resultOf("input x: f32[M] with strides=[S]; x += 1") == "x: f32[2] 1 2");
   CHECK(resultOf("symbol S; input x: f32[M] with strides=[S - 1]; x += 1") ==
         "a stride of 0 makes elements of 'x' share memory");

@@ -38,7 +38,7 @@ Graphs overLists(std::string letters, std::string body) {
 size_t largestKernel(const std::string &text) {
   size_t largest = 0;
   for (Compilation compiled = compile({"test.fuse", text}, {}, Stage::Plan);
-       const Kernel &kernel : compiled.targets[0].plan.kernels)
+       const Kernel &kernel : compiled.targets[0].module.entries[0].kernels)
     largest = std::max(largest, kernel.regTypes.size());
   return largest;
 }

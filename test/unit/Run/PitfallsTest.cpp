@@ -40,7 +40,7 @@ void checkAtScale(const std::string &graph, int64_t emulated, int64_t full,
         compile({"test.fuse", graph}, flagsFor(device), isGpu ? Stage::Cubin : Stage::Plan)
             .targets[0];
     const std::unique_ptr<Runner> runner =
-        isGpu ? makeGpuRunner(code.plan, code.cubin) : makeEmulator(code.plan);
+        isGpu ? makeGpuRunner(code.module, code.cubin, code.ptx) : makeEmulator(code.module);
     Large data = make(size);
     const Invocation call{
         .symbols = {{"M", size}}, .inputs = std::move(data.inputs), .misaligned = misaligned};
@@ -83,13 +83,9 @@ TEST_CASE("Offsets pass 32 bits", "[pitfalls]") {
 }
 
 TEST_CASE("A variant with 32-bit offsets gives way where they would overflow", "[pitfalls]") {
-  const Plan plan = compile({"test.fuse", addOneToBytes}, {}, Stage::Plan).targets[0].plan;
-  auto variantFor = [&](int64_t rows) {
-    const PlanInputs inputs{{{"M", rows}, {smCountName, 132}},
-                            std::vector<uint64_t>(plan.buffers.size()),
-                            std::vector(plan.kernels.size(), true)};
-    return resolve(plan, inputs).variants.at(0);
-  };
+  const auto runner =
+      makeEmulator(compile({"test.fuse", addOneToBytes}, {}, Stage::Plan).targets[0].module);
+  auto variantFor = [&](int64_t rows) { return runner->rehearse({{{"M", rows}}}).labels.at(0); };
   CHECK(variantFor(32767) == variantFor(8));
   CHECK(variantFor(32769) != variantFor(8));
 }

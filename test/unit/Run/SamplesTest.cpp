@@ -1,8 +1,8 @@
 // Every sample is right in every variant at awkward sizes, and fuses as it should at its hints.
 #include "Catch.h"
 #include "fusec/Driver/Compile.h"
-#include "fusec/Kernel/PlanWalker.h"
 #include "fusec/Run/Run.h"
+#include "fusec/Run/Runner.h"
 #include "fusec/Support/Files.h"
 
 #include <algorithm>
@@ -72,14 +72,18 @@ int64_t largestTensor(const Interface &interface, const SymbolValues &sizes) {
   return largest;
 }
 
-int launchesAtHints(const Plan &plan) {
-  PlanInputs inputs{.symbols = {{smCountName, atHints(smCount())}},
-                    .addresses = std::vector<uint64_t>(plan.buffers.size()),
-                    .runnableKernels = std::vector(plan.kernels.size(), true),
-                    .hostValue = [](const HostValue &) { return 0; }};
-  for (const Symbol &symbol : plan.interface.symbols)
-    inputs.symbols[symbol.name] = typicalValue(symbol);
-  return static_cast<int>(resolve(plan, inputs).launches.size());
+int launchesAtHints(const Module &module) {
+  const Interface &interface = module.entries[0].interface;
+  Invocation call;
+  for (const Symbol &symbol : interface.symbols)
+    call.symbols[symbol.name] = typicalValue(symbol);
+  for (int i = 0; i < std::ssize(interface.inputs); ++i) {
+    call.scalars[i] = {};
+    if (interface.inputs[i].isHostScalar)
+      call.symbols[interface.inputs[i].name] = 1;
+  }
+  const int multiprocessors = static_cast<int>(atHints(smCount()));
+  return makeEmulator(module, {.multiprocessors = multiprocessors})->rehearse(call).launches;
 }
 
 } // namespace
@@ -94,7 +98,7 @@ TEST_CASE("Every sample is right in every variant at awkward sizes", "[samples]"
       SourceFile source = sample(name);
       if (smallerNumbers.contains(name))
         source.text = renumbered(source.text, smallerNumbers.at(name));
-      const Interface interface = compile(source, {}, Stage::Decomposed).decomposed.interface;
+      const Interface interface = compile(source, {}, Stage::Decomposed).decomposed[0].interface;
       std::set<std::pair<SymbolValues, bool>> done;
       for (auto [first, rest, misalign] :
            {Sizes{0, 0}, {1, 1}, {1, 3, true}, {3, 8}, {1023, 3}, {3, 1023}}) {
@@ -122,7 +126,7 @@ TEST_CASE("At their hints the samples take one launch, or the few that they need
                                            {"scatter_messages", 2},    {"paged_rope_cache", 5}};
   for (const std::string &name : sampleNames()) {
     INFO(name);
-    const int launches = launchesAtHints(compile(sample(name), {}, Stage::Plan).targets[0].plan);
+    const int launches = launchesAtHints(compile(sample(name), {}, Stage::Plan).targets[0].module);
     CHECK(launches >= 1);
     CHECK(launches <= (several.contains(name) ? several.at(name) : 1));
   }

@@ -52,7 +52,7 @@ void checkCases(const std::vector<Case> &cases) {
 }
 
 Plan planOf(const std::string &input, const std::string &formula) {
-  return compile(graphOf(input, formula), {}, Stage::Plan).targets[0].plan;
+  return compile(graphOf(input, formula), {}, Stage::Plan).targets[0].module.entries[0];
 }
 
 int64_t workspaceOf(const Plan &plan, int64_t rows, int64_t length) {

@@ -1,0 +1,6 @@
+/* The GPU of the current context. */
+#pragma once
+
+#include "fusec/Runtime/Runtime.h"
+
+RT_API const RtDevice *rtCudaDevice(void);

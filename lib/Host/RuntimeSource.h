@@ -1,0 +1,16 @@
+// The text of the runtime's files, which the build embeds.
+#pragma once
+
+#include <span>
+#include <string_view>
+
+namespace fusec::host {
+
+struct RuntimeFile {
+  std::string_view name; ///< Without its folder.
+  std::string_view text;
+};
+
+std::span<const RuntimeFile> runtimeFiles();
+
+} // namespace fusec::host
