@@ -34,7 +34,7 @@ test_python_package() {
   pip_install torch --no-deps --target "$folder/site" "$folder"/fusec-*.whl
   toolkit=$(sed -n 's|^FUSEC_CUDA_INCLUDE_DIR:PATH=\(.*\)/include$|\1|p' build/CMakeCache.txt)
   env -u FUSEC_BINARIES -C test/python CUDA_HOME="$toolkit" PYTHONPATH="$folder/site" \
-    OMP_NUM_THREADS=1 "$deps/torch/bin/python" -B -m unittest
+    FUSEC_EMULATOR="$PWD/build/bin" OMP_NUM_THREADS=1 "$deps/torch/bin/python" -B -m unittest
 }
 
 build

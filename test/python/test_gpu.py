@@ -55,7 +55,7 @@ class GpuTest(TestCase):
     def launch(self, kernel: Any, values: list[Any], status: Any = None) -> tuple[Any, Any]:
         binding = bind(kernel.manifest, values, {}, torch.device("cpu"))
         on_gpu = dataclasses.replace(binding, device=torch.device("cpu", 0))
-        launch = gpu.GpuLaunch(kernel.program, on_gpu)
+        launch = gpu.GpuLaunch(gpu.load(kernel.program, on_gpu.device), kernel.manifest, on_gpu)
         with mock.patch.object(launch.stub, "launch", wraps=launch.stub.launch) as spy:
             outputs = launch(values, status)
         return spy.call_args.args, outputs

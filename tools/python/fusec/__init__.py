@@ -6,23 +6,43 @@ from typing import TYPE_CHECKING, Any
 from .errors import CompileError, Error, IndexRangeError, RefusedError, UnsupportedError
 
 if TYPE_CHECKING:
-    from .exporter import Exported, export
-    from .kernel import Kernel, compile
+    from .capture import Entry
+    from .compiling import compile
+    from .exporter import Exported, export, export_entries
+    from .kernel import Kernel
+    from .meta import meta_parameters
+    from .module import Module
+    from .state import State
 
 __all__ = [
     "CompileError",
+    "Entry",
     "Error",
     "Exported",
     "IndexRangeError",
     "Kernel",
+    "Module",
     "RefusedError",
+    "State",
     "UnsupportedError",
     "compile",
     "export",
+    "export_entries",
+    "meta_parameters",
 ]
 
 # These import PyTorch, which takes seconds that the commands and the tools need not spend.
-_HOMES = {"Exported": "exporter", "export": "exporter", "Kernel": "kernel", "compile": "kernel"}
+_HOMES = {
+    "Entry": "capture",
+    "Exported": "exporter",
+    "Kernel": "kernel",
+    "Module": "module",
+    "State": "state",
+    "compile": "compiling",
+    "export": "exporter",
+    "export_entries": "exporter",
+    "meta_parameters": "meta",
+}
 
 
 def __getattr__(name: str) -> Any:

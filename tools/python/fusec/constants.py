@@ -21,7 +21,8 @@ FILE = "constants.safetensors"
 
 def file_arguments(graph: Json) -> Iterator[tuple[Json, Any, int | str]]:
     """Each node that names a tensor file, and where: a list or a dictionary, and a key of it."""
-    for body in [graph, *(graph.get("subgraphs") or {}).values()]:
+    parts = [part for key in ("subgraphs", "entries") for part in (graph.get(key) or {}).values()]
+    for body in [graph, *parts]:
         for node in body.get("nodes") or []:
             if re.fullmatch(r"(aten\.)?constant(\.file)?", str(node.get("op"))):
                 if "file" in (node.get("kwargs") or {}):

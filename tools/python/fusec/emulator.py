@@ -1,5 +1,6 @@
 """Runs a program on CPU tensors, in fusec-run's emulator."""
 
+import argparse
 import atexit
 import functools
 import json
@@ -16,7 +17,9 @@ from .aten import from_raw, spell, to_raw
 from .batch import Batch
 from .binding import Binding, scalar_type
 from .errors import Error
+from .manifest import Json
 from .program import Program
+from .state import State
 from .tensor_files import from_safetensors, to_safetensors
 from .toolchain import find_program
 
@@ -30,13 +33,19 @@ def shared_batch(program: Path, process_id: int) -> tuple[Batch, threading.Lock]
 
 
 class EmulatedLaunch:
-    def __init__(self, program: Program, binding: Binding) -> None:
-        self.program, self.binding = program, binding
+    def __init__(
+        self, program: Program, manifest: Json, binding: Binding, flags: Sequence[str] = ()
+    ) -> None:
+        """`manifest` is that of the entry, and `flags` choose that entry and its weights."""
+        self.program, self.manifest, self.binding = program, manifest, binding
+        chooser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+        chooser.add_argument("--entry")  # The program's choice may be of several.
+        self.flags = [*chooser.parse_known_args(program.flags)[1], *flags]
 
-    def _arguments(self, values: Sequence[Any]) -> list[str]:
-        manifest = self.program.manifest
-        arguments = [str(self.program.source), "--device", "emulator", *self.program.flags]
-        for symbol in manifest["symbols"]:
+    def _arguments(self, values: Sequence[Any], state: State | None) -> list[str]:
+        manifest = self.manifest
+        arguments = [str(self.program.source), "--device", "emulator", *self.flags]
+        for symbol in manifest["symbols"] + (manifest["state"]["symbols"] if state else []):
             arguments.append(f"--size={symbol['name']}={self.binding.sizes[symbol['name']]}")
         for entry, value in zip(manifest["inputs"], values, strict=True):
             if "shape" not in entry:
@@ -47,16 +56,19 @@ class EmulatedLaunch:
             arguments.append(f"--offset={int(torch.randint(2**62, (), device='cpu'))}")
         return arguments
 
-    def __call__(self, values: Sequence[Any], status: torch.Tensor | None) -> list[torch.Tensor]:
-        manifest = self.program.manifest
+    def __call__(
+        self, values: Sequence[Any], status: torch.Tensor | None, state: State | None = None
+    ) -> list[torch.Tensor]:
+        manifest, held = self.manifest, state.tensors if state else {}
         inputs = [(e, x) for e, x in zip(manifest["inputs"], values, strict=True) if "shape" in e]
         batch, lock = shared_batch(find_program("fusec-run"), os.getpid())
         with tempfile.TemporaryDirectory() as folder:
             before, after = Path(folder, "in.safetensors"), Path(folder, "out.safetensors")
-            before.write_bytes(to_safetensors({entry["name"]: to_raw(x) for entry, x in inputs}))
+            tensors = {entry["name"]: x for entry, x in inputs} | dict(held)
+            before.write_bytes(to_safetensors({name: to_raw(x) for name, x in tensors.items()}))
             files = ["--inputs", str(before), "--outputs", str(after)]
             with lock:
-                answer = batch.call(self._arguments(values) + files)
+                answer = batch.call(self._arguments(values, state) + files)
             if answer["status"] != 0:
                 raise Error(answer["message"].strip())
             results = from_safetensors(after.read_bytes())
@@ -65,6 +77,8 @@ class EmulatedLaunch:
         for entry, tensor in inputs:
             if entry.get("updated"):
                 tensor.data.copy_(from_raw(results[entry["name"]]))
+        for name in held.keys() & results.keys():
+            held[name].data.copy_(from_raw(results[name]))
         return [
             torch.empty_strided(shape, strides, dtype=dtype, device="cpu").copy_(
                 from_raw(results[entry["name"]])

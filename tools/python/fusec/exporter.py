@@ -1,77 +1,50 @@
-"""Turns a PyTorch function or module into a graph, through torch.export."""
+"""Exports PyTorch functions and modules as graphs."""
 
+import inspect
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import torch
-from torch.fx import Node
 
-from .branches import Branches
-from .errors import CompileError, UnsupportedError
-from .manifest import Json, evaluate
-from .program import Program, find_culprit
+from . import freezing
+from .capture import Entry, capture
+from .manifest import Json
+from .names import SharedNames
 from .saving import save_export
-from .sources import line_of_node
-from .tracing import Traced, nested_nodes, trace
-from .writer import Writer
 
 
 @dataclass(frozen=True)
 class Exported:
     graph: Json
     weights: dict[str, torch.Tensor]
-    """The module's own parameters, buffers and constants, by their names as inputs."""
+    """The module's own tensors that the graph takes, by their names as inputs."""
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Writes the graph as JSON, and any weights beside it as STEM.safetensors.
+    def save(self, path: str | os.PathLike[str], *, weights: bool = True) -> None:
+        """Writes the graph as JSON, and any weights with values beside it as STEM.safetensors.
 
         Raises FileExistsError if that file is there and is not of an earlier export to `path`.
         """
-        save_export(Path(path), self.graph, self.weights)
+        has_values = not any(x.is_meta for x in self.weights.values())
+        save_export(Path(path), self.graph, self.weights if weights and has_values else {})
 
 
-def describe_faults(traced: Traced, faults: dict[Node, str], name: str) -> str:
-    nodes = [n for outer in traced.program.graph.nodes for n in nested_nodes(outer) if n in faults]
-    lines = [f"  {node.target}: {faults[node]}\n    at {line_of_node(node)}" for node in nodes]
-    return "\n".join([f"cannot export {name}:", *dict.fromkeys(lines)])
-
-
-def check_example(manifest: Json, sizes: Mapping[str, int], name: str) -> None:
-    for requirement in manifest["requirements"]:
-        if not evaluate(requirement["condition"], sizes):
-            raise UnsupportedError(f"cannot export {name}: {requirement['message']}")
-
-
-def translate(traced: Traced, name: str) -> Exported:
-    """Writes the graph anew for each node that fusec refuses, so as to report them all."""
-    faults: dict[Node, str] = {}
-    while True:
-        writer = Writer(traced, faults)
-        graph = writer.graph(name)
-        try:
-            manifest = Program(graph).manifest
-            break
-        except CompileError as error:
-            culprit = find_culprit(graph, error)
-            node = culprit and writer.translator.owner(culprit[0])
-            if not culprit or not node or node in faults:
-                if faults:
-                    break
-                raise
-            faults[node] = culprit[1]
-    if faults:
-        raise UnsupportedError(describe_faults(traced, faults, name))
-    check_example(manifest, {writer.symbols[s]: n for s, n in writer.examples.items()}, name)
-    for function in [graph, *writer.subgraphs.values()]:
-        for entry in function["nodes"]:
-            source = writer.translator.owner(entry)
-            entry.pop("meta", None)
-            if source and entry["op"] != "as_traced_":
-                entry["meta"] = {"source": line_of_node(source)}
-    return Exported(graph, writer.weights)
+def model_behind(function: Callable[..., Any]) -> torch.nn.Module:
+    """The module that is called, or whose method is, or else those that a function names."""
+    if isinstance(model := getattr(function, "__self__", function), torch.nn.Module):
+        return model
+    named = {}
+    if inspect.isfunction(function):
+        variables = inspect.getclosurevars(function)
+        named = {**variables.globals, **variables.nonlocals}
+    modules = {name: x for name, x in named.items() if isinstance(x, torch.nn.Module)}
+    if len(modules) == 1:
+        return next(iter(modules.values()))
+    holder = torch.nn.Module()
+    holder._modules.update(sorted(modules.items()))
+    return holder
 
 
 def export(
@@ -82,26 +55,45 @@ def export(
     kwargs: Mapping[str, Any] | None = None,
     dynamic_shapes: Any = None,
     name: str | None = None,
+    freeze: bool = False,
+    state: Collection[str] = (),
+    save_weights: bool = True,
 ) -> Exported:
     """Traces a function or a module, and saves the graph if there is a `path`.
 
-    `kwargs` and `dynamic_shapes` are those of `torch.export.export`.
+    `kwargs` and `dynamic_shapes` are those of `torch.export.export`. With `freeze`, the module's
+    tensors become weights, constants and state, and `state` is as for `export_entries`.
     """
-    if not isinstance(example_inputs, tuple | list):
-        raise TypeError("example_inputs must be a tuple of arguments")
     title = name or getattr(function, "__name__", type(function).__name__).strip("<>")
-
-    def attempt(branches: Branches) -> Exported:
-        args = tuple(example_inputs)
-        return translate(trace(function, args, dict(kwargs or {}), dynamic_shapes, branches), title)
-
-    try:
-        exported = attempt(branches := Branches(generalizes=True))
-    except Exception:
-        if not branches.has_generalized:
-            raise
-        # The model relies on an example's 0 or 1, as when it broadcasts or squeezes that axis.
-        exported = attempt(Branches(generalizes=False))
+    entry = Entry(function, example_inputs, kwargs=kwargs, dynamic_shapes=dynamic_shapes)
+    if freeze:
+        exported = Exported(*freezing.freeze(model_behind(function), {"": entry}, title, state))
+    elif state:
+        raise ValueError("only an export with freeze=True has state")
+    else:
+        captured = capture(entry, title, SharedNames())
+        exported = Exported(captured.graph, captured.stored)
     if path is not None:
-        exported.save(path)
+        exported.save(path, weights=save_weights)
+    return exported
+
+
+def export_entries(
+    model: torch.nn.Module,
+    entries: Mapping[str, Entry],
+    path: str | os.PathLike[str] | None = None,
+    *,
+    name: str | None = None,
+    state: Collection[str] = (),
+    save_weights: bool = True,
+) -> Exported:
+    """Freezes several functions that use one model into one graph, with an entry for each.
+
+    `state` names the arguments that are state, and any buffers that are though they have no values.
+    """
+    if not entries or not all(entries):
+        raise ValueError("there must be an entry, and each must have a name")
+    exported = Exported(*freezing.freeze(model, entries, name or type(model).__name__, state))
+    if path is not None:
+        exported.save(path, weights=save_weights)
     return exported

@@ -1,16 +1,19 @@
 """Launches a program on CUDA tensors, through its stub and on PyTorch's current stream."""
 
+import contextlib
 import ctypes
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
 
 from .binding import Binding, scalar_type
 from .errors import Error
+from .manifest import Json
 from .program import Program
-from .stub import Stub, driver
+from .state import State
+from .stub import EntryStub, Stub, driver
 
 WORKSPACE_ALIGNMENT = 256  # PyTorch's allocator gives that, but a user may plug in another.
 
@@ -36,12 +39,25 @@ def primary_context(index: int) -> ctypes.c_void_p:
     return context
 
 
+@contextlib.contextmanager
+def in_context(device: torch.device) -> Iterator[None]:
+    with torch.cuda.device(device):
+        driver().cuCtxSetCurrent(primary_context(device.index))
+        yield
+
+
+def is_capturing(device: torch.device) -> bool:
+    if device.type != "cuda":
+        return False
+    with torch.cuda.device(device):
+        return bool(torch.cuda.is_current_stream_capturing())
+
+
 def load(program: Program, device: torch.device) -> Stub:
     key = (program.source.parent.name, device.index)
     if key not in stubs:
         library = program.library(arch_of(device))
-        with torch.cuda.device(device):
-            driver().cuCtxSetCurrent(primary_context(device.index))
+        with in_context(device):
             stubs[key] = Stub(library, program.manifest)
     return stubs[key]
 
@@ -49,9 +65,12 @@ def load(program: Program, device: torch.device) -> Stub:
 class GpuLaunch:
     """All that the sizes decide is worked out once; a call only adds the pointers."""
 
-    def __init__(self, program: Program, binding: Binding) -> None:
-        manifest, self.device, self.outputs = program.manifest, binding.device, binding.outputs
-        self.index, self.stub = self.device.index, load(program, self.device)
+    def __init__(
+        self, stub: EntryStub, manifest: Json, binding: Binding, state: State | None = None
+    ) -> None:
+        """Only the sizes of `state` matter here."""
+        self.device, self.outputs = binding.device, binding.outputs
+        self.index, self.stub = self.device.index, stub
         self.context, self.make_current = primary_context(self.index), driver().cuCtxSetCurrent
         slots = self.stub.slots
         inputs = [(i, slots[entry["field"]], entry) for i, entry in enumerate(manifest["inputs"])]
@@ -62,19 +81,26 @@ class GpuLaunch:
         self.output_slots = [slots[entry["field"]] for entry in manifest["outputs"]]
         self.offset_slot = slots["device_offset"] if manifest["uses_random"] else None
         self.status_slot = slots.get("device_status", 0)
+        self.state_slot = slots.get("state", 0)
 
         named = manifest["symbols"] + manifest["inputs"]
         sizes = {e["field"]: binding.sizes[e["name"]] for e in named if e["name"] in binding.sizes}
         self.numbers = self.stub.numbers(sizes)
+        if state:
+            self.numbers[self.state_slot] = state.address
         self.workspace_bytes = self.stub.workspace_size(self.stub.pack(*self.numbers))
 
-    def __call__(self, values: Sequence[Any], status: torch.Tensor | None) -> list[torch.Tensor]:
+    def __call__(
+        self, values: Sequence[Any], status: torch.Tensor | None, state: State | None = None
+    ) -> list[torch.Tensor]:
         if torch._C._cuda_getDevice() == self.index:
-            return self._launch(values, status)
+            return self._launch(values, status, state)
         with torch.cuda.device(self.index):
-            return self._launch(values, status)
+            return self._launch(values, status, state)
 
-    def _launch(self, values: Sequence[Any], status: torch.Tensor | None) -> list[torch.Tensor]:
+    def _launch(
+        self, values: Sequence[Any], status: torch.Tensor | None, state: State | None
+    ) -> list[torch.Tensor]:
         device, numbers = self.device, self.numbers.copy()
         for position, slot in self.tensor_slots:
             numbers[slot] = values[position].data_ptr()
@@ -95,6 +121,8 @@ class GpuLaunch:
             numbers[self.offset_slot] = offset.data_ptr()
         if status is not None:
             numbers[self.status_slot] = status.data_ptr()
+        if state is not None:
+            numbers[self.state_slot] = state.address
         workspace_address = 0
         if self.workspace_bytes:
             size = self.workspace_bytes + WORKSPACE_ALIGNMENT

@@ -1,24 +1,21 @@
 """A compiled graph as a function of PyTorch's tensors."""
 
-import os
 from collections.abc import Callable, Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import torch
 
 from .binding import Binding, bind, check_kind, scalar_type
 from .emulator import EmulatedLaunch
-from .errors import CompileError, IndexRangeError, RefusedError
-from .exporter import Exported
-from .gpu import GpuLaunch
+from .errors import IndexRangeError, RefusedError
+from .gpu import GpuLaunch, is_capturing, load
 from .manifest import Json
 from .overlap import find_overlaps
-from .program import Program, read_graph
-from .toolchain import find_program, run_tool
+from .program import Program
+from .state import State
 
-Launch = Callable[[Sequence[Any], torch.Tensor | None], list[torch.Tensor]]
-"""Takes the inputs, and an i32 to set if an index is out of range."""
+Launch = Callable[[Sequence[Any], torch.Tensor | None, State | None], list[torch.Tensor]]
+"""Takes the inputs, an i32 to set if an index is out of range, and the state."""
 
 MOST_LAUNCHES = 4096
 
@@ -26,13 +23,6 @@ MOST_LAUNCHES = 4096
 def new_status(device: torch.device) -> torch.Tensor:
     with torch.inference_mode(False):  # Or it could not be cleared outside that mode.
         return torch.zeros((), dtype=torch.int32, device=device)
-
-
-def is_capturing(device: torch.device) -> bool:
-    if device.type != "cuda":
-        return False
-    with torch.cuda.device(device):
-        return bool(torch.cuda.is_current_stream_capturing())
 
 
 class Kernel:
@@ -43,8 +33,10 @@ class Kernel:
         program: Program,
         weights: Mapping[str, Any] | None = None,
         device: torch.device | str | None = None,
+        manifest: Json | None = None,
     ) -> None:
-        self.program, self.manifest = program, program.manifest
+        """`manifest` is that of an entry, if the program has several."""
+        self.program, self.manifest = program, manifest or program.manifest
         self.device = None if device is None else torch.device(device)
         """Where it runs if no input says."""
         inputs = self.manifest["inputs"]
@@ -65,9 +57,12 @@ class Kernel:
 
         Returns the graph's one output, or else a tuple of them.
         """
+        return self._call(inputs, named, None)
+
+    def _call(self, inputs: Sequence[Any], named: dict[str, Any], state: State | None) -> Any:
         if named or self._weights:
             inputs, named = self._arrange(inputs, named)
-        outputs = self.run(inputs, named)
+        outputs = self.run(inputs, named | state.sizes if state else named, state)
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
     def _arrange(
@@ -99,24 +94,30 @@ class Kernel:
             parts.append((type(value), value if scalar_type(entry) is int else None))
         return tuple(parts)
 
-    def run(self, values: Sequence[Any], sizes: Mapping[str, int]) -> list[torch.Tensor]:
+    def run(
+        self, values: Sequence[Any], sizes: Mapping[str, int], state: State | None = None
+    ) -> list[torch.Tensor]:
         """Takes every input, in order."""
         signature = self._signature(values, sizes)
         if (known := self._launches.get(signature)) is None:
             binding = bind(self.manifest, values, sizes, self.device)
-            kind = GpuLaunch if binding.device.type == "cuda" else EmulatedLaunch
             if len(self._launches) >= MOST_LAUNCHES:
                 self._launches.clear()
-            known = self._launches[signature] = (binding, kind(self.program, binding))
+            known = self._launches[signature] = (binding, self._new_launch(binding, state))
             if self._flags_indices and binding.device not in self._captured_status:
                 self._captured_status[binding.device] = new_status(binding.device)
         binding, launch = known
         if binding.copies or self._updated or self._flags_indices:
-            return self._run_with_care(binding, launch, values)
-        return launch(values, None)
+            return self._run_with_care(binding, launch, values, state)
+        return launch(values, None, state)
+
+    def _new_launch(self, binding: Binding, _state: State | None) -> Launch:
+        if binding.device.type == "cuda":
+            return GpuLaunch(load(self.program, binding.device), self.manifest, binding)
+        return EmulatedLaunch(self.program, self.manifest, binding)
 
     def _run_with_care(
-        self, binding: Binding, launch: Launch, values: Sequence[Any]
+        self, binding: Binding, launch: Launch, values: Sequence[Any], state: State | None
     ) -> list[torch.Tensor]:
         if self._updated:
             for a, b in find_overlaps(((i, values[i]) for i in self._tensors), self._updated):
@@ -130,7 +131,7 @@ class Kernel:
         status, waits = None, self._flags_indices and not is_capturing(binding.device)
         if self._flags_indices:
             status = new_status(binding.device) if waits else self._captured_status[binding.device]
-        outputs = launch(actual, status)
+        outputs = launch(actual, status, state)
         for position in self._updated:
             if position in binding.copies:
                 values[position].detach().copy_(actual[position])
@@ -145,30 +146,3 @@ class Kernel:
             if status:
                 status.zero_()
                 raise IndexRangeError(f"{self.manifest['name']}: an index was out of range")
-
-
-def compile(
-    graph: str | os.PathLike[str] | Json | Exported,
-    flags: Sequence[str] = (),
-    *,
-    weights: Mapping[str, Any] | None = None,
-    device: torch.device | str | None = None,
-) -> Kernel:
-    """Compiles a graph's file, its JSON as a dictionary, or what `export` gave.
-
-    `flags` are the command's. `weights` are inputs that calls leave out; an export brings its own.
-    """
-    if isinstance(flags, str):
-        raise TypeError(f"flags must be a list, such as {flags.split()}")
-    if isinstance(graph, Exported):
-        return Kernel(Program(graph.graph, flags), graph.weights | dict(weights or {}), device)
-    if isinstance(graph, dict):
-        return Kernel(Program(graph, flags), weights, device)
-    try:
-        return Kernel(Program(read_graph(Path(graph)), flags, Path(graph).parent), weights, device)
-    except CompileError:
-        try:  # Fails alike, but points into the user's own file.
-            run_tool(find_program("fusec"), *flags, "--emit", "manifest", "--", Path(graph))
-        except CompileError as located:
-            raise located from None
-        raise

@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from . import cache
 from .constants import with_cached_constants
@@ -12,18 +13,23 @@ from .manifest import Json
 from .toolchain import find_cuda, find_program, link_stub, run_tool
 
 LISTS = ("inputs", "nodes", "outputs")
+PARTS = ("subgraphs", "entries")
 
 
 def to_text(graph: Json) -> str:
-    """JSON with each input, node and output on a line of its own, those of subgraphs too."""
-    nested = (*LISTS, "subgraphs") if graph.get("subgraphs") else LISTS
-    parts = [f"{json.dumps(k)}: {json.dumps(v)}" for k, v in graph.items() if k not in nested]
-    if subgraphs := graph.get("subgraphs"):
-        texts = [f"{json.dumps(name)}: {to_text(each).strip()}" for name, each in subgraphs.items()]
-        parts.append('"subgraphs": {\n' + ",\n".join(texts) + "}")
-    for key in filter(graph.__contains__, LISTS):
-        parts.append(f'"{key}": [\n  ' + ",\n  ".join(map(json.dumps, graph[key])) + "\n]")
-    return "{" + ",\n".join(parts) + "}\n"
+    """JSON with each input, node and output on a line of its own, those of its parts too."""
+
+    def member(key: str, value: Any) -> str:
+        if key in LISTS:
+            return "[\n  " + ",\n  ".join(map(json.dumps, value)) + "\n]"
+        if key in PARTS and value:
+            texts = [f"{json.dumps(name)}: {to_text(each).strip()}" for name, each in value.items()]
+            return "{\n" + ",\n".join(texts) + "}"
+        return json.dumps(value)
+
+    last = ["subgraphs", *LISTS, "entries"]
+    keys = [key for key in graph if key not in last] + [key for key in last if key in graph]
+    return "{" + ",\n".join(f"{json.dumps(key)}: {member(key, graph[key])}" for key in keys) + "}\n"
 
 
 def find_culprit(graph: Json, error: CompileError) -> tuple[Json, str] | None:

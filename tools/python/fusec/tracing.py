@@ -35,6 +35,8 @@ class Traced:
     """PyTorch's ExportedProgram."""
     dims: list[dict[int, Any]]
     """For each leaf of the arguments, the entries that `dynamic_shapes` has for its axes."""
+    holders: list[str]
+    """For each leaf of the arguments, the name of its parameter."""
     branches: Branches
     weight_names: dict[str, str | None]
     """As `share_weights` gives them."""
@@ -167,10 +169,11 @@ def trace(
     args, kwargs = tree_map_only(torch.Tensor, stand_in, (args, kwargs))
     arguments = inspect.signature(module.forward).bind_partial(*args).arguments | kwargs
     dims = list(leaf_dims(arguments, dynamic_shapes))
+    holders = [name for name, value in arguments.items() for _ in tree_leaves(value)]
     with branches.watching(module):
         program = export_program(module, args, kwargs, dynamic_shapes)
         if written_storages(program.graph_module):
             reveal_aliases(program.graph_module)
         settle_copies(program.graph_module, branches)
         weight_names = share_weights(program)
-        return Traced(with_known_ops(program), dims, branches, weight_names)
+        return Traced(with_known_ops(program), dims, holders, branches, weight_names)

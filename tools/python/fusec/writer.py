@@ -15,6 +15,7 @@ from torch.utils._sympy.value_ranges import ValueRanges
 from .aten import Ref
 from .errors import UnsupportedError
 from .manifest import Json
+from .names import SharedNames
 from .sharing import stored_tensors
 from .sizes import SYMBOLIC, describe_symbol, expression, known_extent, spell_size
 from .sources import line_of_node
@@ -48,15 +49,19 @@ def squeezed_extents(node: Node) -> list[Any]:
 class Writer:
     """One attempt. The results of a call in `faults` become inputs, so the rest can be checked."""
 
-    def __init__(self, traced: Traced, faults: dict[Node, str]) -> None:
+    def __init__(self, traced: Traced, faults: dict[Node, str], shared: SharedNames) -> None:
         self.traced, self.program, self.faults = traced, traced.program, faults
+        self.shared = shared
         self.symbols: dict[sympy.Symbol, str] = {}
         self.limits: dict[sympy.Symbol, Any] = {}
         self.examples: dict[sympy.Symbol, int] = {}
         """Each symbol's value in the example inputs."""
         self.assumptions = traced.branches.assumptions()
         self.translator = Translator(self.symbols, line_of_node)
+        self.translator.taken |= shared.taken
         self.fresh = self.translator.fresh
+        self.arguments: dict[str, str] = {}
+        """For each input of the caller's, the function's parameter that holds it."""
         self.weights: dict[str, torch.Tensor] = {}
         self.subgraphs: Json = {}
         self.inputs = self.program.graph.find_nodes(op="placeholder")
@@ -108,10 +113,11 @@ class Writer:
         stored, renamed = stored_tensors(self.program), self.traced.weight_names
         pairs = sorted(zip(self.inputs, self.specs, strict=True), key=lambda p: bool(p[1].target))
         named = [
-            (node, spec.target, self.fresh(name))
+            (node, spec.target, self.shared.name_of(stored.get(spec.target)) or self.fresh(name))
             for node, spec in pairs
             if (name := renamed.get(spec.target, spec.target or node.name))
         ]
+        self.arguments = dict(zip((name for *_, name in named), self.traced.holders, strict=False))
         for node, _, name in named:
             value, axes = value_of(node), next(dims, {})
             if isinstance(value, torch.SymInt) and expression(value).is_Symbol:
