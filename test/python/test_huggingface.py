@@ -1,0 +1,138 @@
+"""Hugging Face's causal language models, tiny and random. CUDA tensors where there is a GPU."""
+
+import copy
+
+import fusec
+import torch
+import transformers
+from exporting import DEVICE, ExportCase
+from fusec.huggingface import export_causal_lm
+from support import assert_close
+
+transformers.logging.disable_progress_bar()
+
+SIZES = {
+    "vocab_size": 67,
+    "hidden_size": 32,
+    "intermediate_size": 48,
+    "num_hidden_layers": 1,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+    "max_position_embeddings": 32,
+    "pad_token_id": 0,
+    "bos_token_id": 1,
+    "eos_token_id": 2,
+}
+WINDOWS = {
+    "num_hidden_layers": 2,
+    "head_dim": 16,
+    "sliding_window": 3,
+    "layer_types": ["sliding_attention", "full_attention"],
+}
+
+
+def tiny(kind, **changes):
+    config = transformers.AutoConfig.for_model(kind, **SIZES | changes)
+    model = transformers.AutoModelForCausalLM.from_config(config, attn_implementation="eager")
+    with torch.no_grad():
+        for parameter in model.parameters():  # The usual values would hide faults in attention.
+            parameter.normal_(0, 0.3)
+    return model.to(DEVICE)
+
+
+class CausalLmTest(ExportCase):
+    def assert_like_model(self, module, model, batch=2):
+        """A prompt, a step, a second prompt and a step."""
+        tokens = torch.randint(model.config.vocab_size, (batch, 10), device=DEVICE)
+        with torch.no_grad():
+            expected = model.eval()(tokens, use_cache=False).logits
+        state = module.new_state(batch=batch, context=12)
+        for start, end in (0, 4), (4, 5), (5, 9), (9, 10):
+            entry = module.decode if end - start == 1 else module.prefill
+            logits = entry(tokens[:, start:end], start, state=state)
+            assert_close(logits, expected[:, end - 1], atol=2e-5, rtol=1e-5)
+
+    def check(self, kind, **changes):
+        """From the folder's config and checkpoint, which are as transformers writes them."""
+        model = tiny(kind, **changes)
+        model.save_pretrained(self.folder)
+        module = fusec.compile(export_causal_lm(self.folder), weights=self.folder)
+        self.assert_like_model(module, model)
+        return module
+
+    def test_llama_with_tied_weights(self):
+        self.check("llama", tie_word_embeddings=True)
+
+    def test_qwen2(self):
+        self.check("qwen2")
+
+    def test_qwen3(self):
+        self.check("qwen3", head_dim=16)
+
+    def test_mistral_with_a_window(self):
+        self.check("mistral", sliding_window=3)
+
+    def test_gemma2_with_capped_scores(self):
+        self.check("gemma2", attn_logit_softcapping=0.5, **WINDOWS)
+
+    def test_gemma3_with_two_ropes(self):
+        self.check("gemma3_text", **WINDOWS)
+
+    def test_phi(self):
+        self.check("phi")
+
+    def test_neox_whose_checkpoint_has_other_names(self):
+        self.check("gpt_neox")
+
+    def test_phi3_stays_within_its_short_rope(self):
+        factors = {"short_factor": [1.0, 1.1, 1.2, 1.3], "long_factor": [2.0, 3.0, 4.0, 5.0]}
+        rope = {"rope_type": "longrope", "rope_theta": 1e4, **factors}
+        module = self.check("phi3", rope_parameters=rope, original_max_position_embeddings=16)
+        with self.assertRaises(fusec.RefusedError):
+            module.new_state(batch=1, context=17)
+        with self.assertRaisesRegex(ValueError, "max_context must be from 8 to 16"):
+            export_causal_lm(self.folder, max_context=17)
+
+    def test_gpt2_on_the_meta_device_reads_a_base_models_checkpoint(self):
+        model = tiny("gpt2")
+        model.transformer.save_pretrained(self.folder)
+        with torch.device("meta"):
+            blank = type(model)(model.config)
+        exported = export_causal_lm(blank)
+        self.assert_like_model(fusec.compile(exported, weights=self.folder), model)
+
+    def test_a_model_is_left_as_it_was(self):
+        model = tiny("llama")
+        blank = copy.deepcopy(model).to("meta")
+        module = fusec.compile(export_causal_lm(blank), weights=model.state_dict())
+        self.assertTrue(blank.training and blank.model.rotary_emb.inv_freq.is_meta)
+        self.assertEqual(blank.config._attn_implementation, "eager")
+        self.assertNotIn("forward", vars(blank.model.rotary_emb))
+        self.assert_like_model(module, model, batch=3)
+
+    def test_every_length_and_position_that_fits(self):
+        model = tiny("llama").eval()
+        module, tokens = (
+            fusec.compile(export_causal_lm(model)),
+            torch.randint(67, (1, 32), device=DEVICE),
+        )
+        expected = model(tokens).logits.detach()
+        for entry, length, context in (
+            (module.decode, 1, 1),
+            (module.prefill, 1, 2),
+            (module.prefill, 32, 32),
+        ):
+            logits = entry(tokens[:, :length], 0, state=module.new_state(batch=1, context=context))
+            assert_close(logits, expected[:, length - 1], atol=2e-5, rtol=1e-5)
+        module.state = module.new_state(batch=1, context=4)
+        for entry, length, position in (
+            (module.decode, 1, 4),
+            (module.decode, 1, -1),
+            (module.prefill, 3, 2),
+        ):
+            with self.assertRaises(fusec.RefusedError):
+                entry(tokens[:, :length], position)
+
+    def test_a_recurrent_model_is_refused(self):
+        with self.assertRaisesRegex(fusec.UnsupportedError, "keys and values"):
+            export_causal_lm(tiny("mamba"), max_context=16)
