@@ -3,6 +3,7 @@
 
 #include "fusec/Driver/Compile.h"
 
+#include <algorithm>
 #include <cctype>
 #include <cmath>
 #include <sstream>
@@ -25,6 +26,19 @@ RunOptions optionsOf(Settings settings, const Interface &interface) {
   for (const Symbol &symbol : interface.symbols)
     options.inputs.sizes[symbol.name] = settings[symbol.name];
   return options;
+}
+
+/// Makes a weight of each input that can be one.
+Lines withWeights(Lines lines, const Interface &interface) {
+  for (const Parameter &input : interface.inputs) {
+    const std::string start = fmt::format("input {}:", input.name);
+    const bool isFixed = !input.isHostScalar && !input.isUpdated &&
+                         std::ranges::all_of(input.shape, &Expr::isConstant);
+    for (std::string &line : lines)
+      if (isFixed && line.starts_with(start) && line.find("strides=") == std::string::npos)
+        line.replace(0, line.find(' '), "weight");
+  }
+  return lines;
 }
 
 /// A function of the value alone, so that elements which strides put in one place stay equal.
@@ -116,7 +130,10 @@ RunReport runCase(const Lines &lines, Device device) {
     options.mostForcedThreads = 20000;
     options.mostForcingSeconds = 15;
   }
-  return runGraph(source, options);
+  return runGraph(settings["weights"] != 0
+                      ? sourceOf(withWeights(lines, graph.decomposed[0].interface))
+                      : source,
+                  options);
 }
 
 } // namespace fusec::fuzz

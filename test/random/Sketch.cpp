@@ -218,6 +218,7 @@ Lines Sketch::finish() && {
     if (!item.shape.empty() && chance(15))
       lines.back() += " with strides=" + toString(anyStrides(item.shape, false));
   }
+  settings["weights"] = chance(30);
   lines[0] = toLine(settings);
   return std::move(lines);
 }
