@@ -58,6 +58,8 @@ class CausalLmTest(ExportCase):
         model.save_pretrained(self.folder)
         module = fusec.compile(export_causal_lm(self.folder), weights=self.folder)
         self.assert_like_model(module, model)
+        # A copy of the cache would need room in the workspace.
+        self.assertNotIn("context", str(module.manifest["targets"][0]["workspaces"]))
         return module
 
     def test_llama_with_tied_weights(self):
@@ -78,6 +80,9 @@ class CausalLmTest(ExportCase):
     def test_gemma3_with_two_ropes(self):
         self.check("gemma3_text", **WINDOWS)
 
+    def test_bloom_with_its_own_attention(self):
+        self.check("bloom")
+
     def test_phi(self):
         self.check("phi")
 
@@ -86,7 +91,7 @@ class CausalLmTest(ExportCase):
 
     def test_phi3_stays_within_its_short_rope(self):
         factors = {"short_factor": [1.0, 1.1, 1.2, 1.3], "long_factor": [2.0, 3.0, 4.0, 5.0]}
-        rope = {"rope_type": "longrope", "rope_theta": 1e4, **factors}
+        rope = {"rope_type": "longrope", "rope_theta": 1e4, "factor": 2.0, **factors}
         module = self.check("phi3", rope_parameters=rope, original_max_position_embeddings=16)
         with self.assertRaises(fusec.RefusedError):
             module.new_state(batch=1, context=17)
@@ -132,6 +137,28 @@ class CausalLmTest(ExportCase):
         ):
             with self.assertRaises(fusec.RefusedError):
                 entry(tokens[:, :length], position)
+
+    def test_bf16_with_sampling(self):
+        exact = tiny("llama").eval()
+        model = copy.deepcopy(exact).bfloat16()
+        exact.load_state_dict(model.state_dict())
+        llm = fusec.compile(export_causal_lm(model, max_batch=2, max_context=16, sample=True))
+        llm.state, tokens = (
+            llm.new_state(batch=2, context=16),
+            torch.randint(67, (2, 12), device=DEVICE),
+        )
+        logits = torch.stack([llm.prefill(tokens[:, :11], 0), llm.decode(tokens[:, 11:], 11)], 1)
+        with torch.no_grad():
+            expected, eager = (each(tokens).logits[:, 10:] for each in (exact, model))
+        self.assertLessEqual((logits - expected).abs().max(), 2 * (eager - expected).abs().max())
+
+        last = logits[:, 1]
+        last[0, 5] = last[0, 9] = last.max() + 1
+        for settings in (0, 50, 1), (1e-30, 1, 1), (5, 1, 1), (5, 256, 0):
+            assert_close(llm.sample(last, *settings), last.argmax(-1, keepdim=True))
+        for top_k in 0, 257:
+            with self.assertRaisesRegex(fusec.RefusedError, "top_k"):
+                llm.sample(last, 1, top_k, 1)
 
     def test_a_recurrent_model_is_refused(self):
         with self.assertRaisesRegex(fusec.UnsupportedError, "keys and values"):

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from transformers import AttentionInterface, AttentionMaskInterface
 from transformers.masking_utils import sdpa_mask
 
@@ -32,9 +33,11 @@ def attend(
         if attention_mask.dtype == torch.bool:
             attention_mask = torch.where(attention_mask, query.new_zeros(()), -torch.inf)
         return eager(module, query, key, value, attention_mask, **options)[0], None
-    result = torch.nn.functional.scaled_dot_product_attention(
-        query, key, value, attention_mask, scale=options.get("scaling"), enable_gqa=True
-    )
+    # CUDA's other kernels would leave their demands on alignment in the trace.
+    with sdpa_kernel(SDPBackend.MATH) if query.is_cuda else contextlib.nullcontext():
+        result = torch.nn.functional.scaled_dot_product_attention(
+            query, key, value, attention_mask, scale=options.get("scaling"), enable_gqa=True
+        )
     return result.transpose(1, 2).contiguous(), None
 
 

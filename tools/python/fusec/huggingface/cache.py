@@ -61,7 +61,11 @@ def probe(model: Any) -> Probe:
         raise UnsupportedError(f"{title} keeps more between tokens than keys and values")
     with blanks_on_cpu(model), FakeTensorMode(allow_non_fake_inputs=True):
         tokens = torch.zeros(1, 1, dtype=torch.int64, device=model.device)
-        logits = model(input_ids=tokens, return_dict=True, **cache_arguments(model, cache)).logits
+        options = cache_arguments(model, cache)
+        try:
+            logits = model(input_ids=tokens, return_dict=True, **options).logits
+        except RuntimeError as error:
+            raise UnsupportedError(f"{title} cannot be traced: {error}") from error
     keys, values = [x.keys for x in cache.layers], [x.values for x in cache.layers]
     if not keys or any(x is None or x.dim() != 4 or x.shape[2] != 1 for x in keys + values):
         raise UnsupportedError(f"not every layer of {title} caches keys and values")

@@ -77,7 +77,8 @@ def make_entries(model: Any, probed: Probe, max_batch: int, max_context: int) ->
         return torch.empty(BATCH, x.shape[1], CONTEXT, x.shape[3], dtype=x.dtype, device=x.device)
 
     keys, values = [*map(cache_like, probed.keys)], [*map(cache_like, probed.values)]
-    batch = {0: Dim("batch", min=1, max=max(max_batch, BATCH))}
+    # With a limit as low as the example, PyTorch would make the batch a constant.
+    batch = {0: Dim("batch", min=1, max=max_batch + BATCH)}
     cache_dims = [batch | {2: Dim("context", min=1, max=max_context)}] * len(keys)
 
     def entry(length: int, length_dims: dict[int, Any]) -> Entry:
