@@ -8,7 +8,8 @@ ifdef EMULATOR
   TARGET_FLAGS = --for-emulator
   LDLIBS = -L"$(EMULATOR)" -Wl,-rpath,"$(abspath $(EMULATOR))" -lfusec-emulator
 else
-  LDLIBS = -L"$(CUDA_HOME)/lib64" -L"$(CUDA_HOME)/lib64/stubs" -lcuda -lcublasLt
+  LDLIBS = -L"$(CUDA_HOME)/lib64" -L"$(CUDA_HOME)/lib64/stubs" -Wl,-rpath,"$(CUDA_HOME)/lib64" \
+    -lcuda -lcublasLt
 endif
 
 build/chat: chat.c build/llm.c

@@ -1,6 +1,7 @@
 """Hugging Face's causal language models, tiny and random. CUDA tensors where there is a GPU."""
 
 import copy
+import math
 
 import fusec
 import torch
@@ -63,7 +64,10 @@ class CausalLmTest(ExportCase):
         return module
 
     def test_llama_with_tied_weights(self):
-        self.check("llama", tie_word_embeddings=True)
+        manifest = self.check("llama", tie_word_embeddings=True).manifest
+        weight_bytes = sum(4 * math.prod(weight["shape"]) for weight in manifest["weights"])
+        rope_bytes = 2 * 32 * 8 * 4  # The cosine and the sine of each position and channel.
+        self.assertEqual(manifest["prepared_bytes"], weight_bytes + rope_bytes)
 
     def test_qwen2(self):
         self.check("qwen2")
