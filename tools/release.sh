@@ -27,14 +27,24 @@ install_toolchain() {
 build_programs() {
   local compiler=$toolchain/bin/$machine-conda-linux-gnu
   local zstd=-Wl,--whole-archive,$toolchain/lib/libzstd.a,--no-whole-archive
+  # GCC 11 comes with binutils 2.40, which would relax a push of an address in LLVM into a call.
+  local link_flags="-static-libstdc++ -pthread -Wl,--no-relax '$zstd'"
   step "Building"
   cmake -S . -B "$folder" -G Ninja -DFUSEC_BUILD_TESTS=OFF -DCMAKE_PREFIX_PATH="$toolchain" \
     -DCMAKE_C_COMPILER="$compiler-gcc" -DCMAKE_CXX_COMPILER="$compiler-g++" \
-    -DCMAKE_EXE_LINKER_FLAGS="-static-libstdc++ -pthread '$zstd'" -DZLIB_LIBRARY="$toolchain/lib/libz.a" \
+    -DCMAKE_EXE_LINKER_FLAGS="$link_flags" -DZLIB_LIBRARY="$toolchain/lib/libz.a" \
     -DCMAKE_SKIP_RPATH=ON
   cmake --build "$folder" --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}"
   # These compilers add their own folder to each program's search path.
   "$toolchain/bin/patchelf" --remove-rpath "$folder"/bin/*
+}
+
+# Uses both of LLVM's back ends, and needs no CUDA toolkit.
+try_programs() {
+  local graph=$'input x: f16[M, 64]\ny = x / sum(x * x, [1], keepdim=true)\noutput y'
+  step "Trying the programs"
+  "$folder/bin/fusec" - -o /dev/null <<<"$graph"
+  "$folder/bin/fusec-run" - --size M=3 --device emulator --check <<<"$graph"
 }
 
 check_wheel() {
@@ -64,4 +74,5 @@ package() {
 
 install_toolchain
 build_programs
+try_programs
 package
