@@ -13,6 +13,7 @@ import torch.nn.functional as F
 from torch._guards import TracingContext
 from torch.fx import GraphModule, Node
 from torch.multiprocessing.reductions import StorageWeakRef
+from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
 from .overlap import find_overlaps
@@ -34,6 +35,19 @@ SAFE_SPLITS: dict[Any, Any] = {
     aten.unsafe_split_with_sizes.default: aten.split_with_sizes.default,
 }
 DROPOUTS = (F.dropout, torch.dropout, aten.dropout, aten.dropout.default)
+NATIVE_DROPOUTS = (torch.native_dropout, aten.native_dropout, aten.native_dropout.default)
+
+
+class CopyingDropout(TorchFunctionMode):
+    """An idle `native_dropout` copies, but under `torch.export` returns its operand itself."""
+
+    def __torch_function__(
+        self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
+    ) -> Any:
+        result = func(*args, **(kwargs or {}))
+        if func in NATIVE_DROPOUTS and any(x is result[0] for x in tree_leaves((args, kwargs))):
+            return result[0].clone(), result[1]
+        return result
 
 
 def is_idle_dropout(node: Node) -> bool:
@@ -44,16 +58,23 @@ def is_idle_dropout(node: Node) -> bool:
     return named.get("p") == 0 or named.get("train", named.get("training")) is False
 
 
+def reveal_alias(node: Node) -> None:
+    if is_idle_dropout(node):
+        operand = node.args[0] if node.args else node.kwargs["input"]
+        node.target, node.args, node.kwargs = aten.alias.default, (operand,), {}
+        if "val" in node.meta:
+            retrace(views_of(node), operand, value_of(operand))
+    elif node.op in ("call_function", "call_method"):
+        node.target = SAFE_SPLITS.get(node.target, node.target)
+
+
 def reveal_aliases(module: GraphModule) -> None:
-    for node in module.graph.nodes:
-        if is_idle_dropout(node):
-            operand = node.args[0] if node.args else node.kwargs["input"]
-            node.target, node.args, node.kwargs = aten.alias.default, (operand,), {}
-            if "val" in node.meta:
-                retrace(views_of(node), operand, value_of(operand))
-        elif node.op in ("call_function", "call_method"):
-            node.target = SAFE_SPLITS.get(node.target, node.target)
-    module.recompile()
+    """In nested graphs too, such as a block without gradients."""
+    for each in module.modules():
+        if isinstance(each, GraphModule):
+            for node in each.graph.nodes:
+                reveal_alias(node)
+            each.recompile()
 
 
 def storages(node: Node) -> set[StorageWeakRef]:

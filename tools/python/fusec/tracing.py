@@ -16,7 +16,7 @@ from torch.fx import GraphModule, Node
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from .aliases import hides_alias, reveal_aliases, storages
+from .aliases import CopyingDropout, hides_alias, reveal_aliases, storages
 from .branches import Branches, decompose
 from .casts import keep_casts, written_storages
 from .copies import settle_copies
@@ -144,7 +144,7 @@ def symbolic_maths() -> Iterator[None]:
 
 def export_program(module: torch.nn.Module, args: Any, kwargs: Any, dynamic_shapes: Any) -> Any:
     try:
-        with symbolic_maths():
+        with symbolic_maths(), CopyingDropout():
             return torch.export.export(
                 module, args, kwargs, dynamic_shapes=dynamic_shapes, strict=False
             )
