@@ -84,11 +84,13 @@ private:
       return planInSlabs(nests, planner);
     offerAttention(*stretch.attention, offers);
     offers.add("scores in memory", {}, 1, [&] {
+      // Short rows get here only with few queries, where the keys outweigh the scores.
+      const Purpose purpose{.shortestRow = 1024};
       if (stretch.isInSlabs)
-        return planInSlabs(nests, planner);
+        return planInSlabs(nests, planner, purpose);
       Steps steps;
       for (const Nest &nest : nests)
-        std::ranges::move(planner.plan(nest), std::back_inserter(steps));
+        std::ranges::move(planner.plan(nest, purpose), std::back_inserter(steps));
       return steps;
     });
     return std::move(offers).finish();

@@ -76,7 +76,7 @@ public:
   }
 
   /// The plan uses it only where no tensor has more than `mostBytes`.
-  Steps plan(Planner &planner, const Expr &mostBytes) const {
+  Steps plan(Planner &planner, const Expr &mostBytes, Purpose purpose) const {
     Buffers &buffers = planner.buffers;
     std::map<int, int> held;
     for (const auto &[tensor, part] : parts)
@@ -84,7 +84,8 @@ public:
           buffers.addTemporary(buffers.tensors()[tensor].name + ".slab", part.type,
                                min(part.elements, floorDiv(mostBytes, byteSize(part.type))));
     // A slab this deep is part of a matrix or a few that fill the budget.
-    Purpose purpose = loops.size() > 1 ? Purpose{.shortestRow = 2048} : Purpose{};
+    if (loops.size() > 1)
+      purpose.shortestRow = 2048;
     Steps steps;
     for (Nest nest : nests) {
       forEachAccess(nest, [&](int &tensor, const Expr &, const Expr &) {
@@ -160,7 +161,7 @@ std::set<int> slabTensorsOf(const Nest &nest, const Buffers &buffers) {
   return found;
 }
 
-Steps planInSlabs(std::vector<Nest> nests, Planner &planner) {
+Steps planInSlabs(std::vector<Nest> nests, Planner &planner, Purpose purpose) {
   const int64_t budget = planner.options.slabBytes;
   Offers offers(planner);
   // The deepest slab so far, which is the choice where even one index of its axis is too large.
@@ -168,7 +169,8 @@ Steps planInSlabs(std::vector<Nest> nests, Planner &planner) {
   Slab deepest = *outer;
   Expr bytesPerIndex = outer->wholeBytes();
   auto offerDeepest = [&](const Expr &fits, const Expr &mostBytes) {
-    offers.add(deepest.label(), {fits}, 1, [&] { return deepest.plan(planner, mostBytes); });
+    offers.add(deepest.label(), {fits}, 1,
+               [&] { return deepest.plan(planner, mostBytes, purpose); });
   };
   while (std::optional<Expr> extent = outer ? outer->nextExtent() : std::nullopt) {
     Expr most = max(floorDiv(budget, max(outer->bytesPerIndex(), 1)), 1);

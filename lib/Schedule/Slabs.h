@@ -18,6 +18,6 @@ template <typename NestType, typename Visit> void forEachAccess(NestType &nest, 
 std::set<int> slabTensorsOf(const Nest &nest, const Buffers &buffers);
 
 /// For all the nests that touch some tensors in slabs.
-Steps planInSlabs(std::vector<Nest> nests, Planner &planner);
+Steps planInSlabs(std::vector<Nest> nests, Planner &planner, Purpose purpose = {});
 
 } // namespace fusec
