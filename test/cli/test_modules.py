@@ -151,7 +151,7 @@ class DevicesTest(CommandTest):
         fakes = [ROOT / "test/support" / name for name in ("FakeDriver.c", "FakeProgram.c")]
         if not driver.exists():
             command = ["cc", "-shared", "-fPIC", f"-isystem{CUDA_INCLUDE_DIR}", "-o", driver]
-            subprocess.run([*command, *fakes], check=True)
+            subprocess.run([*map(str, command), *fakes], check=True)
         env = os.environ | {"LD_LIBRARY_PATH": str(self.folder), "FAKE_SM": str(sm)}
         return self.fusec_run("g.fuse", "--size", "M=2", *flags, env=env, status=status)
 

@@ -167,7 +167,7 @@ class WeightsTest(CommandTest):
             ([("a", 64, 4), ("é😀", 128, 8)], "'a' has 4 bytes, but must have 8"),
             ([("a", 66, 8), ("é😀", 128, 8)], "'a' is not aligned to its elements"),
         ]:
-            weights = (Weight * len(given))(*((n.encode(), at, size) for n, at, size in given))
+            weights = (Weight * len(given))(*(Weight(n.encode(), *rest) for n, *rest in given))
             status, detail, _ = self.take("g_set_weights", weights, ctypes.c_size_t(len(given)))
             self.assertEqual((status, detail), (ERROR_WEIGHTS if cause else 0, cause))
         self.assertEqual(self.driver.most_bytes, 0)

@@ -4,6 +4,7 @@ import contextlib
 import ctypes
 import dataclasses
 import struct
+import unittest
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -32,6 +33,7 @@ def load_c(library: Path, *arguments: str | Path) -> ctypes.CDLL:
     return ctypes.CDLL(str(library), ctypes.RTLD_GLOBAL)
 
 
+@unittest.skipIf(torch.cuda.is_available(), "the stand-in cannot share a process with the driver")
 class GpuTest(TestCase):
     def setUp(self) -> None:
         super().setUp()

@@ -4,17 +4,16 @@ import argparse
 import collections
 import functools
 import logging
-import multiprocessing
 import os
 import sys
 import tempfile
 import warnings
-from concurrent.futures import ProcessPoolExecutor
 
 import torch
 
 from .compare import Outcome, compare
 from .generate import generate
+from .workers import check_in_workers
 
 WAYS = ["export", "backend"]
 
@@ -45,12 +44,13 @@ def main() -> int:
         check_seed, options.device, [options.through] if options.through else WAYS
     )
     counts: collections.Counter[str] = collections.Counter()
-    # The workers are forked with PyTorch loaded, and each starts CUDA for itself.
-    fork = multiprocessing.get_context("fork")
-    with tempfile.TemporaryDirectory() as cache, ProcessPoolExecutor(options.jobs, fork) as pool:
+    with tempfile.TemporaryDirectory() as cache:
         os.environ["FUSEC_CACHE_DIR"] = cache
-        for outcome in pool.map(check, options.seeds):
+        for outcome in check_in_workers(check, options.seeds, options.jobs):
             counts.update(calls=outcome.calls, failed=bool(outcome.failure))
+            counts.update(programs=1)
+            if counts["programs"] % 100 == 0:
+                print(f"{counts['programs']} done, {counts['failed']} failed", flush=True)
             counts.update(refusal.partition(":")[0] for refusal in outcome.refusals)
             for refusal in outcome.refusals if options.verbose else []:
                 print(f"seed {outcome.seed}: {' '.join(refusal.split())[:300]}", flush=True)

@@ -1,5 +1,6 @@
 """Runs a program through fusec at several sizes, and judges the results against eager's."""
 
+import contextlib
 import random
 import re
 import tempfile
@@ -11,6 +12,7 @@ from typing import Any
 
 import torch
 from torch.export import Dim
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from tools.conformance.cases import Expected
 from tools.conformance.judge import judge_result
@@ -62,6 +64,11 @@ def freeze(tensor: torch.Tensor) -> Tensor:
     return Tensor.of(to_raw(tensor))
 
 
+def safe_attention(sizes: Sizes) -> contextlib.AbstractContextManager[Any]:
+    """On a GPU, PyTorch's own fused kernels crash or give None for some empty operands."""
+    return sdpa_kernel(SDPBackend.MATH) if 0 in sizes.values() else contextlib.nullcontext()
+
+
 class Comparison:
     def __init__(self, program: Program, device: str) -> None:
         self.program, self.device = program, device
@@ -93,8 +100,9 @@ class Comparison:
     def cases(self, way: str, all_sizes: list[Sizes]) -> Iterator[tuple[Sizes, Any]]:
         for sizes in all_sizes:
             self.doing = f"{way} at {sizes}"
-            if expected := self.expect(sizes):
-                yield sizes, expected
+            with safe_attention(sizes):
+                if expected := self.expect(sizes):
+                    yield sizes, expected
 
     def small_sizes(self) -> list[Sizes]:
         return [{"n": n, "m": m} for n, m in [(1, 7), (0, 7), (5, 1), (5, 0), (1, 1), (2, 3)]]
@@ -107,15 +115,22 @@ class Comparison:
         is_named = not self.program.branches and self.chance.random() < 0.5
         dims = {name: Dim(name) if is_named else Dim.AUTO for name in sizes}
         dynamic = [[dims.get(str(extent)) for extent in shape] for shape in shapes]
-        self.doing = f"export at {sizes} with {dynamic}"
+        # Frozen, a buffer would be no argument, and its updates could not be compared.
+        model = self.instance.model()
+        is_frozen = not list(model.buffers()) and self.chance.random() < 0.5
+        self.doing = f"export at {sizes} with {dynamic} and freeze={is_frozen}"
         with tempfile.TemporaryDirectory() as folder:
             path, file = Path(folder, "model.json"), Path(folder, "model.safetensors")
-            fusec.export(self.instance.model(), examples, path, dynamic_shapes=dynamic)
-            kernel = fusec.compile(path, device=self.device)
+            fusec.export(model, examples, path, dynamic_shapes=dynamic, freeze=is_frozen)
             stored = from_safetensors(file.read_bytes()) if file.exists() else {}
 
+            def load() -> Values:
+                return {name: from_raw(raw).to(self.device) for name, raw in stored.items()}
+
+            kernel = fusec.compile(path, weights=load() if is_frozen else None, device=self.device)
+
         def run(inputs: list[torch.Tensor]) -> Values:
-            weights = {name: from_raw(raw).to(self.device) for name, raw in stored.items()}
+            weights = {} if is_frozen else load()
             return named(kernel(*inputs, **weights), inputs, weights)
 
         return run
