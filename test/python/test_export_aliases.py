@@ -59,6 +59,18 @@ class AliasesTest(ExportCase):
             self.assert_like_eager(kernels[harmless], harmless, randn(1, 3))
             self.assert_refused("reshape(-1).add_(1)", kernels[telling], randn(1, 3))
 
+    def test_a_write_to_a_view_that_is_a_copy_at_size_one(self):
+        def function(x):
+            x.to(memory_format=torch.channels_last).add_(1)
+            return x * 2
+
+        def image(height):
+            return randn(2, height, 1, 1).permute(0, 3, 1, 2)
+
+        kernel = exported(function, (image(5),), [{2: Dim("height")}])
+        self.assert_like_eager(kernel, function, image(2))
+        self.assert_refused("channels_last).add_(1)", kernel, image(1))
+
     def test_an_example_that_is_a_weight(self):
         model = nn.Linear(4, 4).to(DEVICE)
         for example in model.weight, model.weight.detach()[:], model.weight.t():

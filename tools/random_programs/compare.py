@@ -163,7 +163,7 @@ class Comparison:
     def may_refuse(self, message: str, example: Sizes) -> bool:
         """A write can tell a reshape's copy from its view, and an example's 1 may broadcast."""
         is_reshape = "the export assumed" in message and re.search(
-            "contiguous|flatten|einsum", message
+            "contiguous|flatten|einsum|memory_format", message
         )
         return self.program.branches or bool(is_reshape) or 1 in example.values()
 

@@ -4,11 +4,12 @@
 and the other is read later. Then it is a branch on a size, which the launch must check.
 """
 
+import math
 from collections.abc import Iterable
 
 import torch
 from torch.fx import GraphModule, Node
-from torch.fx.experimental.symbolic_shapes import has_free_symbols
+from torch.fx.experimental.symbolic_shapes import guard_bool, has_free_symbols
 from torch.fx.node import map_arg
 from torch.multiprocessing.reductions import StorageWeakRef
 
@@ -43,10 +44,29 @@ def record_branch(node: Node, branches: Branches) -> None:
         raise UnsupportedError(f"the example alone makes this a view: {line_of_node(node)}")
 
 
+def settle_format(node: Node, branches: Branches) -> None:
+    """`to` copies to change the format, and the shape (N, 1, 1, 1) is never channels last."""
+    source = value_of(node.args[0])
+    if source.dim() not in (4, 5) or source.dtype != value_of(node).dtype:
+        return
+    branches.line = line_of_node(node)
+    guard_bool(math.prod(source.shape[1:]) == 1)
+    branches.line = None
+    # With one channel, the format shows only in a stride that a graph ignores.
+    if storage_of(node) == storage_of(node.args[0]):
+        node.target, node.args, node.kwargs = aten.alias.default, node.args[:1], {}
+    else:
+        layout = {"memory_format": node.kwargs["memory_format"]}
+        node.target, node.args, node.kwargs = aten.clone.default, node.args[:1], layout
+
+
 def settle_copies(module: GraphModule, branches: Branches) -> None:
     graph, written = module.graph, written_storages(module)
     for node in list(graph.nodes):
         op = getattr(node.target, "overloadpacket", None)
+        has_format = node.kwargs.get("memory_format") not in (None, torch.preserve_format)
+        if op is aten.to and has_format and storages_of([node, node.args[0]]) & written:
+            settle_format(node, branches)
         if op not in (*RESHAPES, aten.contiguous) or not has_free_symbols(value_of(node.args[0])):
             continue
         source = node.args[0]
