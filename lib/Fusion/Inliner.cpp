@@ -4,6 +4,18 @@
 #include <algorithm>
 
 namespace fusec {
+namespace {
+
+/// `i % n` counts as less than `n`, which it is not if `n` is 0.
+bool mayWrapAroundNothing(const Expr &coordinate) {
+  bool found = false;
+  forEachAtom(coordinate, [&](const AtomRef &atom) {
+    found |= atom->kind == AtomKind::Mod && atom->operands[1].range().min < 1;
+  });
+  return found;
+}
+
+} // namespace
 
 Coordinates reducedCoordinates(const prim::Reduce &reduce, const Coordinates &row,
                                const Coordinates &within) {
@@ -49,11 +61,13 @@ std::vector<Value> Inliner::elements(std::span<const Value> values, const Coordi
 Value Inliner::load(int tensor, const Coordinates &at, Expr guard) {
   const NestTensor &source = tensors[tensor];
   // A guard is for safety and thrift; a load that is in range anyway can be shared without one.
-  if (guard != 1 && always(contains(source.shape, at)))
+  const bool dropsGuard = guard != 1 && always(contains(source.shape, at));
+  if (dropsGuard)
     guard = 1;
   // Where no axis of the nest runs over an empty extent, nothing else would keep the load away.
   for (size_t axis = 0; axis < at.size(); ++axis)
-    if (source.strides[axis] == 0 || !at[axis].hasIndices() || !coordinatesIn(at[axis]).empty())
+    if (source.strides[axis] == 0 || !at[axis].hasIndices() || !coordinatesIn(at[axis]).empty() ||
+        (dropsGuard && mayWrapAroundNothing(at[axis])))
       guard = guard && gt(source.shape[axis], 0);
   return builder.add({nest::Load{tensor, dot(at, source.strides), guard}, {}, {source.type}});
 }

@@ -5,6 +5,7 @@
 #include "Rounding.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <cmath>
 

@@ -8,6 +8,7 @@
 #include "fusec/Run/Check.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <chrono>
 

@@ -165,7 +165,9 @@ class Comparison:
         is_reshape = "the export assumed" in message and re.search(
             "contiguous|flatten|einsum|memory_format", message
         )
-        return self.program.branches or bool(is_reshape) or 1 in example.values()
+        # A trace of half-precision attention on a GPU fixes the size of the heads.
+        is_head = self.device == "cuda" and re.search(r"== \d+\) at .*dot_product", message)
+        return self.program.branches or bool(is_reshape or is_head) or 1 in example.values()
 
     def through_backend(self) -> str | None:
         def compiled(compiler: Any, **options: Any) -> Run:

@@ -3,6 +3,7 @@
 #include "fusec/Host/Host.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <bit>
 #include <cstring>

@@ -1,5 +1,6 @@
 // Faults that fusion compilers are known for, in every variant: emulated, and on a GPU if there is
 // one. Races and overflows need large tensors, which only the GPU gets.
+#include "Checked.h"
 #include "Devices.h"
 #include "fusec/Driver/Compile.h"
 #include "fusec/Run/Runner.h"
@@ -130,6 +131,15 @@ TEST_CASE("A masked start does not spoil an online softmax", "[pitfalls]") {
     return Large{{tabulate(count, [&](int64_t i) { return i < count - 2 ? -INFINITY : 0.0F; })},
                  {tabulate(count, [&](int64_t i) { return i < count - 2 ? 0.0F : 0.5F; })}};
   });
+}
+
+TEST_CASE("Padding reads nothing from an empty tensor whose index wraps around", "[pitfalls]") {
+  for (std::string moved : {"roll(x, [1], [1])", "repeat(x, [1, 2])", "flatten(transpose(x, 0, 1))",
+                            "roll(x, [3])", "reshape(x, [N, M])"}) {
+    const std::string graph = "input x: f32[M, N]\ny = pad(" + moved + ", [1, 3])\noutput y";
+    runChecked(graph, {{"M", 5}, {"N", 0}});
+    runChecked(graph, {{"M", 0}, {"N", 5}});
+  }
 }
 
 TEST_CASE("Index maps keep their meaning under fusion", "[pitfalls]") {
