@@ -94,7 +94,7 @@ y = linear(x, k)
 output y
 entry joined
 input x: bf16[12, 32]
-y = linear(x, q, qb)[:, :16] * linear(x, k)
+y = linear(x, q, qb) * repeat(linear(x, k), [1, 2])
 output y)";
   checkHoisting(graph, R"(
 prepared k: 1024 bytes at 2048 of q.joined
