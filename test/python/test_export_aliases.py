@@ -71,6 +71,20 @@ class AliasesTest(ExportCase):
         self.assert_like_eager(kernel, function, image(2))
         self.assert_refused("channels_last).add_(1)", kernel, image(1))
 
+    def test_a_copy_into_a_buffer_broadcasts_and_casts(self):
+        class Filled(nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.state = nn.Buffer(torch.zeros(4, 4, dtype=torch.int32))
+
+            def forward(self, x):
+                self.state.copy_(x * 9)
+                return opened(self.state.sum(dtype=torch.float32))
+
+        model, x = Filled().to(DEVICE), randn(4)
+        total = fusec.compile(fusec.export(model, (x,)))(x, state=model.state.clone())
+        assert_close(total, model(x))
+
     def test_an_example_that_is_a_weight(self):
         model = nn.Linear(4, 4).to(DEVICE)
         for example in model.weight, model.weight.detach()[:], model.weight.t():

@@ -78,7 +78,7 @@ def asking_line() -> str | None:
         code = frame.f_code
         if code is decompose.__code__:
             return line_of_trace(get_current_meta().get("stack_trace"))
-        if code.co_filename.startswith(FUSEC):
+        if code.co_filename.startswith(FUSEC) and code.co_name != "__torch_function__":
             model = model if code.co_name == "export_program" else []
             break
         if code.co_name in OP_FRAMES:

@@ -12,6 +12,7 @@ from typing import Any
 from unittest import mock
 
 import torch
+from torch.export import exported_program
 from torch.fx import GraphModule, Node
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 from torch.utils._pytree import tree_leaves, tree_map_only
@@ -123,9 +124,11 @@ def with_known_ops(program: Any) -> Any:
     nodes = (node for module in modules for node in calls(module))
     aliasing = {node.target for node in nodes if hides_alias(node) and storages(node) & written}
     whole = {op for op, _ in rules if is_known(op)} - aliasing
-    return program.run_decompositions(
-        {op: functools.partial(decompose, rule) for op, rule in rules if op not in whole}
-    )
+    # That pass gives a buffer's readers the source of a `copy_`, neither broadcast nor cast.
+    with mock.patch.object(exported_program, "_remove_unnecessary_copy_op_pass", lambda *a: a):
+        return program.run_decompositions(
+            {op: functools.partial(decompose, rule) for op, rule in rules if op not in whole}
+        )
 
 
 @contextlib.contextmanager
