@@ -1,6 +1,8 @@
 """Examples and weights that share memory."""
 
+import contextlib
 import copy
+import itertools
 
 import fusec
 import torch
@@ -44,13 +46,15 @@ class AliasesTest(ExportCase):
                 self.assert_like_eager(kernel, function, randn(3, 4), randn(3, 4))
 
     def test_a_write_to_a_copy_that_is_a_view_at_size_one(self):
-        for last in torch.clone, opened:
+        blocks = contextlib.nullcontext, torch.no_grad
+        for last, block in itertools.product((torch.clone, opened), blocks):
 
             def harmless(x, last=last):
                 return last((x + 1).t().contiguous().relu_())
 
-            def telling(x, last=last):
-                x.t().reshape(-1).add_(1)
+            def telling(x, last=last, block=block):
+                with block():
+                    x.t().reshape(-1).add_(1)
                 return last(x)
 
             kernels = {f: exported(f, (randn(5, 3),), [{0: Dim("n")}]) for f in (harmless, telling)}

@@ -17,7 +17,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
 from .overlap import find_overlaps
-from .translate import value_of
+from .translate import graph_modules, value_of
 from .updates import retrace, views_of
 
 aten = torch.ops.aten
@@ -69,12 +69,10 @@ def reveal_alias(node: Node) -> None:
 
 
 def reveal_aliases(module: GraphModule) -> None:
-    """In nested graphs too, such as a block without gradients."""
-    for each in module.modules():
-        if isinstance(each, GraphModule):
-            for node in each.graph.nodes:
-                reveal_alias(node)
-            each.recompile()
+    for each in graph_modules(module):
+        for node in each.graph.nodes:
+            reveal_alias(node)
+        each.recompile()
 
 
 def storages(node: Node) -> set[StorageWeakRef]:
@@ -102,7 +100,8 @@ def apart(module: GraphModule, examples: Sequence[Any]) -> list[Any]:
     AOTAutograd would merge even disjoint views, such as the keys and the values of one cache.
     """
     context, examples = TracingContext.try_get(), list(examples)
-    if not context or any("as_strided" in str(node.target) for node in module.graph.nodes):
+    nodes = (node for each in graph_modules(module) for node in each.graph.nodes)
+    if not context or any("as_strided" in str(node.target) for node in nodes):
         return examples
     owners = {i: StorageWeakRef(x.untyped_storage()) for i, x in enumerate(examples) if is_plain(x)}
     counts, inputs = Counter(owners.values()), module.graph.find_nodes(op="placeholder")

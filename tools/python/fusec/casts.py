@@ -7,7 +7,7 @@ from torch.fx import GraphModule, Node
 from torch.multiprocessing.reductions import StorageWeakRef
 from torch.utils._pytree import tree_leaves
 
-from .translate import value_of
+from .translate import graph_modules, value_of
 
 
 def storage_of(node: Node) -> StorageWeakRef:
@@ -27,9 +27,7 @@ def exposed_operands(node: Node) -> Iterator[Node]:
 
 
 def written_storages(module: GraphModule) -> set[StorageWeakRef]:
-    """Those of a nested graph too, such as a block without gradients."""
-    graphs = [each.graph for each in module.modules() if isinstance(each, GraphModule)]
-    writes = [n for graph in graphs for n in graph.nodes if is_write(n)]
+    writes = [n for each in graph_modules(module) for n in each.graph.nodes if is_write(n)]
     return {storage_of(operand) for node in writes for operand in exposed_operands(node)}
 
 

@@ -8,7 +8,7 @@ import math
 from collections.abc import Iterable
 
 import torch
-from torch.fx import GraphModule, Node
+from torch.fx import Graph, GraphModule, Node
 from torch.fx.experimental.symbolic_shapes import guard_bool, has_free_symbols
 from torch.fx.node import map_arg
 from torch.multiprocessing.reductions import StorageWeakRef
@@ -17,7 +17,7 @@ from .branches import Branches
 from .casts import storage_of, written_storages
 from .errors import UnsupportedError
 from .sources import line_of_node
-from .translate import value_of
+from .translate import graph_modules, value_of
 
 aten = torch.ops.aten
 
@@ -60,8 +60,7 @@ def settle_format(node: Node, branches: Branches) -> None:
         node.target, node.args, node.kwargs = aten.clone.default, node.args[:1], layout
 
 
-def settle_copies(module: GraphModule, branches: Branches) -> None:
-    graph, written = module.graph, written_storages(module)
+def settle_graph(graph: Graph, written: set[StorageWeakRef], branches: Branches) -> None:
     for node in list(graph.nodes):
         op = getattr(node.target, "overloadpacket", None)
         has_format = node.kwargs.get("memory_format") not in (None, torch.preserve_format)
@@ -79,4 +78,10 @@ def settle_copies(module: GraphModule, branches: Branches) -> None:
             copy = graph.call_function(aten.clone.default, (source,), layout)
             copy.meta = node.meta | {"val": value_of(source).clone(**layout)}
         node.update_arg(0, copy)
-    module.recompile()
+
+
+def settle_copies(module: GraphModule, branches: Branches) -> None:
+    written = written_storages(module)
+    for each in graph_modules(module):
+        settle_graph(each.graph, written, branches)
+        each.recompile()

@@ -25,7 +25,7 @@ from .errors import UnsupportedError
 from .sharing import share_weights
 from .sizes import SYMBOLIC
 from .sources import line_of_frames
-from .translate import MATHS, is_item, is_known, value_of
+from .translate import MATHS, graph_modules, is_item, is_known, value_of
 
 CONTROL_OPS = (torch.ops.higher_order.cond, torch.ops.higher_order.while_loop)
 
@@ -114,7 +114,7 @@ def nested_nodes(node: Node) -> Iterator[Node]:
 
 def with_known_ops(program: Any) -> Any:
     """Opens the ops that fusec lacks, where PyTorch knows how."""
-    modules = [each for each in program.graph_module.modules() if isinstance(each, GraphModule)]
+    modules = graph_modules(program.graph_module)
     ops = {node.target for module in modules for node in calls(module)}
     if all(op in CONTROL_OPS or is_known(op) for op in ops):
         return program

@@ -8,7 +8,7 @@ from typing import Any
 
 import sympy
 import torch
-from torch.fx import Node
+from torch.fx import GraphModule, Node
 from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 from torch.fx.node import map_arg
 
@@ -55,6 +55,11 @@ def is_known(op: Any) -> bool:
 def is_item(node: Node) -> bool:
     """Whether the node picks one result of a call that has several."""
     return node.target is operator.getitem
+
+
+def graph_modules(module: GraphModule) -> list[GraphModule]:
+    """It and the graphs nested in it, such as a block without gradients."""
+    return [each for each in module.modules() if isinstance(each, GraphModule)]
 
 
 def value_of(node: Node) -> Any:
