@@ -16,6 +16,11 @@ static size_t stateBytes(RtCall *call, const RtTensor *tensor) {
   return rtValue(call, tensor->elements) ? (size_t)rtValue(call, tensor->bytes) : 0;
 }
 
+/* Never 0, so that an empty tensor has an address of its own. */
+static size_t paddedStateBytes(RtCall *call, const RtTensor *tensor) {
+  return (stateBytes(call, tensor) / RtAlignmentBytes + 1) * RtAlignmentBytes;
+}
+
 static void pointStateAt(const int32_t *words, void *state, const RtTensor *tensor,
                          uint64_t address) {
   const RtValue *field = RT_ITEMS(RtValue, words, RT_TABLES(words)->values) + tensor->address;
@@ -31,7 +36,7 @@ RT_API int rtAllocateState(const RtModule *module, void *state, void **allocatio
   const RtTensor *tensor = RT_ITEMS(RtTensor, call.words, tensors);
   uint64_t total = 0, start = 0;
   for (int i = 0; i < tensors.count; ++i) {
-    total += (stateBytes(&call, &tensor[i]) / RtAlignmentBytes + 1) * RtAlignmentBytes;
+    total += paddedStateBytes(&call, &tensor[i]);
     if (total > INT64_MAX)
       return RtErrorTooLarge;
   }
@@ -48,7 +53,7 @@ RT_API int rtAllocateState(const RtModule *module, void *state, void **allocatio
   *allocation = (void *)(uintptr_t)start;
   for (int i = 0; i < tensors.count; ++i) {
     pointStateAt(call.words, state, &tensor[i], start);
-    start += (stateBytes(&call, &tensor[i]) / RtAlignmentBytes + 1) * RtAlignmentBytes;
+    start += paddedStateBytes(&call, &tensor[i]);
   }
   return RtSuccess;
 }

@@ -1,4 +1,4 @@
-"""Settles the calls that copy at the example's sizes and might give a view at others.
+"""Settles the calls that copy at some sizes and give a view at others.
 
 `x.t().contiguous()` is `x` itself if `x` has one row. That shows only if one of them is written
 and the other is read later. Then it is a branch on a size, which the launch must check.
