@@ -91,9 +91,15 @@ function(fusec_add_library name)
     if("${base}.c" IN_LIST stubs)
       message(FATAL_ERROR "Two graphs of ${name} would both have the header ${stem}.h")
     endif()
+    set(kinds c,h,manifest)
+    set(weights "")
+    if(graph MATCHES "\\.[oO][nN][nN][xX]$")
+      set(kinds ${kinds},weights)
+      set(weights "${base}.safetensors")
+    endif()
     # fusec replaces a file that -o names, whoever wrote it. So -o names none of the outputs.
-    add_custom_command(OUTPUT "${base}.c" "${base}.h" "${base}.manifest.json"
-      COMMAND fusec::fusec "${graph}" -o "${base}.cubin" --emit c,h,manifest -MD ${flags}
+    add_custom_command(OUTPUT "${base}.c" "${base}.h" "${base}.manifest.json" ${weights}
+      COMMAND fusec::fusec "${graph}" -o "${base}.cubin" --emit ${kinds} -MD ${flags}
       DEPENDS "${graph}" fusec::fusec
       DEPFILE "${base}.d"
       COMMENT "Compiling the graph ${stem}"

@@ -29,6 +29,16 @@ find_path(FUSEC_CUDA_INCLUDE_DIR cuda.h REQUIRED PATH_SUFFIXES include
 target_compile_definitions(testHost PRIVATE FUSEC_CUDA_INCLUDE_DIR="${FUSEC_CUDA_INCLUDE_DIR}")
 target_link_libraries(testHost PRIVATE ${CMAKE_DL_LIBS})
 
+# Each graph in test/passes says what a pass must print for it.
+find_program(FUSEC_FILECHECK FileCheck REQUIRED HINTS ${LLVM_TOOLS_BINARY_DIR})
+file(GLOB_RECURSE graphs CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} passes/*.fuse)
+foreach(graph IN LISTS graphs)
+  cmake_path(REMOVE_EXTENSION graph OUTPUT_VARIABLE stem)
+  string(REPLACE / . name ${stem})
+  add_test(NAME ${name} COMMAND passes/check.sh $<TARGET_FILE:fusec> ${FUSEC_FILECHECK} ${graph}
+    WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
+endforeach()
+
 # fusec-fuzz checks random graphs, and the graphs of the faults that it has found.
 file(GLOB sources CONFIGURE_DEPENDS random/*.cpp)
 add_executable(fusec-fuzz ${sources})

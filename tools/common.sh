@@ -77,7 +77,7 @@ install_cuda() {
 
 install_build_tools() {
   install_packages g++ clang-22 lld-22 cmake make ninja-build python3 llvm-22-dev llvm-22-tools \
-    zlib1g-dev libzstd-dev libfmt-dev nlohmann-json3-dev libcli11-dev catch2
+    zlib1g-dev libzstd-dev libfmt-dev nlohmann-json3-dev libcli11-dev libprotozero-dev catch2
   install_cuda
 }
 

@@ -22,6 +22,12 @@ install_toolchain() {
   touch "$toolchain/installed"
 }
 
+# conda-forge lacks protozero. It is only headers, so the system's copy serves.
+link_protozero() {
+  install_packages libprotozero-dev
+  ln -sfn /usr/include/protozero "$toolchain/include/protozero"
+}
+
 # All but glibc and libgcc is linked in. LLVM names the shared zstd, which is dropped as unneeded
 # once the static one has come first.
 build_programs() {
@@ -73,6 +79,7 @@ package() {
 }
 
 install_toolchain
+link_protozero
 build_programs
 try_programs
 package

@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Builds fusec and runs its tests, which need no GPU.
-#   --conformance   also compares a seeded slice of PyTorch's OpInfo samples with eager, and tests the
-#                   Python package from its wheel
+#   --conformance   also compares a seeded slice of PyTorch's OpInfo samples with eager, tests the
+#                   import of ONNX models, and tests the Python package from its wheel
 # Any other argument goes to ctest.
 source "$(dirname "$0")/common.sh"
 
@@ -33,8 +33,12 @@ test_python_package() {
     --disable-pip-version-check --no-deps --wheel-dir "$folder" .
   pip_install torch --no-deps --target "$folder/site" "$folder"/fusec-*.whl
   toolkit=$(sed -n 's|^FUSEC_CUDA_INCLUDE_DIR:PATH=\(.*\)/include$|\1|p' build/CMakeCache.txt)
-  env -u FUSEC_BINARIES -C test/python CUDA_HOME="$toolkit" PYTHONPATH="$folder/site" \
-    FUSEC_EMULATOR="$PWD/build/bin" OMP_NUM_THREADS=1 "$deps/torch/bin/python" -B -m unittest
+  # Two processes, since each takes seconds to import PyTorch.
+  local files=(test/python/test_*.py)
+  basename --suffix=.py "${files[@]}" |
+    env -u FUSEC_BINARIES -C test/python CUDA_HOME="$toolkit" PYTHONPATH="$folder/site" \
+      FUSEC_EMULATOR="$PWD/build/bin" OMP_NUM_THREADS=1 \
+      xargs -P 2 -n $(((${#files[@]} + 1) / 2)) "$deps/torch/bin/python" -B -m unittest
 }
 
 build
@@ -52,6 +56,10 @@ if $conformance; then
   step "Comparing random PyTorch programs with eager"
   OMP_NUM_THREADS=1 FUSEC_BINARIES=build/bin "$deps/torch/bin/python" -B -m tools.random_programs \
     --seeds 0:30 --jobs "$(nproc)"
+  step "Testing the import of ONNX models"
+  pip_install torch 'onnx==1.24.*' onnxruntime onnxscript
+  OMP_NUM_THREADS=1 "$deps/torch/bin/python" -B test/onnx/node_cases.py --slice 0.1 --least 170
+  OMP_NUM_THREADS=1 "$deps/torch/bin/python" -B -m unittest discover -s test/onnx
   step "Testing the benchmark's checks"
   OMP_NUM_THREADS=1 "$deps/torch/bin/python" -B -m unittest discover -s test/bench
   step "Testing the Python package"

@@ -138,7 +138,7 @@ Value *power(Builder &b, Value *base, Value *exponent, bool isSigned) {
 
 Value *computeInteger(Builder &b, ScalarOp op, DType type, Value *x, Value *y) {
   using llvm::Instruction;
-  const bool isSigned = type != DType::Bool && type != DType::U8;
+  const bool isSigned = !isUnsigned(type);
   switch (op) {
   case ScalarOp::Neg: return b.CreateNeg(x);
   case ScalarOp::Abs: return absolute(b, x, isSigned);

@@ -13,13 +13,6 @@ using namespace llvm::PatternMatch;
 
 constexpr unsigned mantissaBits = 23;
 
-/// Some bits of `word`, extended with zeros or with their sign.
-struct Field {
-  Value *word = nullptr;
-  unsigned first = 0, width = 0;
-  bool isSigned = false;
-};
-
 unsigned bitsOf(const Value *value) { return value->getType()->getIntegerBitWidth(); }
 
 Field fieldOf(Value *value, int depth);
@@ -70,21 +63,23 @@ Field fieldOf(Value *value, int depth) {
 
 } // namespace
 
-std::optional<Biased> Biased::plus(Value *addend, bool negated) const {
-  const auto *constant = llvm::dyn_cast<llvm::ConstantFP>(addend);
+std::optional<Biased> Biased::plus(Value *number, bool negated) const {
+  const auto *constant = llvm::dyn_cast<llvm::ConstantFP>(number);
   if (!constant)
     return std::nullopt;
   const double term = constant->getValueAPF().convertToFloat();
   const double total = negated ? bias + term : bias - term;
   if (term != std::trunc(term) || std::abs(total) > 0x1p23 + 0x1p22 || std::abs(term) > 0x1p22)
     return std::nullopt;
-  return Biased{raised, static_cast<float>(total), width};
+  return Biased{raised, static_cast<float>(total), field,
+                addend + static_cast<float>(bias - total)};
 }
 
 std::optional<Biased> asBiasedFloat(Machine &machine, Value *integer, bool isSigned) {
   Builder &b = machine.builder;
   constexpr int mostSteps = 8;
-  Field field = extended(integer, isSigned, mostSteps);
+  const Field source = extended(integer, isSigned, mostSteps);
+  Field field = source;
   if (field.width > 16 || bitsOf(integer) == 1)
     return std::nullopt;
   if (field.first + field.width > mantissaBits) {
@@ -100,7 +95,28 @@ std::optional<Biased> asBiasedFloat(Machine &machine, Value *integer, bool isSig
   Value *word = b.CreateZExtOrTrunc(field.word, b.getInt32Ty());
   Value *raised = machine.maskAndFlip(word, ((1U << field.width) - 1) << field.first,
                                       std::bit_cast<uint32_t>(bias));
-  return Biased{b.fromBits(raised, DType::F32), bias, field.width};
+  return Biased{b.fromBits(raised, DType::F32), bias, source};
+}
+
+Value *asPair(Machine &machine, const Biased &low, const Biased &high, DType type) {
+  const Field &field = low.field;
+  const unsigned digits = type == DType::BF16 ? 7 : 10;
+  const auto unit = static_cast<float>(1U << digits);
+  if (high.field.word != field.word || high.field.first != field.first + 16 ||
+      high.field.width != field.width || high.field.isSigned != field.isSigned ||
+      high.addend != low.addend || field.width >= digits || std::abs(low.addend) > unit / 2)
+    return nullptr;
+  Builder &b = machine.builder;
+  constexpr uint32_t bothHalves = 0x10001;
+  auto bitsOfPair = [&](float value) {
+    return static_cast<uint32_t>(Literal::ofFloat(type, value).bits) * bothHalves;
+  };
+  const uint32_t signBit = field.isSigned ? 1U << (field.width - 1) : 0;
+  Value *word = b.CreateTrunc(b.CreateLShr(field.word, field.first), b.getInt32Ty());
+  Value *raised = machine.maskAndFlip(word, ((1U << field.width) - 1) * bothHalves,
+                                      bitsOfPair(unit) | signBit * bothHalves);
+  return machine.fmaPairs(type, raised, b.getInt32(bitsOfPair(1)),
+                          b.getInt32(bitsOfPair(low.addend - unit - static_cast<float>(signBit))));
 }
 
 } // namespace fusec::codegen

@@ -13,6 +13,22 @@ Element extract(Builder &b, DType type, Value *word, int lane) {
   return {b.fromBits(b.CreateTrunc(low, b.getIntNTy(width)), type), word, lane};
 }
 
+/// Decodes two quantized weights with one instruction for each step, to the same bits.
+Value *decodePair(Machine &machine, DType type, const Element &low, const Element &high) {
+  if (low.biased && high.biased)
+    return asPair(machine, *low.biased, *high.biased, type);
+  if (!low.scaled || !high.scaled || low.scaled->scale.type != type ||
+      high.scaled->scale.type != type)
+    return nullptr;
+  Value *codes = asPair(machine, low.scaled->code, high.scaled->code, type);
+  if (!codes)
+    return nullptr;
+  constexpr uint32_t minusZeros = 0x80008000;
+  return machine.fmaPairs(type, codes,
+                          machine.join(low.scaled->scale.place, high.scaled->scale.place, 2),
+                          machine.builder.getInt32(minusZeros));
+}
+
 /// Puts 1, 2 or 4 elements side by side, unless they already are.
 WordPart gather(Machine &machine, DType type, llvm::ArrayRef<Element> elements) {
   Builder &b = machine.builder;
@@ -21,6 +37,9 @@ WordPart gather(Machine &machine, DType type, llvm::ArrayRef<Element> elements) 
     return {front.word, front.lane * byteSize(type)};
   if (elements.size() == 1)
     return {b.CreateZExt(b.toBits(front.value), b.getInt32Ty())};
+  if (elements.size() == 2 && isNarrowFloat(type) && byteSize(type) == 2)
+    if (Value *pair = decodePair(machine, type, front, elements.back()))
+      return {pair};
   if (elements.size() == 2 && front.unrounded && elements.back().unrounded)
     return {machine.roundPair(type, front.unrounded, elements.back().unrounded)};
 
@@ -68,7 +87,7 @@ Value *convertWide(Machine &machine, Value *value, DType from, DType to) {
   Builder &b = machine.builder;
   llvm::Type *type = b.typeOf(to);
   if (!isFloat(from)) {
-    const bool isSigned = from != DType::Bool && from != DType::U8;
+    const bool isSigned = !isUnsigned(from);
     if (to == DType::Bool)
       return b.CreateIsNotNull(value);
     if (!isFloat(to))
@@ -79,8 +98,9 @@ Value *convertWide(Machine &machine, Value *value, DType from, DType to) {
     return b.CreateFCmpUNE(value, llvm::Constant::getNullValue(value->getType()));
   if (isFloat(to))
     return b.CreateFPCast(value, type);
-  // Narrow integers wrap from an i32, as in PyTorch.
-  return b.CreateTrunc(machine.floatToInt(value, b.getIntNTy(to == DType::I64 ? 64 : 32)), type);
+  // A u32 wraps from an i64, and narrow integers from an i32, as in PyTorch.
+  const bool isLong = to == DType::I64 || to == DType::U32;
+  return b.CreateTrunc(machine.floatToInt(value, b.getIntNTy(isLong ? 64 : 32)), type);
 }
 
 /// An integer of at most `digits` significant bits, whose last is set if any were dropped.
@@ -112,6 +132,8 @@ Value *towardsNarrow(Machine &machine, Value *value, DType from, DType to) {
   // The other narrow floats overflow before integers outgrow an f32's digits.
   if (to == DType::BF16 && from == DType::I64)
     return shortenDouble(b, b.CreateSIToFP(shortenInteger(b, value, 53), b.getDoubleTy()));
+  if (to == DType::BF16 && from == DType::U32)
+    return shortenDouble(b, b.CreateUIToFP(value, b.getDoubleTy()));
   if (to == DType::BF16 && from == DType::I32)
     value = shortenInteger(b, value, 24);
   return convertWide(machine, value, from, DType::F32);
@@ -166,25 +188,36 @@ Values shiftedWords(Builder &b, ValueList words, Value *shift, int elementBytes)
   return moved;
 }
 
+std::optional<Scaled> asScaled(const Element &a, const Element &b) {
+  if (a.biased && b.half)
+    return Scaled{*a.biased, *b.half};
+  return b.biased && a.half ? std::optional(Scaled{*b.biased, *a.half}) : std::nullopt;
+}
+
 Element convert(Machine &machine, const Element &element, DType from, DType to) {
   if (from == to)
     return element;
   if (isNarrowFloat(from) && isNarrowFloat(to) && byteSize(from) < byteSize(to))
     return exactlyNarrow(machine, {widenNarrow(machine, element, from)}, to);
-  if (isNarrowFloat(from))
-    return convert(machine,
-                   {.value = widenNarrow(machine, element, from), .biased = element.biased},
-                   DType::F32, to);
+  if (isNarrowFloat(from)) {
+    Element wide{.value = widenNarrow(machine, element, from), .biased = element.biased};
+    if (byteSize(from) == 2 && !element.biased)
+      wide.half = {from, gather(machine, from, element)};
+    return convert(machine, wide, DType::F32, to);
+  }
   if (!isFloat(from) && (to == DType::F32 || isNarrowFloat(to))) {
-    if (auto biased = asBiasedFloat(machine, element.value, from != DType::U8)) {
+    if (auto biased = asBiasedFloat(machine, element.value, !isUnsigned(from))) {
       const Element wide{.value = biased->value(machine.builder), .biased = biased};
       // Both 16-bit floats hold every integer of 8 bits.
-      return biased->width <= 8 && byteSize(to) == 2 ? exactlyNarrow(machine, wide, to)
-                                                     : convert(machine, wide, DType::F32, to);
+      return biased->field.width <= 8 && byteSize(to) == 2 ? exactlyNarrow(machine, wide, to)
+                                                           : convert(machine, wide, DType::F32, to);
     }
   }
-  if (isNarrowFloat(to))
-    return roundToNarrow(machine, towardsNarrow(machine, element.value, from, to), to);
+  if (isNarrowFloat(to)) {
+    Element narrow = roundToNarrow(machine, towardsNarrow(machine, element.value, from, to), to);
+    narrow.scaled = element.scaled;
+    return narrow;
+  }
   return {convertWide(machine, element.value, from, to)};
 }
 

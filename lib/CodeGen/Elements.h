@@ -6,6 +6,18 @@
 
 namespace fusec::codegen {
 
+/// The 16-bit float that an f32 was widened from.
+struct Half {
+  DType type;
+  WordPart place;
+};
+
+/// A small integer times a 16-bit float, as a quantized weight is.
+struct Scaled {
+  Biased code;
+  Half scale;
+};
+
 /// A value, with what is known of its origin. That lets neighbours be converted together, and
 /// words pass from a load to a store whole.
 struct Element {
@@ -15,6 +27,8 @@ struct Element {
   Value *unrounded = nullptr;   ///< The f32 that a narrow float was rounded from.
   bool isExact = false;         ///< That rounding changed nothing.
   std::optional<Biased> biased; ///< Its value, if it was made from a small integer.
+  std::optional<Half> half;
+  std::optional<Scaled> scaled; ///< Its value, before any rounding.
 };
 using Elements = llvm::SmallVector<Element, 8>;
 
@@ -23,6 +37,9 @@ Values pack(Machine &machine, DType type, llvm::ArrayRef<Element> elements);
 
 /// Half of `words`, from the byte `shift` on, which lies in the first half and starts an element.
 Values shiftedWords(Builder &builder, ValueList words, Value *shift, int elementBytes);
+
+/// What is known of the product of two f32 elements.
+std::optional<Scaled> asScaled(const Element &a, const Element &b);
 
 /// `ScalarOp::Convert`
 Element convert(Machine &machine, const Element &element, DType from, DType to);

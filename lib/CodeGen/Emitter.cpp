@@ -31,6 +31,8 @@ public:
 
   void operator()(const instr::Special &i) { regs[i.result.id] = {machine.special(i.kind)}; }
 
+  void operator()(const instr::Elect &i) { regs[i.result.id] = {machine.elect(*current)}; }
+
   void operator()(const instr::Compute &i) {
     const DType from = kernel.type(i.operands.back());
     const DType to = kernel.type(i.result);
@@ -40,9 +42,16 @@ public:
     else if (isCast(i.op))
       regs[i.result.id] = convert(machine, regs[i.operands[0].id], from, to);
     else if (auto sum = biasedSum(i))
-      regs[i.result.id] = {sum->value(b)};
+      regs[i.result.id] = {.value = sum->value(b), .biased = sum};
     else
       regs[i.result.id] = {compute(machine, i.op, i.accuracy, from, operands)};
+    if (i.op == ScalarOp::Mul && to == DType::F32)
+      regs[i.result.id].scaled = asScaled(regs[i.operands[0].id], regs[i.operands[1].id]);
+  }
+
+  void operator()(const instr::Repack &i) {
+    define(i.results, kernel.type(i.results[0]),
+           pack(machine, kernel.type(i.operands[0]), elements(i.operands)));
   }
 
   void operator()(const instr::Assembly &i) {
@@ -61,17 +70,13 @@ public:
 
   void operator()(const instr::Store &i) {
     Access place = access(i.address, i.values.size(), i.mask, i.reuse);
-    place.mailbox = value(i.mailbox);
+    place.mbarrier = value(i.mbarrier);
     machine.store(place, pack(machine, i.address.type, elements(i.values)));
   }
 
   void operator()(const instr::Atomic &i) {
     emitAtomic(machine, access(i.address, i.values.size(), i.mask), i.combiner, i.address.type,
                elements(i.values));
-  }
-
-  void operator()(const instr::AsyncCopy &i) {
-    machine.asyncCopy(access(i.to, i.count, {}), access(i.from, i.count, i.mask));
   }
 
   void operator()(const instr::Shuffle &i) {
@@ -82,9 +87,48 @@ public:
     regs[i.result.id] = unpack(b, type, words, 1)[0];
   }
 
+  void operator()(const instr::Sync &) { machine.sync(*current); }
+
+  void operator()(const instr::NamedBarrier &i) { machine.namedBarrier(*current, value(i.number)); }
+
+  void operator()(const instr::InitMbarrier &i) {
+    machine.initMbarrier(*current, value(i.mbarrier));
+  }
+
+  void operator()(const instr::Arrive &i) {
+    machine.arrive(*current, value(i.mbarrier), value(i.expectedBytes), value(i.clusterRank),
+                   value(i.mask));
+  }
+
+  void operator()(const instr::Wait &i) {
+    machine.wait(*current, value(i.mbarrier), value(i.parity));
+  }
+
+  void operator()(const instr::AsyncCopy &i) {
+    machine.asyncCopy(access(i.to, i.count, {}), access(i.from, i.count, i.mask));
+  }
+
+  void operator()(const instr::TensorCopy &i) {
+    Access shared = access(i.shared, kernel.params[i.map].box->elements(), {});
+    shared.mbarrier = value(i.mbarrier);
+    Values coordinates = values(i.coordinates);
+    llvm::append_range(coordinates, values(i.taps));
+    machine.tensorCopy(shared, coordinates, value(i.multicast));
+  }
+
+  void operator()(const instr::Prefetch &i) {
+    machine.prefetch(value(i.pointer), value(i.offset), value(i.bytes), value(i.mask));
+  }
+
+  void operator()(const instr::PrefetchTensorMap &i) { machine.prefetchTensorMap(i.map); }
+
   void operator()(const instr::LoadFragments &i) {
-    const Access row = access(i.address, instr::fragmentSide, {});
-    define(i.results, i.address.type, machine.loadFragments(row, i.transposes));
+    define(i.results, i.address.type, machine.loadFragments(fragmentRow(i.address), i.transposes));
+  }
+
+  void operator()(const instr::StoreFragments &i) {
+    machine.storeFragments(fragmentRow(i.address), i.transposes,
+                           pack(machine, i.address.type, elements(i.values)));
   }
 
   void operator()(const instr::MultiplyFragments &i) {
@@ -96,9 +140,19 @@ public:
       regs[i.results[k].id] = {sums[k]};
   }
 
-  void operator()(const instr::Sync &i) {
-    machine.sync(*current, value(i.mailbox), value(i.parity));
+  void operator()(const instr::WarpgroupMultiply &i) {
+    WarpgroupOperands operands{.leftFragments = slots(i.leftFragments),
+                               .right = access(i.right.start, 1, {}),
+                               .sums = slots(i.sums),
+                               .accumulates = value(i.accumulates)};
+    if (i.leftFragments.empty())
+      operands.left = access(i.left.start, 1, {});
+    machine.warpgroupMultiply(operands);
   }
+
+  void operator()(const instr::WarpgroupWait &i) { machine.warpgroupWait(*current, slots(i.sums)); }
+
+  void operator()(const instr::SetRegisters &) { machine.setRegisters(*current); }
 
   void operator()(const instr::Read &i) {
     regs[i.result.id] = {b.CreateLoad(b.typeOf(kernel.type(i.result)), variables[i.variable])};
@@ -117,6 +171,11 @@ public:
       emit(i.body);
       return Values{b.CreateAdd(state[0], value(i.step))};
     });
+  }
+
+  void operator()(const instr::Exit &) {
+    b.CreateRetVoid();
+    b.SetInsertPoint(b.createBlock("exited"));
   }
 
   void operator()(const instr::Trap &) { machine.trap(*current); }
@@ -168,6 +227,13 @@ private:
     return result;
   }
 
+  Values slots(const std::vector<int> &list) const {
+    Values result;
+    for (int variable : list)
+      result.push_back(variables[variable]);
+    return result;
+  }
+
   Elements elements(const std::vector<Reg> &list) const {
     Elements result;
     for (Reg reg : list)
@@ -188,6 +254,10 @@ private:
             .clusterRank = value(address.clusterRank),
             .mask = value(mask),
             .reuse = reuse};
+  }
+
+  Access fragmentRow(const Address &address) const {
+    return access(address, instr::fragmentRowBytes / byteSize(address.type), {});
   }
 
   const Kernel &kernel;

@@ -85,4 +85,14 @@ Value *portableWiden(Builder &b, DType type, Value *word, int lane) {
   return widenLowHalf(b, type == DType::F16 ? low : b.CreateShl(low, 8));
 }
 
+Value *portableFmaPairs(Builder &builder, DType type, Value *a, Value *b, Value *c) {
+  auto half = [&](int lane) {
+    auto wide = [&](Value *word) { return portableWiden(builder, type, word, lane); };
+    Value *first = wide(a), *second = wide(b);
+    return builder.CreateFMA(first, second, wide(c));
+  };
+  Value *low = half(0);
+  return portableRoundPair(builder, type, low, half(1));
+}
+
 } // namespace fusec::codegen

@@ -9,4 +9,6 @@ namespace fusec::codegen {
 Value *portableRoundPair(Builder &b, DType type, Value *low, Value *high);
 Value *portableWiden(Builder &b, DType type, Value *word, int lane);
 
+Value *portableFmaPairs(Builder &builder, DType type, Value *a, Value *b, Value *c);
+
 } // namespace fusec::codegen

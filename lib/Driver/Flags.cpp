@@ -104,6 +104,29 @@ SymbolValues parseFixedSymbols(const Values &definitions) {
   return symbols;
 }
 
+/// Reads `NAME:KEY=N[,KEY=N...]`.
+SymbolDecl parseSymbol(const std::string &text) {
+  const size_t colon = text.find(':');
+  SymbolDecl symbol{{text.substr(0, colon)}};
+  const std::map<std::string, std::optional<int64_t> *> fields{{"hint", &symbol.hint},
+                                                               {"min", &symbol.min},
+                                                               {"max", &symbol.max},
+                                                               {"multiple_of", &symbol.multipleOf}};
+  std::istringstream settings(text.substr(colon + 1) + ",");
+  for (std::string setting; std::getline(settings, setting, ',');) {
+    const size_t equals = setting.find('=');
+    const auto field = fields.find(setting.substr(0, equals));
+    const char *last = setting.data() + setting.size();
+    int64_t value = 0;
+    const auto [end, error] = std::from_chars(setting.data() + (equals + 1), last, value);
+    if (colon == std::string::npos || field == fields.end() || error != std::errc() || end != last)
+      fail({}, "--symbol takes NAME:KEY=N[,KEY=N] with hint, min, max or multiple_of, not '{}'",
+           text);
+    *field->second = value;
+  }
+  return symbol;
+}
+
 DType parseAutocast(const std::string &name) {
   std::optional<DType> type = parseDType(name);
   if (!type || (*type != DType::F16 && *type != DType::BF16))
@@ -147,19 +170,32 @@ void addTargetFlags(CLI::App &app, CompileFlags &flags) {
             [&](const std::string &name) { flags.name = name; });
   addRepeated(app, "-D", "SYMBOL=SIZE", "Fix a symbol at compile time",
               [&](const Values &values) { flags.fixedSymbols = parseFixedSymbols(values); });
+  addRepeated(app, "--symbol", "NAME:KEY=N[,...]",
+              "The hint, min, max or multiple_of of an ONNX model's dimension",
+              [&](const Values &values) {
+                std::ranges::transform(values, std::back_inserter(flags.symbols), parseSymbol);
+              });
   app.add_flag_callback(
       "--no-pdl", [&] { flags.options.dependentLaunch = false; },
       "Never start a kernel while the one before it drains");
   app.add_flag_callback(
-      "--no-libraries", [&] { flags.options.usesLibraries = false; },
+      "--no-libraries", [&] { flags.options.libraries = Libraries::Never; },
       "Generate every matrix product, and never call cuBLASLt");
+  app.add_flag_callback(
+      "--libraries", [&] { flags.options.libraries = Libraries::Always; },
+      "Call cuBLASLt for every large product of floats");
+  app.add_option("--tiling", flags.options.tiling)->group("");
+  app.add_flag_callback("--no-merging", [&] { flags.options.mergesNests = false; })->group("");
+  app.add_option("--prefetch-bytes", flags.options.prefetchBytes)
+      ->check(CLI::NonNegativeNumber)
+      ->group("");
   app.add_option("--few-rows", flags.options.fewRows,
-                 "Generate the matrix products of up to N rows or columns; the default is 8")
+                 "Run products of up to N rows or columns as reductions; the default is 8")
       ->option_text("N")
       ->multi_option_policy(CLI::MultiOptionPolicy::TakeLast)
       ->check(CLI::Range(1, std::numeric_limits<int>::max()));
   app.add_option("--slab-bytes", flags.options.slabBytes,
-                 "Hold up to N bytes of patches or scores at a time; the default is 128 MiB")
+                 "Hold up to N bytes of an attention's scores at a time; the default is 128 MiB")
       ->option_text("N")
       ->multi_option_policy(CLI::MultiOptionPolicy::TakeLast)
       ->check(CLI::Range(int64_t{1}, std::numeric_limits<int64_t>::max()));

@@ -6,6 +6,7 @@
 #include "Paths.h"
 #include "Pipeline.h"
 #include "fusec/CodeGen/Assembler.h"
+#include "fusec/Driver/Input.h"
 #include "fusec/Driver/Recipe.h"
 #include "fusec/Driver/Tool.h"
 #include "fusec/Frontend/Frontend.h"
@@ -20,16 +21,17 @@ struct Kind {
   std::string_view name;
   std::string_view extension;
   Stage stage;
-  std::string (*contents)(const Unit &);
+  std::string (*contents)(const Unit &); ///< Null for the weights, which no pass makes.
   bool needsOneTarget = false;
   std::array<std::string_view, 2> companions = {}; ///< Written too, unless there is an `--emit`.
 };
 
 std::string fatbinOf(const Unit &unit) {
   std::vector<FatbinImage> images;
-  images.reserve(unit.targets.size());
-  for (const TargetCode &code : unit.targets)
+  for (const TargetCode &code : unit.targets) {
     images.push_back({code.module.target(), code.cubin, code.ptx});
+    images.push_back({.target = code.module.target(), .ptx = code.portablePtx});
+  }
   return makeFatbin(images, unit.toolkit);
 }
 
@@ -61,6 +63,7 @@ constexpr Kind kinds[] = {
     {"json", ".json", Stage::OpGraph, jsonOf},
     {"text", ".fuse", Stage::OpGraph, textOf},
     {"dot", ".dot", Stage::Nests, dotOf},
+    {"weights", ".safetensors", Stage::OpGraph, nullptr},
 };
 
 struct Output {
@@ -133,6 +136,23 @@ std::vector<Output> chooseOutputs(const OutputFlags &flags, size_t targetCount) 
         {kind, takesPath || kind == named ? path : stemOf(path).append(kind->extension)});
   }
   return outputs;
+}
+
+/// Without `--emit`, a model's weights go beside its stub or its graph.
+void addWeights(std::vector<Output> &outputs, const OutputFlags &flags) {
+  const auto needsWeights = [](const Output &output) {
+    return output.kind->name == "c" || output.kind->name == "json" || output.kind->name == "text";
+  };
+  const Kind *weights = kindNamed("weights");
+  if (flags.kinds.empty() && std::ranges::any_of(outputs, needsWeights))
+    outputs.push_back({weights, stemOf(flags.path).append(weights->extension)});
+}
+
+OutputFile weightsFile(const std::string &path, std::vector<TensorView> weights) {
+  OutputFile file{path, safetensorsHeader(weights, {{weightsSourceKey, "onnx"}})};
+  for (const TensorView &weight : weights)
+    file.tail.push_back(weight.bytes);
+  return file;
 }
 
 std::string chooseDepfile(const OutputFlags &flags, const std::vector<Output> &outputs) {
@@ -239,7 +259,12 @@ void compileToFiles(const std::string &input, const CompileFlags &flags,
                     const OutputFlags &outputFlags, SourceFile &source) {
   std::vector<Output> outputs = chooseOutputs(outputFlags, flags.targets.size());
   std::string depfile = chooseDepfile(outputFlags, outputs);
-  source = readSource(input);
+  const InputFile inputFile(input, flags);
+  source = inputFile.source;
+  if (inputFile.model && !inputFile.model->weights.empty())
+    addWeights(outputs, outputFlags);
+  if (!inputFile.model && has(outputs, "weights"))
+    throw UsageError("only an ONNX model has weights to write");
 
   bool wantsOnlyPtx = has(outputs, "ptx") && !has(outputs, "cubin") && !has(outputs, "fatbin");
   Products products{.llvm = has(outputs, "llvm"),
@@ -257,12 +282,15 @@ void compileToFiles(const std::string &input, const CompileFlags &flags,
   if (outputFlags.explain)
     printExplanation(unit, outputs);
 
+  if (inputFile.model)
+    unit.filesRead = inputFile.model->filesRead;
   std::vector<std::string> inputs{input};
   inputs.insert(inputs.end(), unit.filesRead.begin(), unit.filesRead.end());
   std::vector<OutputFile> files;
   files.reserve(outputs.size());
   for (const Output &output : outputs)
-    files.push_back({output.path, output.kind->contents(unit)});
+    files.push_back(output.kind->contents ? OutputFile{output.path, output.kind->contents(unit)}
+                                          : weightsFile(output.path, inputFile.model->weights));
   if (!depfile.empty())
     files.push_back({depfile, makeRule(outputs.front().path, inputs) +
                                   (outputFlags.phonyInputs ? makePhonyRules(unit.filesRead) : "")});

@@ -64,6 +64,14 @@ bool isResources(Text text) {
   return text.starts_with("fusec_") && text.ends_with(" bytes spilled\n");
 }
 
+bool isWeights(Text bytes) {
+  uint64_t length = 0;
+  bytes.copy(reinterpret_cast<char *>(&length), sizeof length);
+  return bytes.size() > sizeof length &&
+         contains(bytes.substr(sizeof length, length),
+                  fmt::format(R"("__metadata__":{{"{}":"onnx"}})", weightsSourceKey));
+}
+
 struct Format {
   Text extension;
   bool (*isOwn)(Text);
@@ -80,6 +88,7 @@ constexpr Format formats[] = {
     {".json", isGraph<readJson, toJson>},
     {".fuse", isGraph<readText, toText>},
     {".dot", isDot},
+    {".safetensors", isWeights},
     {".nests", isNests},
     {".plan", isPlan},
     {".txt", isResources},

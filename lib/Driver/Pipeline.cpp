@@ -47,8 +47,17 @@ void decomposeOps(Unit &unit) {
 void simplifyGraphs(Unit &unit) { std::ranges::for_each(unit.graphs, simplify); }
 void sliceEarly(Unit &unit) { std::ranges::for_each(unit.graphs, pushSlices); }
 
+/// The passes before scheduling serve every target at once.
+Options optionsForAllTargets(const Unit &unit) {
+  Options options = unit.flags.options;
+  if (options.libraries == Libraries::WithoutWarpgroups &&
+      std::ranges::none_of(unit.flags.targets, &Target::hasWarpgroups))
+    options.libraries = Libraries::Always;
+  return options;
+}
+
 void hoistWork(Unit &unit) {
-  HoistedWork work = hoistWeights(unit.graphs, unit.flags.options);
+  HoistedWork work = hoistWeights(unit.graphs, optionsForAllTargets(unit));
   unit.weights = std::move(work.layout);
   std::ranges::move(work.preparations, std::back_inserter(unit.graphs));
 }
@@ -60,17 +69,22 @@ void placeRoundings(Unit &unit) {
 
 void lowerGraphs(Unit &unit) {
   for (const Graph &graph : unit.graphs)
-    unit.nests.push_back(lowerToNests(graph, unit.flags.options));
+    unit.nests.push_back(lowerToNests(graph, optionsForAllTargets(unit)));
 }
 
-void fuseNests(Unit &unit) { std::ranges::for_each(unit.nests, fuse); }
+void fuseNests(Unit &unit) {
+  for (NestProgram &program : unit.nests)
+    fuse(program, optionsForAllTargets(unit));
+}
 
-void scheduleNests(Unit &unit) {
+void scheduleWith(Unit &unit, const Options &options) {
+  unit.schedules.clear();
+  unit.targets.clear();
   for (const Target &target : unit.flags.targets) {
     Module module{.weights = unit.weights};
     std::vector<Schedule> &schedules = unit.schedules.emplace_back();
     for (const NestProgram &program : unit.nests) {
-      Schedule made = schedule(program, target, unit.flags.options);
+      Schedule made = schedule(program, target, options);
       const bool isEntry = module.entries.size() < unit.entryCount();
       (isEntry ? module.entries : module.preparations).push_back(std::move(made.plan));
       if (isEntry && unit.products.explanation)
@@ -82,6 +96,8 @@ void scheduleNests(Unit &unit) {
     unit.targets.push_back({.module = std::move(module)});
   }
 }
+
+void scheduleNests(Unit &unit) { scheduleWith(unit, unit.flags.options); }
 
 SourceLines linesOf(const Unit &unit) {
   // A profiler runs in another folder.
@@ -110,12 +126,14 @@ void optimizeLlvm(Unit &unit) {
 }
 
 void emitPtx(Unit &unit) {
-  for (size_t i = 0; i < unit.targets.size(); ++i)
+  for (size_t i = 0; i < unit.targets.size(); ++i) {
     unit.targets[i].ptx = unit.modules[i].emitPtx();
+    unit.targets[i].portablePtx = unit.modules[i].portablePtx();
+  }
   unit.modules.clear();
 }
 
-void assemblePtx(Unit &unit) {
+void assembleTargets(Unit &unit) {
   AssemblerOptions options{unit.flags.lineInfo, unit.flags.ptxasArguments};
   for (TargetCode &code : unit.targets) {
     Cubin cubin = assemble(code.ptx, code.module.target(), unit.toolkit, options);
@@ -126,14 +144,28 @@ void assemblePtx(Unit &unit) {
   }
 }
 
+/// Only ptxas knows for certain whether an epilogue fits beside its sums.
+void assemblePtx(Unit &unit) {
+  try {
+    assembleTargets(unit);
+  } catch (const SerializedProducts &) {
+    Options options = unit.flags.options;
+    options.savesRegisters = true;
+    scheduleWith(unit, options);
+    for (auto *pass : {emitLlvm, optimizeLlvm, emitPtx, assembleTargets})
+      pass(unit);
+  }
+}
+
 void emitC(Unit &unit) {
   std::vector<DeviceCode> code = deviceCode(unit);
-  std::vector<std::string> compressed(code.size());
+  std::vector<std::string> ptx(code.size()), portablePtx(code.size());
   for (size_t i = 0; i < code.size(); ++i) {
-    compressed[i] = unit.products.recipe
-                        ? *unit.products.recipe
-                        : compressPtx(unit.targets[i].ptx, code[i].module->target(), unit.toolkit);
-    code[i].ptx = compressed[i];
+    const TargetCode &made = unit.targets[i];
+    const Target &target = made.module.target();
+    code[i].ptx = ptx[i] =
+        unit.products.recipe ? *unit.products.recipe : compressPtx(made.ptx, target, unit.toolkit);
+    code[i].portablePtx = portablePtx[i] = compressPtx(made.portablePtx, target, unit.toolkit);
   }
   unit.stub = emitStub(code, unit.products.recipe ? StubDevice::Emulator : StubDevice::Gpu);
 }
@@ -191,7 +223,7 @@ std::vector<DeviceCode> deviceCode(const Compilation &compilation) {
   std::vector<DeviceCode> code;
   code.reserve(compilation.targets.size());
   for (const TargetCode &target : compilation.targets)
-    code.push_back({&target.module, target.cubin, target.ptx});
+    code.push_back({&target.module, target.cubin, target.ptx, target.portablePtx});
   return code;
 }
 

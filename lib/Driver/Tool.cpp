@@ -1,8 +1,6 @@
 // The outermost layer of a command-line tool.
 #include "fusec/Driver/Tool.h"
 
-#include "Paths.h"
-#include "fusec/Frontend/Frontend.h"
 #include "fusec/Support/Files.h"
 #include "fusec/Support/Suggest.h"
 
@@ -75,11 +73,6 @@ bool parseCommandLine(CLI::App &app, std::span<const std::string> argv) {
 }
 
 } // namespace
-
-SourceFile readSource(const std::string &path) {
-  return {path == standardStream ? std::string(standardInputName) : path,
-          readFile(path, maxGraphBytes)};
-}
 
 CommandResult runCommand(CLI::App &app, std::span<const std::string> arguments,
                          const std::function<void(SourceFile &)> &body) {

@@ -21,10 +21,14 @@ public:
   Expr of(const Expr &expr) const {
     if (!monotone && !expr.hasIndices())
       return expr;
-    Expr total = expr.constantTerm();
-    for (const Term &term : expr.terms())
-      total = total + of(term);
-    return total;
+    std::vector<Term> terms;
+    int64_t constant = expr.constantTerm();
+    for (const Term &term : expr.terms()) {
+      const Expr bound = of(term);
+      terms.insert(terms.end(), bound.terms().begin(), bound.terms().end());
+      constant = checkedAdd(constant, bound.constantTerm());
+    }
+    return Expr::sum(std::move(terms), constant);
   }
 
 private:

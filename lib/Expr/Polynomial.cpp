@@ -108,7 +108,12 @@ Expr Expr::index(char family, int number, const Expr &extent) {
 Expr Expr::sum(std::vector<Term> terms, int64_t constant) {
   for (Term &term : terms)
     sortFactors(term.factors);
-  std::ranges::sort(terms, [](auto &a, auto &b) { return compareFactors(a, b) < 0; });
+  // Most often they are those of one expression or two, and so in order already.
+  auto precedes = [](auto &a, auto &b) { return compareFactors(a, b) < 0; };
+  const auto rest = std::ranges::is_sorted_until(terms, precedes);
+  if (!std::is_sorted(rest, terms.end(), precedes))
+    std::sort(rest, terms.end(), precedes);
+  std::inplace_merge(terms.begin(), rest, terms.end(), precedes);
 
   Body merged;
   for (Term &term : terms) {

@@ -1,6 +1,9 @@
 // How a nest meets memory, and what it costs, at the hints.
 #include "fusec/Fusion/Form.h"
 
+#include "fusec/Fusion/Matmul.h"
+#include "fusec/Fusion/Slides.h"
+
 #include <algorithm>
 #include <cmath>
 
@@ -64,12 +67,14 @@ Access measure(const Nest &nest, const NestTensor &tensor, const Expr &offset, b
   return access;
 }
 
-bool reducesBothWays(const Nest &nest) {
+/// The templates for rows and columns walk along one axis, and transpose nothing.
+bool walksOneAxis(const Nest &nest) {
   std::set<AxisSet> combined;
   for (const NestOp &op : nest.ops)
     if (AxisSet over = op.combinedAxes())
       combined.insert(over);
-  return combined.size() > 1;
+  return combined.size() > 1 || (combined.size() == 1 && *combined.begin() != nest.allAxes() &&
+                                 !hasContraction(nest) && !findSlidingWindow(nest));
 }
 
 /// If rows along `axis` are walked one at a time, an access across them uses little of each sector.
@@ -78,7 +83,8 @@ double wastedBytes(std::span<const Access> accesses, int axis) {
   double wasted = 0;
   for (const Access &access : accesses)
     if (double size = byteSize(access.type), stride = access.strides[axis];
-        stride * size >= sectorBytes && std::isfinite(stride))
+        stride * size >= sectorBytes && std::isfinite(stride) &&
+        access.strides[access.finestAxis(access.axes)] * size < sectorBytes)
       wasted += access.bytes * (sectorBytes / size - 1);
   return wasted;
 }
@@ -131,6 +137,17 @@ int instructionCount(const NestOp &op) {
   return op.combinedAxes() != 0 ? 2 * static_cast<int>(op.types.size() * op.types.size()) : 1;
 }
 
+int indexInstructions(const Expr &index) {
+  constexpr int division = 4;
+  std::set<size_t> seen;
+  int count = 0;
+  forEachAtom(index, [&](const AtomRef &atom) {
+    if (atom->hasIndices && atom->kind != AtomKind::Index && seen.insert(atom->hash).second)
+      count += atom->kind == AtomKind::FloorDiv || atom->kind == AtomKind::Mod ? division : 1;
+  });
+  return count;
+}
+
 double Cost::microseconds() const {
   constexpr double launch = 2;
   constexpr double bytesPerMicrosecond = 3e6;
@@ -156,7 +173,7 @@ Cost costOf(const Nest &nest, const std::vector<NestTensor> &tensors) {
   Cost cost{bytesTouched(nest, tensors)};
   AxisSet combined = nest.combinedAxes();
   std::vector<Access> accesses = accessesOf(nest, tensors);
-  if (reducesBothWays(nest))
+  if (walksOneAxis(nest))
     cost.bytes += wastedBytes(accesses, contiguousAxis(accesses, nest.allAxes()));
 
   // A thread computes a value once for all its points that agree along the value's axes.

@@ -194,6 +194,22 @@ Nest withAxes(const Nest &nest, const Shape &extents, const Coordinates &axes) {
   return std::move(builder).finish();
 }
 
+Nest unrolled(const Nest &nest, size_t axis) {
+  Shape extents = nest.extents;
+  extents[axis] = 1;
+  NestBuilder builder(extents);
+  for (int64_t point = 0; point < nest.extents[axis].constantTerm(); ++point) {
+    Coordinates axes = axisIndices(extents);
+    axes[axis] = point;
+    NestCopier copy(nest, builder, axes);
+    copy.copyOps();
+    for (const Sink &sink : nest.sinks)
+      if (point == 0 || has(sink.axes, axis))
+        builder.addSink(copy(sink));
+  }
+  return std::move(builder).finish();
+}
+
 Nest normalizeAxes(Nest nest) {
   nest = splitWhile(dropUnusedAxes(std::move(nest)), splitForDivision);
   while (auto joined = joinSomeAxes(nest))

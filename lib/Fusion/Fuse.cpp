@@ -1,12 +1,16 @@
 // Greedy grouping: each nest in turn joins the earlier one that saves the most time.
 #include "fusec/Fusion/Passes.h"
 
+#include "AttentionRegions.h"
+#include "Concatenations.h"
 #include "Dependences.h"
 #include "InPlace.h"
 #include "Merge.h"
+#include "MergeProduct.h"
 
 #include "fusec/Fusion/Form.h"
-#include "fusec/Fusion/Product.h"
+#include "fusec/Fusion/Matmul.h"
+#include "fusec/Fusion/Slides.h"
 
 #include <algorithm>
 
@@ -19,6 +23,10 @@ constexpr size_t maxFusedTensors = 48;
 /// Keeps the search linear when very many nests read one tensor.
 constexpr int nearestSiblings = 4;
 
+/// The merges that a round tries, beside those of the rounds before. A sibling taken early could
+/// stand in the way of a larger saving, and a product could take only the first half of a norm.
+enum class Round : uint8_t { Producers, Products, Siblings };
+
 std::set<int> streamsOf(const Nest &nest) {
   std::set<int> streams;
   for (const NestOp &op : nest.ops)
@@ -29,19 +37,19 @@ std::set<int> streamsOf(const Nest &nest) {
 
 class Fuser {
 public:
-  explicit Fuser(NestProgram &program)
-      : program(program), dependences(program.nests.size()), writers(program.tensors.size(), -1),
-        readers(program.tensors.size()), times(program.nests.size()) {
+  Fuser(NestProgram &program, const Options &options)
+      : program(program), options(options), dependences(program.nests.size()),
+        writers(program.tensors.size(), -1), readers(program.tensors.size()),
+        times(program.nests.size()), attentionParts(findAttentionParts(program)) {
     for (int nest = 0; nest < nestCount(); ++nest)
       enter(nest);
   }
 
   void run() {
-    // Producers first: a sibling taken early could stand in the way of a larger saving.
-    for (bool withSiblings : {false, true}) {
+    for (Round round : {Round::Producers, Round::Products, Round::Siblings}) {
       for (int nest = 0; nest < nestCount(); ++nest) {
         link(nest);
-        while (isLive(nest) && mergeBest(nest, withSiblings)) {
+        while (isLive(nest) && mergeBest(nest, round)) {
         }
       }
     }
@@ -95,14 +103,22 @@ private:
                                [&](int tensor) { return program.tensors[tensor].inSlabs; });
   }
 
-  std::set<int> candidates(int nest, bool withSiblings) const {
+  bool isProduct(int nest) const { return hasContraction(program.nests[nest]); }
+
+  std::set<int> candidates(int nest, Round round) const {
     std::set<int> found = dependences.predecessors(nest);
-    if (!withSiblings || touchesSlabs(nest))
+    if (!options.mergesNests) // Attention is found as a whole, and so is not a merge to judge.
+      return attentionParts[nest] && round != Round::Siblings ? found : std::set<int>();
+    if (round == Round::Producers && !isProduct(nest) && program.nests[nest].combinedAxes() != 0)
+      std::erase_if(found, [&](int other) { return isProduct(other); });
+    if (round == Round::Products)
+      std::erase_if(found, [&](int other) { return !isProduct(nest) && !isProduct(other); });
+    if (round != Round::Siblings || touchesSlabs(nest))
       return found;
     auto addNearest = [&](const std::set<int> &siblings) {
       auto sibling = siblings.find(nest);
       for (int count = 0; count < nearestSiblings && sibling != siblings.begin(); ++count)
-        if (!touchesSlabs(*--sibling))
+        if (!touchesSlabs(*--sibling) && isProduct(*sibling) == isProduct(nest))
           found.insert(*sibling);
     };
     // Many nests that share only a number are better packed, which keeps one copy of their code.
@@ -123,42 +139,61 @@ private:
     const Nest &a = program.nests[first];
     const Nest &b = program.nests[second];
     if (a.stage != b.stage)
-      return "a loop starts or ends between them";
+      return "a call, or the start or end of a loop, is between them";
     if (a.ops.size() + b.ops.size() > maxFusedOps)
       return "one kernel would be too large";
-    if (libraryShape(b))
-      return "cuBLASLt reads its operands from memory";
-    auto merged = merge(a, b, program.tensors, [&](int tensor) {
+    auto isWanted = [&](int tensor) {
       return program.tensors[tensor].role != NestTensor::Role::Temporary ||
              readers[tensor].size() > readers[tensor].count(second);
-    });
-    if (const auto *nest = std::get_if<Nest>(&merged);
-        nest && tensorsRead(*nest, program.tensors).size() + nest->sinks.size() > maxFusedTensors)
+    };
+    auto merged = isProduct(first) || isProduct(second)
+                      ? mergeWithProduct(a, b, program.tensors, isWanted, options)
+                      : merge(a, b, program.tensors, isWanted);
+    const auto *nest = std::get_if<Nest>(&merged);
+    if (nest && tensorsRead(*nest, program.tensors).size() + nest->sinks.size() > maxFusedTensors)
       return "one kernel would touch too many tensors";
-    if (const auto *nest = std::get_if<Nest>(&merged);
-        nest && libraryShape(*nest) != libraryShape(a))
-      return "cuBLASLt can only add a bias and round";
+    if (nest && (findSlidingWindow(a) || findSlidingWindow(b)) && !findSlidingWindow(*nest))
+      return "a window's nest takes only pointwise work";
+    if (nest && !keepsAttention(first, second, *nest))
+      return "attention could no longer be one kernel";
     return merged;
   }
 
-  /// The rows and columns of a nest that can be a library call, in either order.
-  std::optional<std::set<Expr>> libraryShape(const Nest &nest) const {
-    std::optional<NestProduct> product = asProduct(nest, program.tensors);
-    if (!product)
-      return std::nullopt;
-    return std::set{nest.size(toSet(product->rows)), nest.size(toSet(product->columns))};
+  /// What the merger of two nests is in an attention. The scoring can take in pointwise work.
+  std::optional<AttentionPart> partOfBoth(int first, int second) const {
+    const std::optional<AttentionPart> &a = attentionParts[first], &b = attentionParts[second];
+    return !a || (b && b->kind == AttentionPart::Kind::Scoring) ? b : a;
   }
 
-  bool mergeBest(int nest, bool withSiblings) {
+  bool keepsAttention(int first, int second, const Nest &merged) const {
+    const std::optional<AttentionPart> part = partOfBoth(first, second);
+    if (!part || attentionParts[first] == attentionParts[second])
+      return true;
+    if (attentionParts[first] != part)
+      std::swap(first, second);
+    if (attentionParts[second] && (part->kind != AttentionPart::Kind::Scoring ||
+                                   attentionParts[second] != AttentionPart{part->region}))
+      return false;
+    // One gradient of an attention must not wait for another, which the same kernel may sum.
+    for (int tensor : reads(second))
+      if (const int writer = writers[tensor];
+          writer >= 0 && writer != first && attentionParts[writer] &&
+          attentionParts[writer]->kind == AttentionPart::Kind::Mixing)
+        return false;
+    return staysPart(part->kind, program.nests[first], program.nests[second], merged,
+                     program.tensors);
+  }
+
+  bool mergeBest(int nest, Round round) {
     std::optional<Nest> best;
     int partner = -1;
     double bestGain = 0;
-    for (int other : candidates(nest, withSiblings)) {
+    for (int other : candidates(nest, round)) {
       auto merged = tryMerge(other, nest);
       if (auto *result = std::get_if<Nest>(&merged)) {
         double gain = times[other] + times[nest] - costOf(*result, program.tensors).microseconds();
-        if (libraryShape(*result)) // The call takes no longer for what it absorbs.
-          gain = std::numeric_limits<double>::max();
+        if (hasContraction(*result)) // An epilogue overlaps the products of the next tile.
+          gain = std::min(times[other], times[nest]);
         if (gain > bestGain) {
           best = std::move(*result);
           partner = other;
@@ -173,6 +208,7 @@ private:
     if (!best)
       return false;
     best->stage = program.nests[nest].stage;
+    attentionParts[nest] = partOfBoth(nest, partner);
     leave(partner);
     leave(nest);
     dependences.contract(nest, partner);
@@ -182,18 +218,21 @@ private:
   }
 
   NestProgram &program;
+  const Options &options;
   Dependences dependences;
   std::vector<int> writers;
   std::vector<std::set<int>> readers;
   std::map<int, std::set<int>> drawers; ///< The nests that draw from each random stream.
   std::vector<double> times;
+  std::vector<std::optional<AttentionPart>> attentionParts;
   std::map<int, std::string> reasons;
 };
 
 } // namespace
 
-void fuse(NestProgram &program) {
-  Fuser(program).run();
+void fuse(NestProgram &program, const Options &options) {
+  splitConcatenations(program);
+  Fuser(program, options).run();
   orderOverwrites(program);
 }
 

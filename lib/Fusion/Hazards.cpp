@@ -66,23 +66,6 @@ bool overtakesRead(const Nest &nest, const std::vector<NestTensor> &tensors) {
   return false;
 }
 
-/// Repeats the ops and sinks for each point of `axis`, which is left with an extent of 1.
-Nest unrolled(const Nest &nest, size_t axis) {
-  Shape extents = nest.extents;
-  extents[axis] = 1;
-  NestBuilder builder(extents);
-  for (int64_t point = 0; point < nest.extents[axis].constantTerm(); ++point) {
-    Coordinates axes = axisIndices(extents);
-    axes[axis] = point;
-    NestCopier copy(nest, builder, axes);
-    copy.copyOps();
-    for (const Sink &sink : nest.sinks)
-      if (point == 0 || has(sink.axes, axis))
-        builder.addSink(copy(sink));
-  }
-  return std::move(builder).finish();
-}
-
 /// A pointwise nest does all of a point's loads before any of its stores, however it is tiled.
 std::optional<Nest> unrolledUntilSafe(const Nest &original,
                                       const std::vector<NestTensor> &tensors) {

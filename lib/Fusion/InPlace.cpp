@@ -63,9 +63,10 @@ void orderOverwrites(NestProgram &program) {
 
   std::vector<std::vector<Nest>> copiesBefore(nests.size());
   for (int nest = 0; nest < static_cast<int>(nests.size()); ++nest) {
+    std::set<int> seen;
     for (const Sink &sink : nests[nest].sinks) {
       int old = sink.isStore() ? tensors[sink.tensor].overwrites : -1;
-      if (old < 0)
+      if (old < 0 || !seen.insert(sink.tensor).second)
         continue;
       std::vector<int> oldReaders = readers[old];
       auto isInLaterStage = [&](int reader) { return nests[reader].stage > nests[nest].stage; };

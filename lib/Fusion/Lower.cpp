@@ -8,6 +8,7 @@
 
 #include "fusec/Fusion/Axes.h"
 #include "fusec/Fusion/Hazards.h"
+#include "fusec/Fusion/Matmul.h"
 #include "fusec/Graph/Loops.h"
 
 #include <algorithm>
@@ -28,7 +29,7 @@ class Lowering {
 public:
   Lowering(const Graph &original, const Options &options)
       : graph(withEqualSizesUnified(original)), options(options),
-        realized(chooseRealized(graph, options)), keepsOrder(findFixedLayouts(graph, options)),
+        realized(chooseRealized(graph, options)), layouts(chooseLayouts(graph, options)),
         loopOf(enclosingLoops(graph)) {
     program.interface = original.interface;
     program.origins = original.origins;
@@ -39,8 +40,11 @@ public:
     for (const Parameter &input : graph.interface.inputs)
       addTensor(tensorOf(input, Role::Input, static_cast<int>(program.tensors.size())));
     collectResults();
-    for (int number = 0; number < static_cast<int>(graph.nodes.size()); ++number)
+    for (int number = 0; number < static_cast<int>(graph.nodes.size()); ++number) {
       bodies[loopOf[number]].push_back(number);
+      if (graph.nodes[number].as<prim::Result>())
+        resultNodes.emplace(graph.nodes[number].operands[0].node, number);
+    }
     lowerBody(outsideLoops);
     for (const Assertion &assertion : graph.assertions)
       lowerAssertion(assertion);
@@ -76,6 +80,110 @@ private:
       addCopy(pairs[i + 1], next);
     }
     program.loops.push_back({firstStage, stage++, stored.at(pairs[0])});
+  }
+
+  /// The body's nests see only subviews, which move from round to round. A carried value takes
+  /// turns in the halves of a tensor, so that a round never overwrites what it reads.
+  void lowerCountedLoop(int number) {
+    const auto &loop = *graph.nodes[number].as<prim::CountedLoop>();
+    const LoopOperands operands(graph.nodes[number]);
+    const std::string counter = fmt::format("$round{}", number);
+    const Expr round = Expr::symbol({counter});
+    const Expr index = loop.isReversed ? loop.count - 1 - round : round;
+
+    std::vector<int> halves;
+    for (Value carried : operands.carried) {
+      halves.push_back(addTensor(twoOf(temporary(carried))));
+      addCopy(graph[carried].operands[0], subview(halves.back(), 0, 0, ".first"));
+      stored[carried] = addTensor(subview(halves.back(), 0, mod(round, 2), ".now"));
+    }
+    for (Value item : operands.items) {
+      const int sequence = pin(graph[item].operands[0], false);
+      stored[item] =
+          addTensor(subview(sequence, graph[item].as<prim::Item>()->axis, index, ".item"));
+    }
+    const int firstStage = ++stage;
+    lowerBody(number);
+    for (size_t i = 0; i < halves.size(); ++i)
+      addCopy(operands.next[i], subview(halves[i], 0, mod(round + 1, 2), ".next"));
+    for (auto [user, end] = resultNodes.equal_range(number); user != end; ++user) {
+      const Value stacked{user->second};
+      stored[stacked] = addTensor(homeOf(stacked));
+      addCopy(operands.yields[graph[stacked].as<prim::Result>()->index],
+              subview(stored.at(stacked), loop.axis, index, ".item"));
+    }
+    program.loops.push_back({firstStage, stage++, -1, counter, loop.count});
+    for (size_t i = 0; i < halves.size(); ++i)
+      stored[operands.carried[i]] = addTensor(subview(halves[i], 0, mod(loop.count, 2), ".last"));
+  }
+
+  void lowerCall(int number) {
+    const Node &node = graph.nodes[number];
+    const auto &call = *node.as<prim::Call>();
+    NestCall made{.callee = call.callee, .results = std::vector(call.results.size(), -1)};
+    for (Value operand : node.operands)
+      made.operands.push_back(pin(operand, true));
+    for (auto [user, end] = resultNodes.equal_range(number); user != end; ++user) {
+      int &tensor = made.results[graph.nodes[user->second].as<prim::Result>()->index];
+      stored[{user->second}] = tensor = tensor >= 0 ? tensor : addTensor(homeOf({user->second}));
+    }
+    for (size_t i = 0; i < made.results.size(); ++i)
+      if (const auto &[type, shape] = call.results[i]; made.results[i] < 0)
+        made.results[i] = addTensor({fmt::format("unused.{}.{}", number, i), type, shape,
+                                     contiguousStrides(shape), Role::Pinned});
+    made.stage = ++stage;
+    program.calls.push_back(std::move(made));
+  }
+
+  /// A tensor that holds `value`, and that neither fusion removes nor an update overwrites.
+  int pin(Value value, bool mustBeContiguous) {
+    if (auto found = stored.find(value); found != stored.end()) {
+      const NestTensor &tensor = program.tensors[found->second];
+      const bool lasts = tensor.role == Role::Input
+                             ? !graph.interface.inputs[tensor.index].isUpdated
+                             : tensor.role == Role::Pinned || tensor.role == Role::Subview ||
+                                   tensor.role == Role::Output || tensor.role == Role::Constant;
+      if (lasts && (!mustBeContiguous || tensor.strides == contiguousStrides(tensor.shape)))
+        return found->second;
+    }
+    NestTensor copy = temporary(value);
+    copy.name += ".pinned";
+    copy.role = Role::Pinned;
+    return addCopy(value, copy);
+  }
+
+  /// A contiguous tensor for a `prim::Result`: an output, if that saves its copy.
+  NestTensor homeOf(Value value) {
+    NestTensor home = temporary(value);
+    home.role = Role::Pinned;
+    for (auto [result, end] = copiedResults.equal_range(value.node); result != end; ++result)
+      if (const NestTensor &output = result->second.second;
+          output.role == Role::Output && output.strides == home.strides) {
+        home = output;
+        copiedResults.erase(result);
+        break;
+      }
+    return home;
+  }
+
+  /// The second is as well aligned as the first.
+  static NestTensor twoOf(NestTensor tensor) {
+    constexpr int alignment = 256;
+    tensor.strides.insert(tensor.strides.begin(),
+                          ceilDiv(product(tensor.shape), alignment) * alignment);
+    tensor.shape.insert(tensor.shape.begin(), 2);
+    tensor.role = Role::Pinned;
+    return tensor;
+  }
+
+  NestTensor subview(int parent, int axis, const Expr &index, const char *suffix) const {
+    const NestTensor &whole = program.tensors[parent];
+    NestTensor part{whole.name + suffix, whole.type, whole.shape, whole.strides, Role::Subview};
+    part.parent = parent;
+    part.start = index * whole.strides[axis];
+    part.shape.erase(part.shape.begin() + axis);
+    part.strides.erase(part.strides.begin() + axis);
+    return part;
   }
 
   void append(Nest nest) {
@@ -125,16 +233,28 @@ private:
             graph.type(value), node.shape, contiguousStrides(node.shape)};
   }
 
-  /// For a value that is stored by a nest of its own, which need then transpose nothing.
-  NestTensor laidOutTemporary(Value value) const {
+  /// For a value that `nest` computes along its first axes. Unless something else is wished, the
+  /// nest need transpose nothing.
+  NestTensor laidOutTemporary(Value value, const std::function<Nest()> &nest) const {
     NestTensor tensor = temporary(value);
     tensor.inSlabs = isInSlabs(graph[value]);
-    if (tensor.shape.size() < 2 || keepsOrder.contains(value.node))
+    const LayoutWish &wish = layouts[value.node];
+    if (tensor.shape.size() < 2)
       return tensor;
-    Inliner inliner = start(tensor.shape);
-    inliner.element(value, axisIndices(tensor.shape));
-    tensor.strides = stridesLikeLoads(inliner.builder.peek(), program.tensors);
+    std::vector<int> order =
+        wish.order ? *wish.order
+                   : wish.appliedTo(orderOfLoads(nest(), tensor.shape.size(), program.tensors));
+    std::ranges::stable_partition(order, [&](int axis) { return axis != wish.innermost; });
+    tensor.strides = denseStrides(tensor.shape, order);
     return tensor;
+  }
+
+  NestTensor laidOutTemporary(Value value) const {
+    return laidOutTemporary(value, [&] {
+      Inliner inliner = start(graph.shape(value));
+      inliner.element(value, axisIndices(graph.shape(value)));
+      return inliner.builder.peek();
+    });
   }
 
   Inliner start(const Shape &extents) const { return {graph, program.tensors, stored, extents}; }
@@ -190,10 +310,15 @@ private:
       constant.role = Role::Constant;
       constant.bytes = data->bytes;
       stored[{number}] = addTensor(constant);
-    } else if (isEmpty(node.shape) || node.as<prim::Carried>()) {
+    } else if (isEmpty(node.shape) || node.as<prim::Carried>() || node.as<prim::Item>() ||
+               node.as<prim::Result>()) {
       return;
     } else if (node.as<prim::Loop>()) {
       lowerLoop(number);
+    } else if (node.as<prim::CountedLoop>()) {
+      lowerCountedLoop(number);
+    } else if (node.as<prim::Call>()) {
+      lowerCall(number);
     } else if (node.as<prim::Final>()) {
       stored[{number}] = stored.at(node.operands[1]);
     } else if (node.as<prim::Scatter>()) {
@@ -226,7 +351,7 @@ private:
       std::optional<GraphProduct> product = findProduct(graph, node, options);
       op.kind = nest::Reduce{.combiner = reduce->combiner,
                              .over = only(extents.size()) - only(node.shape.size()),
-                             .libraryType = product ? product->libraryType : std::nullopt};
+                             .factorType = product ? product->factorType : std::nullopt};
       at = reducedCoordinates(*reduce, {at.begin(), rowEnd}, {rowEnd, at.end()});
     } else {
       const auto *scan = node.as<prim::Scan>();
@@ -241,9 +366,16 @@ private:
       results = resultsOf(inliner.builder.add(op), node.types.size());
     else if (node.as<prim::ArgSort>())
       results = {inliner.builder.constant(Literal::ofInt(DType::I64, 0))};
-    for (Value result : resultsOf({number}, results.size()))
-      store(inliner, results[result.result], stored[result] = addTensor(temporary(result)));
-    append(finish(inliner));
+    const Nest terms = inliner.builder.peek();
+    for (Value result : resultsOf({number}, results.size())) {
+      stored[result] = addTensor(laidOutTemporary(result, [&] { return terms; }));
+      store(inliner, results[result.result], stored[result]);
+    }
+    Nest nest = finish(inliner);
+    // A factor may have turned out to be the same in all rows.
+    if (hasContraction(nest) && !std::holds_alternative<Matmul>(asMatmul(nest, program.tensors)))
+      nest = withoutContractions(std::move(nest));
+    append(std::move(nest));
   }
 
   /// The nest of a whole sort, which stores only the first positions.
@@ -301,8 +433,9 @@ private:
       } else {
         Coordinates target = inliner.apply(scatter.target, std::span(node.operands).subspan(3), at);
         sink.offset = dot(target, result.strides);
-        Value hasRoom =
-            inliner.builder.add({nest::Index{gt(product(result.shape), 0)}, {}, {DType::Bool}});
+        // Only indices from data can aim at an empty tensor.
+        const Expr isSafe = node.operands.size() > 3 ? gt(product(result.shape), 0) : 1;
+        Value hasRoom = inliner.builder.add({nest::Index{isSafe}, {}, {DType::Bool}});
         sink.mask = inliner.builder.compute(ScalarOp::And, DType::Bool,
                                             {inliner.element(node.operands[2], at), hasRoom});
       }
@@ -331,9 +464,10 @@ private:
   Graph graph;
   const Options &options;
   std::vector<bool> realized;
-  std::set<int> keepsOrder;
+  std::vector<LayoutWish> layouts;
   std::vector<int> loopOf;
   std::map<int, std::vector<int>> bodies;
+  std::multimap<int, int> resultNodes; ///< By their call or loop.
   int stage = 0;
   NestProgram program;
   std::map<Value, int> stored;

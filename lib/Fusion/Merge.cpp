@@ -4,6 +4,7 @@
 #include "fusec/Fusion/Axes.h"
 #include "fusec/Fusion/Form.h"
 #include "fusec/Fusion/Hazards.h"
+#include "fusec/Fusion/Matmul.h"
 #include "fusec/Fusion/NestBuilder.h"
 
 #include <algorithm>
@@ -161,9 +162,44 @@ bool repeatsReduction(const Nest &nest, AxisSet own, AxisSet all) {
   return own != all && std::ranges::any_of(nest.ops, &NestOp::combinedAxes);
 }
 
+/// Whether the nest reduces one row that fits in registers, as a norm does in decoding, and only
+/// the other nest needs the outcome. Each row of a matrix can then repeat it, which saves a launch.
+bool isWorthRepeating(const Nest &nest, const std::function<bool(int tensor)> &isWanted) {
+  constexpr int64_t longestRow = 8192;
+  std::vector<int> reductions;
+  for (int number = 0; number < std::ssize(nest.ops); ++number)
+    if (const NestOp &op = nest.ops[number]; op.combinedAxes() != 0) {
+      if (op.as<nest::Sweep>() || op.combinedAxes() != nest.allAxes())
+        return false;
+      reductions.push_back(number);
+    }
+  const std::vector<bool> isOutcome = dependingOn(nest, reductions);
+  return nest.size(nest.allAxes()).constant().value_or(longestRow + 1) <= longestRow &&
+         std::ranges::none_of(nest.sinks, [&](const Sink &sink) {
+           return usesAny(sink, isOutcome) && (!sink.isStore() || isWanted(sink.tensor));
+         });
+}
+
+/// Whether the nest only reduces rows, which are contiguous.
+bool reducesDenseRows(const Nest &nest, const std::vector<NestTensor> &tensors) {
+  return !hasContraction(nest) &&
+         std::ranges::none_of(nest.ops, [](const NestOp &op) { return op.as<nest::Sweep>(); }) &&
+         has(nest.combinedAxes(), contiguousAxis(accessesOf(nest, tensors), nest.allAxes()));
+}
+
+AxisSet contractedAxes(const Nest &nest) {
+  AxisSet axes = 0;
+  for (const NestOp &op : nest.ops)
+    if (const auto *reduce = op.as<nest::Reduce>(); reduce && reduce->factorType)
+      axes |= reduce->over;
+  return axes;
+}
+
 /// Whether the scatter leaves its value at each of its offsets. Nothing is read from an empty
 /// tensor, so a mask may still test for that.
 bool isPlain(const Nest &nest, const Sink &scatter, const std::vector<NestTensor> &tensors) {
+  if (!scatter.mask)
+    return writesPointByPoint(nest, scatter);
   const NestOp &mask = nest[scatter.mask];
   const auto *constant = mask.as<nest::Constant>();
   const auto *index = mask.as<nest::Index>();
@@ -188,12 +224,19 @@ std::variant<Nest, std::string> merge(const Nest &first, const Nest &second,
   NestCopier copyFirst(first, builder, pairing.axesOf(0));
   NestCopier copySecond(second, builder, pairing.axesOf(1));
   AxisSet all = builder.peek().allAxes();
-  if (repeatsReduction(first, copyFirst.mapAxes(first.allAxes()), all) ||
-      repeatsReduction(second, copySecond.mapAxes(second.allAxes()), all))
+  // An epilogue runs once, after the sum over K.
+  AxisSet k = copyFirst.mapAxes(contractedAxes(first)) | copySecond.mapAxes(contractedAxes(second));
+  const AxisSet firstAxes = copyFirst.mapAxes(first.allAxes());
+  auto eachRowRepeatsFirst = [&] {
+    return copySecond.mapAxes(second.combinedAxes()) == firstAxes &&
+           isWorthRepeating(first, isWanted) && reducesDenseRows(second, tensors);
+  };
+  if ((repeatsReduction(first, firstAxes | k, all) && !eachRowRepeatsFirst()) ||
+      repeatsReduction(second, copySecond.mapAxes(second.allAxes()) | k, all))
     return "a reduction would be computed more than once";
 
   copyFirst.copyOps();
-  std::map<int, Sink> stores;
+  std::multimap<int, Sink> stores;
   for (const Sink &original : first.sinks) {
     Sink sink = copyFirst(original);
     if (sink.isStore())
@@ -212,6 +255,10 @@ std::variant<Nest, std::string> merge(const Nest &first, const Nest &second,
     if (store == stores.end())
       return {};
     const Sink &sink = store->second;
+    if (stores.count(load->tensor) > 1) {
+      refusal = "it is written in several parts";
+      return {sink.value};
+    }
     if (sink.scatters && areDisjoint(load->offset, sink.offset)) {
       nest::Load fromBase{tensors[sink.tensor].overwrites, load->offset, load->guard};
       return {builder.add({fromBase, {}, op.types})};
@@ -226,8 +273,9 @@ std::variant<Nest, std::string> merge(const Nest &first, const Nest &second,
     return refusal;
 
   Nest merged = normalizeAxes(std::move(builder).finish());
-  if (auto form = formOf(merged, tensors); auto *reason = std::get_if<std::string>(&form))
-    return *reason;
+  if (!hasContraction(merged))
+    if (auto form = formOf(merged, tensors); auto *reason = std::get_if<std::string>(&form))
+      return *reason;
   if (hasInPlaceHazard(merged, tensors))
     return "an update in place would overtake a read";
   return merged;

@@ -54,6 +54,18 @@ void forEachExpr(const Nest &nest, const std::function<void(const Expr &)> &visi
     visit(sink.offset);
 }
 
+std::span<const Value> operandsOf(const Nest &nest, Value value, ScalarOp op) {
+  const auto *compute = nest[value].as<nest::Compute>();
+  return compute && compute->op == op ? nest[value].operands : std::span<const Value>();
+}
+
+Value beforeWidening(const Nest &nest, Value value, DType type) {
+  const std::span<const Value> source = operandsOf(nest, value, ScalarOp::Convert);
+  const bool widens = !source.empty() && nest.type(source[0]) == type &&
+                      byteSize(type) < byteSize(nest.type(value));
+  return widens ? source[0] : value;
+}
+
 std::vector<int> coordinatesIn(const Expr &expr) {
   std::vector<int> numbers;
   forEachAtom(expr, [&](const AtomRef &atom) {

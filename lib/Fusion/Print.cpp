@@ -48,7 +48,7 @@ struct OpSpeller {
   }
   std::string operator()(const nest::Reduce &op) const {
     return fmt::format("reduce {} over {}", toString(op.combiner), axisList(op.over)) +
-           (op.libraryType ? fmt::format(" library={}", toString(*op.libraryType)) : "");
+           (op.factorType ? fmt::format(" factors={}", toString(*op.factorType)) : "");
   }
   std::string operator()(const nest::Sweep &op) const {
     std::string sort = op.kept ? fmt::format("first {} of argsort", *op.kept) : "argsort";
@@ -74,8 +74,17 @@ std::string_view spell(NestTensor::Role role) {
   case NestTensor::Role::Constant: return "constant";
   case NestTensor::Role::Carried: return "carried";
   case NestTensor::Role::Update: return "update";
+  case NestTensor::Role::Pinned: return "pinned";
+  case NestTensor::Role::Subview: return "subview";
   default: return "temporary";
   }
+}
+
+std::string namesOf(std::span<const int> numbers, const std::vector<NestTensor> &tensors) {
+  std::string text;
+  for (int number : numbers)
+    text += (text.empty() ? "" : ", ") + tensors[number].name;
+  return text;
 }
 
 } // namespace
@@ -104,7 +113,7 @@ std::string toString(const NestProgram &program) {
   std::set<int> used;
   std::string nests;
   for (const Nest &nest : program.nests) {
-    if (!program.loops.empty())
+    if (program.lastStage() > 0)
       nests += fmt::format("\nstage {}:", nest.stage);
     used.merge(tensorsRead(nest, program.tensors));
     for (const Sink &sink : nest.sinks)
@@ -121,13 +130,22 @@ std::string toString(const NestProgram &program) {
       text += " strides " + toString(tensor.strides);
     if (tensor.inSlabs)
       text += " in slabs";
+    if (tensor.parent >= 0)
+      text +=
+          fmt::format(" at {} of {}", toString(tensor.start), program.tensors[tensor.parent].name);
     if (tensor.overwrites >= 0)
       text += " overwrites " + program.tensors[tensor.overwrites].name;
     text += "\n";
   }
   for (const NestLoop &loop : program.loops)
-    text += fmt::format("stages {} to {} repeat while {}\n", loop.firstStage, loop.lastStage,
-                        program.tensors[loop.flag].name);
+    text += fmt::format("stages {} to {} repeat {}\n", loop.firstStage, loop.lastStage,
+                        loop.flag >= 0
+                            ? "while " + program.tensors[loop.flag].name
+                            : fmt::format("for {} below {}", loop.counter, toString(loop.count)));
+  for (const NestCall &call : program.calls)
+    text += fmt::format("before stage {}: {} = {} of {}\n", call.stage,
+                        namesOf(call.results, program.tensors), toString(call.callee),
+                        namesOf(call.operands, program.tensors));
   return text + nests;
 }
 

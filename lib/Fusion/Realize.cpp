@@ -1,31 +1,23 @@
 // Cheap values are recomputed by each user. A costly one is stored, until fusion joins its users.
 #include "Realize.h"
 
+#include "InliningCost.h"
+
 #include <algorithm>
 #include <set>
 
 namespace fusec {
 namespace {
 
-/// Bounds the size of a nest before fusion, and with it the depth of every walk over one.
-constexpr size_t maxInlinedNodes = 192;
-constexpr double maxInlinedCopies = 2048;
 constexpr int cheapInstructions = 48;
 constexpr int cheapWhenBroadcast = 16;
-
-double elementCount(const Shape &shape) {
-  double count = 1;
-  for (const Expr &extent : shape)
-    count *= static_cast<double>(std::max<int64_t>(atHints(extent), 1));
-  return count;
-}
 
 class Chooser {
 public:
   Chooser(const Graph &graph, const Options &options)
       : graph(graph), options(options), lastUsers(graph.nodes.size()), realized(graph.nodes.size()),
-        cones(graph.nodes.size()), copies(graph.nodes.size()), userCounts(graph.nodes.size()),
-        reuse(graph.nodes.size(), 1) {}
+        costs(graph.nodes.size()), userCounts(graph.nodes.size()), reuse(graph.nodes.size(), 1),
+        evaluations(countEvaluations(graph)) {}
 
   std::vector<bool> run() && {
     countUses();
@@ -48,38 +40,100 @@ private:
       for (int operand : operands)
         if (userCounts[operand]++ == 0)
           lastUsers[operand] = &node;
+      if (isShared(static_cast<int>(number)) && showsAllOfOperand(node))
+        sharedIndirectly.insert(node.operands[0].node);
       if (std::optional<GraphProduct> product = findProduct(graph, node, options))
         noteProduct(*product, static_cast<int>(number));
+      if (node.as<prim::Reduce>() && !unrolledLength(graph, node) && windowReuse(graph, node) > 1)
+        noteWindow(static_cast<int>(number));
       if (const auto *view = node.as<prim::Reindex>(); view && !factorViews.contains(int(number))) {
         int source = node.operands[0].node;
-        double growth = elementCount(node.shape) / elementCount(graph.nodes[source].shape);
+        double growth = typicalElements(node.shape) / typicalElements(graph.nodes[source].shape);
         if (!view->isPartial && isReadAlongLastAxis(*view, node.shape))
           reuse[source] = std::max(reuse[source], growth * reuse[number]);
       }
     }
   }
 
+  /// Such a node is never worth storing, so its users count as its operand's. Otherwise a residual
+  /// stream that is reshaped after each sum would be summed anew by every layer.
+  bool showsAllOfOperand(const Node &node) const {
+    return widensOperand(graph, node) ||
+           (node.as<prim::Reindex>() && node.operands.size() == 1 &&
+            typicalElements(node.shape) >= typicalElements(graph.shape(node.operands[0])));
+  }
+
   /// A factor that meets few rows, such as packed weights, is computed where it is used.
   void noteProduct(const GraphProduct &product, int number) {
+    const bool isAttention = (lastUsers[number] && isInSlabs(*lastUsers[number])) ||
+                             isInSlabs(graph[product.factors[0].source]);
     for (const GraphProduct::Factor &factor : product.factors) {
       factorViews.insert(factor.view.node);
-      if (factor.isReused)
-        aroundProducts.insert(factor.source.node);
+      if (factor.window && product.factorType)
+        aroundProducts.insert(factor.window->image.node);
+      // Attention reads a cache's pages in place for a few queries, and else copies them itself.
+      else if (!factor.window && factor.isReused && !(isAttention && isGathered(factor.source)))
+        noteReusedFactor(factor.source);
     }
-    if (!product.libraryType)
+    if (!product.factorType)
       return;
-    // The library can add a stored bias and round, so these get a nest that can join the product's.
+    // The result is rounded after its bias, whether the epilogue is fused or a library adds it.
     if (const Node *sum = soleUser(number, ScalarOp::Add)) {
       Value bias = viewBehind(graph, sum->operands[sum->operands[0].node == number ? 1 : 0]);
       if (bias && graph.shape(graph[bias].operands[0]).size() < sum->shape.size()) {
         aroundProducts.insert(graph[bias].operands[0].node);
-        number = static_cast<int>(sum - graph.nodes.data());
+        number = numberOf(*sum);
       }
     }
-    for (ScalarOp op : {ScalarOp::Narrow, ScalarOp::Convert})
-      if (const Node *cast = soleUser(number, op); cast && cast->types[0] == product.libraryType)
-        number = static_cast<int>(cast - graph.nodes.data());
+    number = afterRounding(number, *product.factorType);
     aroundProducts.insert(number);
+    if (!expectsLibrary(*product.factorType, options))
+      noteResidual(number, *product.factorType);
+  }
+
+  /// Where its users cannot join a window's nest, it is the rounded result that should pass.
+  void noteWindow(int number) {
+    // Those of an average, and of a bias.
+    for (ScalarOp step : {ScalarOp::Div, ScalarOp::Mul, ScalarOp::Add})
+      if (const Node *user = soleUser(number, step))
+        number = numberOf(*user);
+    for (DType type : {DType::F16, DType::BF16})
+      if (const int rounded = afterRounding(number, type); rounded != number)
+        aroundProducts.insert(rounded);
+  }
+
+  /// A residual's sum is stored by the product, where its load is hidden, and not by the norm that
+  /// follows, which then has one tensor less to read.
+  void noteResidual(int result, DType type) {
+    const Node *wide = soleUser(result, ScalarOp::Convert);
+    const Node *sum = wide ? soleUser(numberOf(*wide), ScalarOp::Add) : nullptr;
+    if (!sum || std::ranges::any_of(sum->operands, [&](Value term) {
+          return graph.shape(term) != sum->shape || viewBehind(graph, term);
+        }))
+      return;
+    if (const int rounded = afterRounding(numberOf(*sum), type); rounded != numberOf(*sum))
+      aroundProducts.insert(rounded);
+  }
+
+  bool isGathered(Value value) const {
+    const Node &node = graph[value];
+    return node.as<prim::Reindex>() && (node.operands.size() > 1 || isGathered(node.operands[0]));
+  }
+
+  int numberOf(const Node &node) const { return static_cast<int>(&node - graph.nodes.data()); }
+
+  int afterRounding(int number, DType type) const {
+    for (ScalarOp op : {ScalarOp::Narrow, ScalarOp::Convert})
+      if (const Node *cast = soleUser(number, op); cast && cast->types[0] == type)
+        number = numberOf(*cast);
+    return number;
+  }
+
+  /// A factor is stored, but one that is decoded from bytes stays as those bytes.
+  void noteReusedFactor(Value factor) {
+    const std::optional<std::vector<Value>> codes = findCodes(graph, factor);
+    for (Value stored : codes.value_or(std::vector{factor}))
+      aroundProducts.insert(stored.node);
   }
 
   const Node *soleUser(int number, ScalarOp op) const {
@@ -106,48 +160,54 @@ private:
       return graph[node.operands[0]].as<prim::Reduce>() && realized[node.operands[0].node];
     return node.as<prim::Input>() || node.as<prim::Data>() || node.as<prim::Scan>() ||
            node.as<prim::ArgSort>() || node.as<prim::Scatter>() || node.as<prim::Carried>() ||
-           node.as<prim::Loop>() || node.as<prim::Final>();
-  }
-
-  /// The node and all that is inlined into it, down to realized nodes.
-  void measureCone(int number) {
-    const Node &node = graph.nodes[number];
-    std::set<int> cone{number};
-    double operandCopies = 0;
-    for (Value operand : node.operands) {
-      cone.insert(cones[operand.node].begin(), cones[operand.node].end());
-      // Operands of one index share their inlined nodes; through views they may not.
-      operandCopies = graph[operand].as<prim::Reindex>()
-                          ? operandCopies + copies[operand.node]
-                          : std::max(operandCopies, copies[operand.node]);
-    }
-    cones[number].assign(cone.begin(), cone.end());
-    int64_t repeats = node.as<prim::Reduce>() ? unrolledLength(graph, node).value_or(1) : 1;
-    copies[number] = 1 + operandCopies * static_cast<double>(repeats);
+           node.as<prim::Loop>() || node.as<prim::Item>() || node.as<prim::CountedLoop>() ||
+           node.as<prim::Final>() || node.as<prim::Call>() || node.as<prim::Result>();
   }
 
   void realize(int number) {
     realized[number] = true;
-    cones[number] = {number};
-    copies[number] = 1;
+    costs[number] = InliningCost::ofStored(graph, number);
+  }
+
+  /// Stores the operand that adds most to the node's cost, or what that operand only repeats.
+  bool storeLargestOperand(int number, bool forOffset) {
+    const std::vector<Value> &operands = graph.nodes[number].operands;
+    auto size = [&](Value operand) {
+      const InliningCost &cost = costs[operand.node];
+      return static_cast<double>(cost.cone.size()) + cost.copies;
+    };
+    if (operands.empty() || realized[number])
+      return false;
+    const bool isView = forOffset && graph.nodes[number].as<prim::Reindex>();
+    const int largest = isView ? operands[0].node : std::ranges::max(operands, {}, size).node;
+    if (realized[largest] || costs[largest].cone.size() == 1)
+      return false;
+    const bool isPassage =
+        costs[largest].isRepetition || widensOperand(graph, graph.nodes[largest]);
+    if (!isPassage)
+      realize(largest);
+    else if (!storeLargestOperand(largest, forOffset))
+      return false;
+    costs[number] = InliningCost::ofInlined(graph, number, costs);
+    return true;
   }
 
   bool isWorthStoring(int number) const {
     const Node &node = graph.nodes[number];
     // Storing the f32 beside a narrow float would double the bytes: its other side decides.
-    const auto *pointwise = node.as<prim::Pointwise>();
-    if (node.as<prim::Reindex>() ||
-        (pointwise && pointwise->op == ScalarOp::Convert &&
-         byteSize(node.types[0]) > byteSize(graph.type(node.operands[0]))))
+    if (node.as<prim::Reindex>() || widensOperand(graph, node))
       return false;
+    if (evaluations[number] > 1 && !node.shape.empty() && !costs[number].isRepetition &&
+        isCheaperToStore(node, costs[number], evaluations[number]))
+      return true;
     int instructions = 0;
     int fullReads = 0;
-    for (int inner : cones[number]) {
+    for (int inner : costs[number].cone) {
       const Node &part = graph.nodes[inner];
       if (realized[inner])
-        fullReads += elementCount(part.shape) >= elementCount(node.shape);
+        fullReads += typicalElements(part.shape) >= typicalElements(node.shape);
       else if (const auto *op = part.as<prim::Pointwise>();
-               op && elementCount(part.shape) >= elementCount(node.shape))
+               op && typicalElements(part.shape) >= typicalElements(node.shape))
         instructions += info(op->op).cost;
     }
     if (reuse[number] >= 4 && instructions > cheapWhenBroadcast && !node.shape.empty())
@@ -156,7 +216,7 @@ private:
   }
 
   bool isShared(int number) const {
-    return userCounts[number] > 1 || sharedWhenWidened.contains(number);
+    return userCounts[number] > 1 || sharedIndirectly.contains(number);
   }
 
   void choose(int number) {
@@ -164,19 +224,13 @@ private:
     if (const auto *op = node.as<prim::Pointwise>();
         op && op->op == ScalarOp::Convert && userCounts[number] > 1) {
       int source = node.operands[0].node;
-      sharedWhenWidened.insert(source);
+      sharedIndirectly.insert(source);
       if (!realized[source] && isWorthStoring(source))
         realize(source);
     }
-    measureCone(number);
-    while (cones[number].size() > maxInlinedNodes || copies[number] > maxInlinedCopies) {
-      auto largest = std::ranges::max_element(node.operands, {}, [&](Value operand) {
-        return static_cast<double>(cones[operand.node].size()) + copies[operand.node];
-      });
-      if (realized[largest->node])
-        break;
-      realize(largest->node);
-      measureCone(number);
+    costs[number] = InliningCost::ofInlined(graph, number, costs);
+    while (costs[number].isExcessive() &&
+           storeLargestOperand(number, costs[number].hasLongOffset)) {
     }
     if (mustRealize(node) || aroundProducts.contains(number) || isWorthStoring(number))
       realize(number);
@@ -186,13 +240,13 @@ private:
   const Options &options;
   std::vector<const Node *> lastUsers;
   std::vector<bool> realized;
-  std::vector<std::vector<int>> cones;
-  std::vector<double> copies; ///< An estimate of the ops that inlining the node makes.
+  std::vector<InliningCost> costs;
   std::vector<int> userCounts;
-  std::vector<double> reuse; ///< How often views read each element.
-  std::set<int> sharedWhenWidened;
-  std::set<int> factorViews;    ///< The broadcasts that matrix products multiply.
-  std::set<int> aroundProducts; ///< Their operands and results that are to be stored.
+  std::vector<double> reuse; ///< How often views that broadcast read each element.
+  std::vector<double> evaluations;
+  std::set<int> sharedIndirectly; ///< Through a view or a cast that has several users.
+  std::set<int> factorViews;      ///< The broadcasts that matrix products multiply.
+  std::set<int> aroundProducts;   ///< Their operands and results that are to be stored.
 };
 
 } // namespace

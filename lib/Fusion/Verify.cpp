@@ -1,6 +1,7 @@
 // The rules that nests keep between passes.
 #include "fusec/Fusion/Form.h"
 #include "fusec/Fusion/Hazards.h"
+#include "fusec/Fusion/Matmul.h"
 
 namespace fusec {
 namespace {
@@ -38,19 +39,27 @@ void verify(const NestProgram &program) {
   std::vector<bool> written;
   for (const NestTensor &tensor : program.tensors)
     written.push_back(tensor.role == Role::Input || tensor.role == Role::Constant);
+  // These are written through other tensors, or by no nest.
+  std::set<int> shared;
+  for (int tensor = 0; tensor < std::ssize(program.tensors); ++tensor)
+    if (program.tensors[tensor].role == Role::Subview)
+      shared.insert({tensor, program.tensors[tensor].parent});
+  for (const NestCall &call : program.calls)
+    shared.insert(call.results.begin(), call.results.end());
   for (const Nest &nest : program.nests) {
     verifyOps(nest, program.tensors);
     verifySinks(nest, program.tensors);
-    ensure(std::holds_alternative<Form>(formOf(nest, program.tensors)), "a nest has a form");
+    ensure(hasContraction(nest) ? std::holds_alternative<Matmul>(asMatmul(nest, program.tensors))
+                                : std::holds_alternative<Form>(formOf(nest, program.tensors)),
+           "a nest is a matrix product, or has a form");
     ensure(!hasInPlaceHazard(nest, program.tensors), "no nest overwrites what it has yet to read");
     for (int tensor : tensorsRead(nest, program.tensors))
-      ensure(written[tensor], "a tensor is written before it is read");
-    for (const Sink &sink : nest.sinks) {
-      if (!sink.isStore())
-        continue;
-      ensure(!written[sink.tensor], "a tensor is written once");
-      written[sink.tensor] = true;
-    }
+      ensure(written[tensor] || shared.contains(tensor), "a tensor is written before it is read");
+    for (const Sink &sink : nest.sinks)
+      ensure(!sink.isStore() || !written[sink.tensor], "a tensor is written by one nest");
+    for (const Sink &sink : nest.sinks)
+      if (sink.isStore())
+        written[sink.tensor] = true;
   }
 }
 

@@ -1,6 +1,8 @@
 // Appends nodes to a graph.
 #include "fusec/Graph/Builder.h"
 
+#include "fusec/Graph/Loops.h"
+
 #include <algorithm>
 #include <utility>
 
@@ -102,6 +104,22 @@ Value Builder::loop(std::vector<Value> pairs) {
 
 Value Builder::finalValue(Value loop, Value carried) {
   return add(prim::Final{}, {loop, carried}, shape(carried), {type(carried)});
+}
+
+Value Builder::item(Value sequence, int axis) {
+  Shape kept = shape(sequence);
+  kept.erase(kept.begin() + axis);
+  return add(prim::Item{int(nodes.size()), axis}, {sequence}, std::move(kept), {type(sequence)});
+}
+
+Value Builder::result(Value source, int index) {
+  const Node &node = nodes[source.node];
+  if (const auto *call = node.as<prim::Call>())
+    return add(prim::Result{index}, {source}, call->results[index].shape,
+               {call->results[index].type});
+  const Value yielded = LoopOperands(node).yields[index];
+  return add(prim::Result{index}, {source},
+             stackedShape(*node.as<prim::CountedLoop>(), shape(yielded)), {type(yielded)});
 }
 
 void Builder::require(Requirement requirement) {

@@ -1,5 +1,6 @@
 // Checks a primitive graph against the rules of Graph.h.
 #include "fusec/Graph/Builder.h"
+#include "fusec/Graph/Loops.h"
 
 #include <algorithm>
 #include <charconv>
@@ -149,6 +150,9 @@ struct NodeRules {
     DType result = node.types[0];
     if (op == ScalarOp::Narrow && (common != DType::F32 || !isNarrowFloat(result)))
       return "narrow goes from f32 to a narrow float";
+    if (isCast(op) && op != ScalarOp::Bitcast &&
+        (common == DType::F8E8M0 || result == DType::F8E8M0))
+      return "an f8e8m0 has only bit casts";
     if (op == ScalarOp::Bitcast && byteSize(common) != byteSize(result))
       return "a bit cast keeps the size";
     if (!isCast(op) && result != (isComparison(op) ? DType::Bool : common))
@@ -229,20 +233,61 @@ struct NodeRules {
     return holds ? nullptr : "a carried value starts as one of its dtype and shape";
   }
 
-  const char *operator()(const prim::Loop &) const {
-    bool holds = !operands.empty() && operands.size() % 2 == 0 && isLike(0, DType::Bool, {});
-    for (size_t i = 0; holds && i < operands.size(); i += 2)
+  bool startsWithPairs(size_t count) const {
+    bool holds = 2 * count <= operands.size();
+    for (size_t i = 0; holds && i < 2 * count; i += 2)
       holds = operands[i]->as<prim::Carried>() && isLike(i + 1, type(i), shape(i));
+    return holds;
+  }
+
+  const char *operator()(const prim::Loop &) const {
+    bool holds = !operands.empty() && operands.size() % 2 == 0 && isLike(0, DType::Bool, {}) &&
+                 startsWithPairs(operands.size() / 2);
     return holds ? nullptr : "a loop pairs carried values with like ones, a 0-d bool first";
   }
 
+  const char *operator()(const prim::Item &item) const {
+    if (operands.size() != 1 || size_t(item.axis) >= shape(0).size())
+      return "an item is taken along an axis of one tensor";
+    Shape kept = shape(0);
+    kept.erase(kept.begin() + item.axis);
+    return type(0) == node.types[0] && kept == node.shape ? nullptr : "an item lacks its axis";
+  }
+
+  const char *operator()(const prim::CountedLoop &loop) const {
+    const size_t firstItem = 2 * size_t(loop.carried), firstYield = firstItem + loop.items;
+    if (!startsWithPairs(loop.carried) || firstYield > operands.size())
+      return "a loop pairs carried values with like ones";
+    for (size_t i = firstItem; i < operands.size(); ++i)
+      if (i < firstYield ? !operands[i]->as<prim::Item>() : size_t(loop.axis) > shape(i).size())
+        return "a counted loop has items, and then yields that its axis can stack";
+    return nullptr;
+  }
+
   const char *operator()(const prim::Final &) const {
-    bool holds = false;
-    if (operands.size() == 2 && operands[0]->as<prim::Loop>() &&
-        isLike(1, node.types[0], node.shape))
-      for (size_t i = 0; i < operands[0]->operands.size(); i += 2)
-        holds |= operands[0]->operands[i] == node.operands[1];
+    bool holds = operands.size() == 2 && isLoop(*operands[0]) &&
+                 isLike(1, node.types[0], node.shape) &&
+                 std::ranges::count(LoopOperands(*operands[0]).carried, node.operands[1]) > 0;
     return holds ? nullptr : "a final value is one that its loop carries";
+  }
+
+  const char *operator()(const prim::Call &call) const {
+    if (std::holds_alternative<Collective>(call.callee) &&
+        (operands.size() != 1 || call.results.size() != 1 || call.results[0].type != type(0)))
+      return "a collective has one operand, and one result of its dtype";
+    return call.results.empty() ? "a call has results" : nullptr;
+  }
+
+  const char *operator()(const prim::Result &result) const {
+    const auto index = size_t(result.index);
+    bool holds = operands.size() == 1;
+    if (const auto *call = holds ? operands[0]->as<prim::Call>() : nullptr)
+      holds = index < call->results.size() &&
+              call->results[index] == prim::Call::ResultType{node.types[0], node.shape};
+    else
+      holds = holds && operands[0]->as<prim::CountedLoop>() &&
+              index < LoopOperands(*operands[0]).yields.size();
+    return holds ? nullptr : "a result is one of a call or a counted loop";
   }
 };
 
@@ -285,8 +330,10 @@ const char *brokenRule(const Node &node, std::span<const Node *const> operands) 
     return "only reductions, scans and assembly have several results";
   if (std::ranges::any_of(node.types, isComplex))
     return "elements are real";
-  if (!node.as<prim::Final>() && std::ranges::any_of(operands, &Node::as<prim::Loop>))
-    return "only a final value uses a loop";
+  if (!node.as<prim::Final>() && !node.as<prim::Result>() &&
+      std::ranges::any_of(operands,
+                          [](const Node *x) { return isLoop(*x) || x->as<prim::Call>(); }))
+    return "only a final value or a result uses a loop or a call";
   if (std::ranges::any_of(node.shape, &Expr::hasIndices))
     return "sizes have no indices";
   return std::visit(NodeRules{node, operands}, node.primitive);

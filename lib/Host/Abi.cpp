@@ -19,6 +19,7 @@ constexpr std::string_view reservedWords =
     " restrict return short signed sizeof static static_assert static_cast struct switch template"
     " this thread_local throw true try typedef typeid typename typeof typeof_unqual union unsigned"
     " using virtual void volatile wchar_t while xor xor_eq"
+    " fusec_extern"
     " int32_t int64_t uint64_t linux unix errno stdin stdout stderr complex imaginary noreturn"
     " NULL EOF NAN INFINITY NDEBUG NFDBITS FD_SETSIZE BYTE_ORDER BIG_ENDIAN LITTLE_ENDIAN"
     " PDP_ENDIAN EXIT_FAILURE EXIT_SUCCESS RAND_MAX MB_CUR_MAX"
@@ -177,7 +178,8 @@ EntryAbi Abi::describeEntry(const Interface &interface) const {
   entry.interface = &interface;
   // References to the fields are taken as they are added.
   entry.fields.reserve(interface.inputs.size() + interface.outputs.size() +
-                       interface.symbols.size() + 5);
+                       interface.symbols.size() + interface.externs.size() +
+                       interface.groups.size() + 6);
   const auto add = [&](Field field) { return FieldRef{&entry.fields.emplace_back(field)}; };
   bool usesState = false;
   const auto inState = [&](const std::string &name) {
@@ -207,6 +209,15 @@ EntryAbi Abi::describeEntry(const Interface &interface) const {
   if (interface.usesStatus)
     add(ownField("device_status", "int32_t *",
                  "optional: set on the device if an index is out of range"));
+  for (const std::string &name : interface.externs)
+    entry.externs[name] = add({.name = name, .type = "fusec_extern *", .description = "function"});
+  if (!interface.externs.empty())
+    add(ownField("extern_context", "void *", "optional: passed on to the functions"));
+  for (const std::string &group : interface.groups)
+    entry.communicators[group] =
+        add({.name = group.empty() ? "communicator" : "communicator_" + group,
+             .type = "struct ncclComm *",
+             .description = "an ncclComm_t"});
   if (usesState)
     add(ownField("state", expand("const $name_state *"), "on the host"));
   layOut(entry);
@@ -242,6 +253,15 @@ void Abi::addStatuses() {
     add("ERROR_WEIGHTS", RtErrorWeights, "the weights are not loaded, or do not suit the graph");
   }
   add("ERROR_NAME", RtErrorName, "no tensor has this name");
+  if (module.callsExterns()) {
+    add("ERROR_NULL_EXTERN", RtErrorNullExtern, "an extern function is null");
+    add("ERROR_EXTERN", RtErrorExtern, "an extern function failed");
+  }
+  if (module.callsNccl()) {
+    add("ERROR_COMMUNICATOR", RtErrorCommunicator,
+        "a communicator is null, or has another number of ranks than the graph");
+    add("ERROR_NCCL", RtErrorNccl, "a call of NCCL failed");
+  }
   add("ERROR_DRIVER", RtErrorDriver, "a driver call failed: the status is this plus its CUresult");
 }
 

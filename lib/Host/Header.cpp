@@ -1,5 +1,6 @@
 // The C header.
 #include "CText.h"
+#include "RuntimeSource.h"
 #include "fusec/Host/Abi.h"
 #include "fusec/Host/Host.h"
 
@@ -172,6 +173,10 @@ std::string emitHeader(const Module &module) {
   std::string text = abi.expand(opening) + defineStatuses(abi) + abi.expand(moduleFunctions);
   if (module.weights)
     text += abi.expand(weightFunctions);
+  if (module.callsExterns())
+    text += runtimeFile("ExternCall.h");
+  if (module.callsNccl())
+    text += "\nstruct ncclComm;\n";
   if (abi.hasState()) {
     text += defineStruct(abi.state, abi.expand("$name_state"),
                          "Zero it and set the sizes. Then allocate it, or set its pointers.");

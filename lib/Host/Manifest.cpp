@@ -57,6 +57,23 @@ Json describe(const Symbol &symbol, const Field &field) {
   return entry;
 }
 
+Json describe(const Kernel &kernel) {
+  Json maps = Json::array();
+  for (const KernelParam &param : kernel.params)
+    if (param.box)
+      maps.push_back({{"parameter", &param - kernel.params.data()},
+                      {"dtype", toString(param.type)},
+                      {"box", param.box->extents},
+                      {"swizzle_bytes", param.box->swizzleBytes}});
+  return {{"name", kernel.name},
+          {"threads", kernel.threads},
+          {"cluster_size", kernel.clusterSize},
+          {"max_shared_bytes", kernel.maxSharedBytes},
+          {"launches_early", kernel.launchesEarly},
+          {"architecture_specific", isArchitectureSpecific(kernel)},
+          {"tensor_maps", maps}};
+}
+
 Json describeTarget(const Module &module) {
   Json target = {{"arch", fmt::format("sm_{}", module.target().sm)}};
   for (const Plan &plan : module.entries) {
@@ -66,11 +83,7 @@ Json describeTarget(const Module &module) {
   }
   target["kernels"] = Json::array();
   for (const Kernel *kernel : module.kernels())
-    target["kernels"].push_back({{"name", kernel->name},
-                                 {"threads", kernel->threads},
-                                 {"cluster_size", kernel->clusterSize},
-                                 {"max_shared_bytes", kernel->maxSharedBytes},
-                                 {"launches_early", kernel->launchesEarly}});
+    target["kernels"].push_back(describe(*kernel));
   return target;
 }
 
@@ -123,6 +136,10 @@ void describeEntry(const Abi &abi, const EntryAbi &entry, Json &part) {
   part["uses_status"] = interface.usesStatus;
   part["uses_state"] = entry.own("state") != nullptr;
   part["synchronizes"] = interface.synchronizes;
+  for (const auto &[name, ref] : entry.externs)
+    part["externs"][name] = ref.field->identifier;
+  for (const auto &[group, ref] : entry.communicators)
+    part["communicators"][group] = ref.field->identifier;
   const FunctionLister add{abi, part, &entry};
   add("workspace_size", "size_t", {"const $name_module *", "const $call_args *"});
   add("launch", "int", {"const $name_module *", "const $call_args *", "void *", "CUstream"});
@@ -197,6 +214,7 @@ std::string emitManifest(std::span<const DeviceCode> targets) {
         {{"name", status.identifier}, {"value", status.value}, {"message", status.message}});
   manifest["workspace_alignment"] = 256;
   manifest["uses_cublaslt"] = module.callsLibrary();
+  manifest["uses_nccl"] = module.callsNccl();
   for (const DeviceCode &code : targets)
     manifest["targets"].push_back(describeTarget(*code.module));
   return manifest.dump(2, ' ', false, Json::error_handler_t::replace) + '\n';

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <span>
+#include <string>
 #include <string_view>
 
 namespace fusec::host {
@@ -12,5 +13,8 @@ struct RuntimeFile {
 };
 
 std::span<const RuntimeFile> runtimeFiles();
+
+/// The text of one, less the lines that would look for its neighbours.
+std::string runtimeFile(std::string_view name);
 
 } // namespace fusec::host

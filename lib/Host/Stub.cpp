@@ -6,7 +6,6 @@
 #include "fusec/Host/Tables.h"
 
 #include <algorithm>
-#include <sstream>
 
 namespace fusec {
 namespace host {
@@ -102,24 +101,14 @@ int $call_shape(const $call_args *args, const char *name, int64_t *shape, int64_
 }}
 )";
 
-/// A file of the runtime, less the lines that would look for its neighbours.
-std::string runtimeFile(std::string_view name) {
-  const auto file = std::ranges::find(runtimeFiles(), name, &RuntimeFile::name);
-  std::istringstream lines{std::string(file->text)};
-  std::string text = "\n";
-  for (std::string line; std::getline(lines, line);)
-    if (!line.starts_with("#include \"") && line != "#pragma once")
-      text += line + '\n';
-  return text;
-}
-
 std::string parameterLimits(std::span<const DeviceCode> targets) {
+  constexpr int mostPadding = tensorMapAlignment / 8 - 1;
   size_t mostParams = 1, mostWords = 1;
   for (const DeviceCode &code : targets) {
     for (const Kernel *kernel : code.module->kernels()) {
       size_t words = 0;
       for (const KernelParam &param : kernel->params)
-        words += (byteSize(param.type) * std::max(param.arrayLength, 1) + 7) / 8;
+        words += (param.itemBytes() * param.itemCount() + 7) / 8 + (param.box ? mostPadding : 0);
       mostParams = std::max(mostParams, kernel->params.size());
       mostWords = std::max(mostWords, words);
     }
@@ -134,6 +123,10 @@ std::string runtime(const Abi &abi, std::span<const DeviceCode> targets, StubDev
   const bool callsLibrary = isGpu && std::ranges::any_of(targets, [](const DeviceCode &code) {
                               return code.module->callsLibrary();
                             });
+  const bool encodesMaps =
+      isGpu && std::ranges::any_of(targets, [](const DeviceCode &code) {
+        return std::ranges::any_of(code.module->kernels(), &Kernel::hasTensorMaps);
+      });
   std::string text = std::string(runtimeOpening) + parameterLimits(targets);
   const auto add = [&](bool isUsed, std::initializer_list<std::string_view> names) {
     for (std::string_view name : names)
@@ -141,12 +134,21 @@ std::string runtime(const Abi &abi, std::span<const DeviceCode> targets, StubDev
   };
   if (!callsLibrary)
     text += "#define RT_WITHOUT_LIBRARY\n";
-  add(true, {"Tables.h", "Runtime.h", "Values.c", "Module.c", "Launch.c"});
+  if (!encodesMaps)
+    text += "#define RT_WITHOUT_TENSOR_MAPS\n";
+  if (!abi.module.callsExterns())
+    text += "#define RT_WITHOUT_EXTERNS\n";
+  if (!abi.module.callsNccl())
+    text += "#define RT_WITHOUT_NCCL\n";
+  add(true, {"Tables.h", "Runtime.h", "Calls.h", "Values.c", "Module.c", "Launch.c"});
+  add(abi.module.callsExterns(), {"Extern.c"});
+  add(abi.module.callsNccl(), {"Nccl.c"});
   add(abi.hasState(), {"State.h", "State.c"});
   add(abi.module.weights.has_value(), {"Json.h", "Json.c", "Convert.h", "Convert.c", "Checkpoint.h",
                                        "Checkpoint.c", "Weights.h", "Weights.c"});
-  add(isGpu, {"CublasLt.h"});
+  add(isGpu, {"CublasLt.h", "TensorMap.h"});
   add(callsLibrary, {"CublasLt.c"});
+  add(encodesMaps, {"TensorMap.c"});
   add(isGpu, {"Cuda.h", "Cuda.c"});
   return isGpu ? text : text += emulatedDevice;
 }
@@ -162,8 +164,9 @@ std::string images(std::span<const DeviceCode> targets) {
     data += integerArray("tables" + suffix, tables.words);
     data += wordArray("cubin" + suffix, code.cubin);
     data += wordArray("ptx" + suffix, code.ptx);
+    data += wordArray("portable" + suffix, code.portablePtx);
     data += wordArray("constants" + suffix, tables.constants);
-    list.line("{{tables{0}, cubin{0}, ptx{0}, constants{0}, {1}}},", suffix,
+    list.line("{{tables{0}, cubin{0}, ptx{0}, constants{0}, {1}, portable{0}}},", suffix,
               tables.constants.size());
   }
   list.close(";");

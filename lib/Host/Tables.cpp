@@ -5,12 +5,17 @@
 #include "fusec/Runtime/Runtime.h"
 
 #include <algorithm>
+#include <bit>
 #include <utility>
 
 namespace fusec::host {
 namespace {
 
 static_assert(int(DType::BF16) == RtBF16 && int(DType::C128) + 1 == RtTypeCount);
+static_assert(tensorMapBytes == RtTensorMapBytes && tensorMapAlignment == RtTensorMapAlignment);
+static_assert(mostExternTensors == RtMostExternTensors && mostExternNumbers == RtMostExternNumbers);
+static_assert(int(Collective::Kind::ReduceScatter) == RtReduceScatter &&
+              int(Collective::Reduction::Average) == RtAverage);
 
 /// What a launch checks of some sizes and tensors.
 class Checks {
@@ -91,15 +96,16 @@ public:
 
   RtEntry write() && {
     checkInterface();
-    std::vector<RtBuffer> buffers;
-    for (const Buffer &buffer : plan.buffers)
-      buffers.push_back(describe(buffer));
     std::vector<RtStage> stages;
     for (const Step &step : plan.steps) {
       slots.clear();
       const RtStep written = std::visit(*this, step);
       stages.push_back({written, out.list(slots)});
     }
+    // After the steps, which define the counters that subviews use.
+    std::vector<RtBuffer> buffers;
+    for (const Buffer &buffer : plan.buffers)
+      buffers.push_back(describe(buffer));
     const Field *state = abi.own("state");
     return {state ? state->offset : -1,
             std::ranges::count(plan.interface.inputs, InputRole::Weight, &Parameter::role) > 0,
@@ -112,8 +118,10 @@ public:
 
   RtStep operator()(const Launch &launch) {
     std::vector<int32_t> arguments;
-    for (const LaunchArgument &argument : launch.arguments)
-      arguments.push_back(std::visit([&](const auto &each) { return pass(each); }, argument));
+    for (const KernelParam &param : plan.kernels[launch.kernel].params)
+      for (int i = 0; i < param.itemCount(); ++i)
+        arguments.push_back(std::visit([&](const auto &each) { return pass(each, param); },
+                                       launch.arguments[arguments.size()]));
     return {RtStepLaunch, out.record(RtLaunch{shared.kernels.at(plan.kernels[launch.kernel].name),
                                               value(launch.blocks), value(launch.sharedBytes),
                                               out.list(arguments)})};
@@ -155,7 +163,38 @@ public:
     return {RtStepWhile, out.record(RtWhile{slotOf(loop.flag), write(loop.steps)})};
   }
 
+  RtStep operator()(const HostCall &call) {
+    return std::visit([&](const auto &callee) { return write(callee, call); }, call.callee);
+  }
+
 private:
+  RtStep write(const ExternFunction &function, const HostCall &call) {
+    std::vector<RtExternTensor> tensors;
+    for (const auto *operands : {&call.inputs, &call.outputs})
+      for (const HostCall::Operand &x : *operands)
+        tensors.push_back(
+            {slotOf(x.buffer), out.text(std::string(toString(x.type))), value(x.shape)});
+    std::vector<RtValueId> floats;
+    for (double number : function.floats)
+      floats.push_back(out.constant(std::bit_cast<int64_t>(number)));
+    return {RtStepExtern,
+            out.record(RtExtern{read(abi.externs.at(function.name)), readOwn("extern_context"),
+                                out.list(tensors), static_cast<int32_t>(call.inputs.size()),
+                                value(function.integers), out.list(floats)})};
+  }
+
+  RtStep write(const Collective &collective, const HostCall &call) {
+    const HostCall::Operand &input = call.inputs[0], &output = call.outputs[0];
+    const bool movesBytes = collective.kind == Collective::Kind::AllGather;
+    const Expr count =
+        movesBytes ? product(input.shape) * byteSize(input.type) : product(output.shape);
+    return {RtStepCollective,
+            out.record(RtCollective{int(collective.kind), int(collective.reduction),
+                                    int(movesBytes ? DType::U8 : input.type), collective.ranks,
+                                    read(abi.communicators.at(collective.group)), value(count),
+                                    slotOf(input.buffer), slotOf(output.buffer)})};
+  }
+
   RtValueId read(FieldRef ref, int part = 0) {
     const RtOp op = ref.isInState               ? RtOpStateField
                     : ref.field->type == "bool" ? RtOpBoolField
@@ -201,6 +240,11 @@ private:
                              .substr(buffer.offset.constantTerm(), buffer.bytes.constantTerm());
       return {out.leaf(RtOpConstants), value(shared.placeConstant(bytes)), value(buffer.bytes)};
     }
+    case Buffer::Kind::Subview: {
+      const RtBuffer parent = describe(plan.buffers[buffer.index]);
+      return {parent.base, out.apply(RtOpAdd, parent.offset, value(buffer.offset)),
+              value(buffer.bytes)};
+    }
     case Buffer::Kind::DeviceOffset: return {readOwn("device_offset"), zero, value(8)};
     case Buffer::Kind::DeviceStatus: return {readOwn("device_status"), zero, value(4)};
     }
@@ -219,9 +263,21 @@ private:
     return slot;
   }
 
-  int32_t pass(BufferRef buffer) { return ~slotOf(buffer); }
-  int32_t pass(const Expr &size) { return value(size); }
-  int32_t pass(const HostValue &host) {
+  int32_t pass(BufferRef buffer, const KernelParam &) { return ~slotOf(buffer); }
+  int32_t pass(const Expr &size, const KernelParam &) { return value(size); }
+  int32_t pass(const TensorMap &map, const KernelParam &param) {
+    const int size = byteSize(param.type);
+    Shape strideBytes;
+    for (const Expr &stride : map.strides)
+      strideBytes.push_back(stride * size);
+    const Shape whole(param.box->extents.begin(), param.box->extents.end());
+    const Shape steps(param.box->pixelSteps.begin(), param.box->pixelSteps.end());
+    return out.record(RtTensorMap{slotOf(map.buffer), int(param.type), value(map.start * size),
+                                  value(map.extents), value(strideBytes),
+                                  value(map.box.empty() ? whole : map.box), param.box->swizzleBytes,
+                                  value(steps), value(map.lowerCorner), value(map.upperCorner)});
+  }
+  int32_t pass(const HostValue &host, const KernelParam &) {
     if (host.kind == HostValue::Kind::Scalar)
       return read(abi.inputs[host.input], host.part);
     return readOwn(host.kind == HostValue::Kind::Seed ? "seed" : "offset");
@@ -249,10 +305,11 @@ RtList writeKernels(const Module &module, Shared &shared) {
   for (const Kernel *kernel : module.kernels()) {
     std::vector<RtParam> params;
     for (const KernelParam &param : kernel->params)
-      params.push_back({byteSize(param.type), std::max(param.arrayLength, 1)});
+      params.push_back({param.itemBytes(), param.itemCount()});
     shared.kernels.emplace(kernel->name, kernels.size());
     kernels.push_back({shared.out.text(kernel->name), kernel->threads, kernel->clusterSize,
-                       kernel->maxSharedBytes, kernel->launchesEarly, shared.out.list(params)});
+                       kernel->maxSharedBytes, kernel->launchesEarly,
+                       isArchitectureSpecific(*kernel), shared.out.list(params)});
   }
   return shared.out.list(kernels);
 }

@@ -1,11 +1,29 @@
-// Walks and prints kernels.
+// Walks kernels, and answers questions about them.
 #include "fusec/Kernel/Kernel.h"
 
-#include <fmt/format.h>
-#include <fmt/ranges.h>
+#include <algorithm>
+#include <numeric>
 
 namespace fusec {
-namespace {
+
+int64_t TensorBox::elements() const {
+  return std::accumulate(extents.begin(), extents.end(), int64_t{1}, std::multiplies());
+}
+
+int64_t Kernel::parameterBytes() const {
+  int64_t bytes = 0;
+  for (const KernelParam &param : params) {
+    const int64_t alignment = param.box ? tensorMapAlignment : param.itemBytes();
+    bytes = (bytes + alignment - 1) / alignment * alignment;
+    bytes += int64_t{param.itemBytes()} * param.itemCount();
+  }
+  return bytes;
+}
+
+bool Kernel::hasTensorMaps() const {
+  return std::ranges::any_of(params,
+                             [](const KernelParam &param) { return param.box.has_value(); });
+}
 
 const Body *nestedBody(const Instr &instr) {
   if (const auto *condition = std::get_if<instr::If>(&instr))
@@ -15,143 +33,6 @@ const Body *nestedBody(const Instr &instr) {
   return nullptr;
 }
 
-template <typename Enum> const char *spell(Enum value, std::initializer_list<const char *> names) {
-  return names.begin()[static_cast<int>(value)];
-}
-
-std::string name(Reg reg) { return fmt::format("%{}", reg.id); }
-
-std::string names(const std::vector<Reg> &regs) {
-  std::string text;
-  for (Reg reg : regs)
-    text += (text.empty() ? "" : ", ") + name(reg);
-  return text;
-}
-
-std::string place(const Address &address) {
-  std::string index = address.offset ? name(address.offset) : "";
-  if (!address.offset)
-    index = std::to_string(address.displacement);
-  else if (address.displacement != 0)
-    index += fmt::format(" + {}", address.displacement);
-  return fmt::format("{}{} {} {}[{}]", spell(address.space, {"global", "shared"}),
-                     address.clusterRank ? "@" + name(address.clusterRank) : "",
-                     toString(address.type), address.base ? name(address.base) : "", index);
-}
-
-std::string modifiers(Reg mask, Reuse reuse = Reuse::Unknown) {
-  return (mask ? " if " + name(mask) : "") + spell(reuse, {"", " reuse=never", " reuse=soon"});
-}
-
-struct InstrPrinter {
-  const Kernel &kernel;
-
-  std::string define(Reg reg) const {
-    return fmt::format("{}: {}", name(reg), toString(kernel.type(reg)));
-  }
-
-  std::string operator()(const instr::Constant &i) const {
-    return fmt::format("{} = {}", define(i.result), toString(i.value));
-  }
-  std::string operator()(const instr::Param &i) const {
-    return fmt::format("{} = param {}{}", define(i.result), kernel.params[i.index].name,
-                       i.element ? "[" + name(i.element) + "]" : "");
-  }
-  std::string operator()(const instr::Special &i) const {
-    return fmt::format("{} = {}", define(i.result), spell(i.kind, {"thread", "block"}));
-  }
-  std::string operator()(const instr::Compute &i) const {
-    return fmt::format("{} = {}{} {}", define(i.result), info(i.op).name,
-                       spell(i.accuracy, {"", ".relaxed", ".fast"}), names(i.operands));
-  }
-  std::string operator()(const instr::Load &i) const {
-    return fmt::format("{} = load{} {}{}", names(i.results), i.isUnaligned ? ".unaligned" : "",
-                       place(i.address), modifiers(i.mask, i.reuse));
-  }
-  std::string operator()(const instr::Store &i) const {
-    return fmt::format("store {} = {}{}{}", place(i.address), names(i.values),
-                       i.mailbox ? " mailbox=" + name(i.mailbox) : "", modifiers(i.mask, i.reuse));
-  }
-  std::string operator()(const instr::Atomic &i) const {
-    return fmt::format("atomic.{} {} = {}{}", toString(i.combiner), place(i.address),
-                       names(i.values), modifiers(i.mask));
-  }
-  std::string operator()(const instr::AsyncCopy &i) const {
-    return fmt::format("async_copy {} = {} x {}{}", place(i.to), place(i.from), i.count,
-                       modifiers(i.mask));
-  }
-  std::string operator()(const instr::Shuffle &i) const {
-    return fmt::format("{} = shuffle.{} {}, {}", define(i.result),
-                       spell(i.kind, {"xor", "up", "from"}), name(i.value), name(i.lane));
-  }
-  std::string operator()(const instr::LoadFragments &i) const {
-    return fmt::format("{} = load_fragments{} {}", names(i.results),
-                       i.transposes ? ".transposed" : "", place(i.address));
-  }
-  std::string operator()(const instr::MultiplyFragments &i) const {
-    return fmt::format("{} = multiply_fragments ({}), ({}), ({})", names(i.results), names(i.left),
-                       names(i.right), names(i.sums));
-  }
-  std::string operator()(const instr::Sync &i) const {
-    return fmt::format(
-        "sync.{}{}{}",
-        spell(i.kind, {"block", "cluster_arrive", "cluster_started", "cluster_wait", "async_copies",
-                       "prior_kernels", "release_next", "open_mailbox", "mail"}),
-        i.mailbox ? " " + name(i.mailbox) : "",
-        i.parity ? fmt::format(" parity={} bytes={}", name(i.parity), i.bytes) : "");
-  }
-  std::string operator()(const instr::Read &i) const {
-    return fmt::format("{} = v{}", define(i.result), i.variable);
-  }
-  std::string operator()(const instr::Write &i) const {
-    return fmt::format("v{} = {}", i.variable, name(i.value));
-  }
-  std::string operator()(const instr::If &i) const { return "if " + name(i.condition); }
-  std::string operator()(const instr::Loop &i) const {
-    return fmt::format("for {} from {} to {} by {}", define(i.counter), name(i.begin), name(i.end),
-                       name(i.step));
-  }
-  std::string operator()(const instr::Assembly &i) const {
-    std::vector<std::string> results;
-    for (Reg result : i.results)
-      results.push_back(define(result));
-    return fmt::format("{} = assembly {:?}, {}", fmt::join(results, ", "), i.text,
-                       names(i.operands));
-  }
-
-  std::string operator()(const instr::Trap &i) const { return fmt::format("trap {:?}", i.message); }
-};
-
-void printBody(std::string &text, const Kernel &kernel, const Body &body, size_t indent) {
-  for (const Instr &instr : body) {
-    text.append(indent, ' ') += toString(kernel, instr);
-    if (const Body *nested = nestedBody(instr)) {
-      text += " {\n";
-      printBody(text, kernel, *nested, indent + 2);
-      text.append(indent, ' ') += '}';
-    }
-    text += '\n';
-  }
-}
-
-std::string signature(const Kernel &kernel) {
-  std::vector<std::string> params;
-  for (const KernelParam &param : kernel.params)
-    params.push_back(fmt::format("{}: {}{}", param.name, toString(param.type),
-                                 param.arrayLength ? fmt::format("[{}]", param.arrayLength) : ""));
-  std::string text =
-      fmt::format("kernel {}({}) threads={}", kernel.name, fmt::join(params, ", "), kernel.threads);
-  if (kernel.minBlocksPerSm > 1)
-    text += fmt::format(" blocks_per_sm={}", kernel.minBlocksPerSm);
-  if (kernel.clusterSize > 1)
-    text += fmt::format(" cluster={}", kernel.clusterSize);
-  if (kernel.maxSharedBytes > 0)
-    text += fmt::format(" shared={}", kernel.maxSharedBytes);
-  return text + (kernel.launchesEarly ? " launches_early" : "");
-}
-
-} // namespace
-
 void forEachInstr(const Body &body, const std::function<void(const Instr &)> &visit) {
   for (const Instr &instr : body) {
     visit(instr);
@@ -160,16 +41,19 @@ void forEachInstr(const Body &body, const std::function<void(const Instr &)> &vi
   }
 }
 
-std::string toString(const Kernel &kernel, const Instr &instr) {
-  return std::visit(InstrPrinter{kernel}, instr);
+bool isWarpgroupInstr(const Instr &instr) {
+  using Kind = instr::Sync::Kind;
+  if (const auto *sync = std::get_if<instr::Sync>(&instr))
+    return sync->kind == Kind::WarpgroupFence || sync->kind == Kind::CommitProducts;
+  return std::holds_alternative<instr::WarpgroupMultiply>(instr) ||
+         std::holds_alternative<instr::WarpgroupWait>(instr) ||
+         std::holds_alternative<instr::SetRegisters>(instr);
 }
 
-std::string toString(const Kernel &kernel) {
-  std::string text = signature(kernel) + " {\n";
-  for (size_t i = 0; i < kernel.variableTypes.size(); ++i)
-    text += fmt::format("  var v{}: {}\n", i, toString(kernel.variableTypes[i]));
-  printBody(text, kernel, kernel.body, 2);
-  return text + "}\n";
+bool isArchitectureSpecific(const Kernel &kernel) {
+  bool found = false;
+  forEachInstr(kernel.body, [&](const Instr &instr) { found = found || isWarpgroupInstr(instr); });
+  return found;
 }
 
 } // namespace fusec

@@ -39,6 +39,16 @@ std::vector<const Kernel *> Module::kernels() const {
 
 bool Module::callsLibrary() const { return std::ranges::any_of(plans(), &Plan::callsLibrary); }
 
+bool Module::callsExterns() const {
+  return std::ranges::any_of(entries,
+                             [](const Plan &plan) { return !plan.interface.externs.empty(); });
+}
+
+bool Module::callsNccl() const {
+  return std::ranges::any_of(entries,
+                             [](const Plan &plan) { return !plan.interface.groups.empty(); });
+}
+
 void linkKernels(Module &module) {
   const std::string prefix = kernelPrefix(module.name());
   const bool hasOnePlan = module.plans().size() == 1; // Its kernels are distinct already.

@@ -53,7 +53,8 @@ bool Plan::isPortable(const Steps &some) const {
     const Kernel &kernel = kernels[launch->kernel];
     return kernel.clusterSize <= target.portableClusterSize() &&
            std::min<int64_t>(kernel.maxSharedBytes, launch->sharedBytes.range().max) <=
-               target.portableSharedBytes();
+               target.portableSharedBytes() &&
+           !isArchitectureSpecific(kernel);
   });
 }
 

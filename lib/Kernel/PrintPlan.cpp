@@ -74,13 +74,25 @@ public:
     close();
   }
 
+  void operator()(const HostCall &call) {
+    open("call " + toString(call.callee));
+    for (const auto *operands : {&call.inputs, &call.outputs})
+      for (const HostCall::Operand &operand : *operands)
+        line(fmt::format("{} {}: {}{}", operands == &call.inputs ? "input" : "output",
+                         spell(operand.buffer), toString(operand.type), toString(operand.shape)));
+    close();
+  }
+
 private:
-  static std::string place(const Buffer &buffer) {
+  std::string place(const Buffer &buffer) const {
     switch (buffer.kind) {
     case Buffer::Kind::Input: return fmt::format("input {}", buffer.index);
     case Buffer::Kind::Output: return fmt::format("output {}", buffer.index);
     case Buffer::Kind::DeviceOffset: return "device_offset";
     case Buffer::Kind::DeviceStatus: return "device_status";
+    case Buffer::Kind::Subview:
+      return fmt::format("{} bytes at {} of {}", toString(buffer.bytes), toString(buffer.offset),
+                         plan.buffers[buffer.index].name);
     case Buffer::Kind::Workspace:
     case Buffer::Kind::Constant: break;
     }
@@ -94,7 +106,22 @@ private:
                        toString(matrix.start), toString(matrix.leading),
                        toString(matrix.batchStride), matrix.isTransposed ? " transposed" : "");
   }
+  std::string spell(const TensorMap &map) const {
+    std::string text = fmt::format("map({} start={} extents=[{}] strides=[{}]", spell(map.buffer),
+                                   spell(map.start), spell(map.extents), spell(map.strides));
+    if (!map.box.empty())
+      text += fmt::format(" box=[{}]", spell(map.box));
+    if (!map.lowerCorner.empty())
+      text += fmt::format(" corners=[{}], [{}]", spell(map.lowerCorner), spell(map.upperCorner));
+    return text + ")";
+  }
   static std::string spell(const Expr &expr) { return toString(expr); }
+  static std::string spell(const Shape &sizes) {
+    std::string list;
+    for (const Expr &size : sizes)
+      list += (list.empty() ? "" : ", ") + toString(size);
+    return list;
+  }
   std::string spell(const HostValue &value) const {
     if (value.kind != HostValue::Kind::Scalar)
       return value.kind == HostValue::Kind::Seed ? "seed" : "offset";

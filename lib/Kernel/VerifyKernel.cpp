@@ -11,6 +11,10 @@ namespace {
 
 bool isIndexType(DType type) { return type == DType::I32 || type == DType::I64; }
 
+/// An mbarrier has 20 bits for each of its counts.
+
+size_t elementsPerLane(int fragments, DType type) { return 4 * fragments / byteSize(type); }
+
 class KernelVerifier {
 public:
   explicit KernelVerifier(const Kernel &kernel)
@@ -22,6 +26,7 @@ public:
     checkBody(kernel.body);
     check(!kernel.launchesEarly || waitsForPriorKernels,
           "a kernel that launches early waits for prior kernels");
+    check(!usesWarpgroups || kernel.threads % warpgroupSize == 0, "a block has whole warpgroups");
   }
 
   void operator()(const instr::Constant &i) { define(i.result, i.value.type); }
@@ -29,12 +34,15 @@ public:
   void operator()(const instr::Param &i) {
     checkIndex(i.index, kernel.params.size());
     const KernelParam &param = kernel.params[i.index];
+    check(!param.box, "only copies use a tensor map");
     check(bool(i.element) == (param.arrayLength > 0), "exactly the arrays are indexed");
     useOptional(i.element, DType::I32);
     define(i.result, param.type);
   }
 
   void operator()(const instr::Special &i) { define(i.result, DType::I32); }
+
+  void operator()(const instr::Elect &i) { define(i.result, DType::Bool); }
 
   void operator()(const instr::Compute &i) {
     const DType declared = typeOf(i.result);
@@ -49,6 +57,15 @@ public:
       define(i.result, declared);
     else
       define(i.result, isComparison(i.op) ? DType::Bool : type);
+  }
+
+  void operator()(const instr::Repack &i) {
+    for (const std::vector<Reg> *side : {&i.operands, &i.results})
+      check(!side->empty() && side->size() * byteSize(typeOf(side->front())) == 4,
+            "four bytes are repacked");
+    useAll(i.operands, typeOf(i.operands[0]));
+    for (Reg result : i.results)
+      define(result, typeOf(i.results[0]));
   }
 
   void operator()(const instr::Assembly &i) {
@@ -68,10 +85,10 @@ public:
 
   void operator()(const instr::Store &i) {
     checkWrite(i.address, i.values, i.mask);
-    useOptional(i.mailbox, DType::I32);
-    check(!i.mailbox ||
+    useOptional(i.mbarrier, DType::I32);
+    check(!i.mbarrier ||
               (i.address.clusterRank && i.values.size() == 1 && byteSize(i.address.type) >= 4),
-          "mail is one value of 4 or 8 bytes, with a rank");
+          "an mbarrier counts one value of 4 or 8 bytes, with a rank");
   }
 
   void operator()(const instr::Atomic &i) {
@@ -89,43 +106,121 @@ public:
           "a copy moves at least 4 bytes of one type");
   }
 
+  void operator()(const instr::TensorCopy &i) {
+    const KernelParam &map = tensorMap(i.map);
+    checkOwnShared(i.shared, 1);
+    check(i.shared.type == map.type, "a tensor copy moves the type of its map");
+    check(i.coordinates.size() == map.box->rank(), "each dimension has a coordinate");
+    check(i.taps.size() == map.box->pixelSteps.size() && (i.taps.empty() || i.mbarrier),
+          "a copy in im2col mode is a load, with a tap for each spatial dimension");
+    useAll(i.taps, DType::I32);
+    useAll(i.coordinates, DType::I32);
+    useOptional(i.mbarrier, DType::I32);
+    useOptional(i.multicast, DType::I32);
+    check(!i.multicast || (i.mbarrier && kernel.clusterSize > 1),
+          "only a load in a cluster is multicast");
+  }
+
+  void operator()(const instr::Prefetch &i) {
+    use(i.pointer, DType::I64);
+    use(i.offset, DType::I32);
+    use(i.bytes, DType::I32);
+    useOptional(i.mask, DType::Bool);
+  }
+
+  void operator()(const instr::PrefetchTensorMap &i) { tensorMap(i.map); }
+
   void operator()(const instr::Shuffle &i) {
     use(i.lane, DType::I32);
     define(i.result, use(i.value));
   }
 
   void operator()(const instr::LoadFragments &i) {
-    checkAccess(i.address, instr::fragmentSide, {});
-    check(i.address.space == Space::Shared && !i.address.clusterRank,
-          "fragments come from the block's shared memory");
-    checkFactorType(i.address.type);
-    check(i.results.size() == 8, "four fragments are loaded");
+    checkFragments(i.address, i.results.size(), i.transposes);
     for (Reg result : i.results)
       define(result, i.address.type);
   }
 
+  void operator()(const instr::StoreFragments &i) {
+    checkFragments(i.address, i.values.size(), i.transposes);
+    useAll(i.values, i.address.type);
+  }
+
   void operator()(const instr::MultiplyFragments &i) {
-    check(i.left.size() == 8 && i.right.size() == 4 && i.sums.size() == 4 && i.results.size() == 4,
-          "four fragments times two add to two");
-    const DType type = use(i.left[0]);
-    checkFactorType(type);
-    for (const std::vector<Reg> *factor : {&i.left, &i.right})
-      for (Reg element : *factor)
-        use(element, type);
-    for (Reg sum : i.sums)
-      use(sum, DType::F32);
+    check(!i.left.empty(), "a product has factors");
+    const MmaType &type = mmaType(use(i.left[0]));
+    check(i.left.size() == elementsPerLane(4, type.factor) &&
+              i.right.size() == elementsPerLane(2, type.factor) && i.sums.size() == 4 &&
+              i.results.size() == 4,
+          "four fragments times two add to four sums");
+    useAll(i.left, type.factor);
+    useAll(i.right, type.factor);
+    useAll(i.sums, type.sum);
     for (Reg result : i.results)
-      define(result, DType::F32);
+      define(result, type.sum);
+  }
+
+  void operator()(const instr::WarpgroupMultiply &i) {
+    const MmaType &right = checkFactor(i.right);
+    const MmaType &left = i.leftFragments.empty() ? checkFactor(i.left) : right;
+    check(i.leftFragments.empty() || i.leftFragments.size() == 4, "a left has four fragments");
+    for (int fragment : i.leftFragments)
+      check(variableType(fragment) == DType::I32, "a fragment is an i32 in each lane");
+    check(&left == &right ||
+              (byteSize(left.factor) == 1 && byteSize(right.factor) == 1 && left.sum == right.sum),
+          "the factors have one type, or are both 8-bit floats or both integers");
+    const size_t columns = 2 * i.sums.size();
+    check(columns >= 8 && columns <= 256 && columns % 8 == 0,
+          "a product has 8 to 256 columns, in steps of 8");
+    check(isFloat(left.sum) || columns <= 32 || columns % 16 == 0,
+          "an integer product of more than 32 columns has them in steps of 16");
+    checkDistinctVariables(i.sums);
+    for (int sum : i.sums)
+      check(variableType(sum) == left.sum, "the sums have the type that the factors need");
+    useOptional(i.accumulates, DType::Bool);
+  }
+
+  void operator()(const instr::WarpgroupWait &i) {
+    check(i.pending >= 0 && i.pending <= 7, "0 to 7 groups of products are pending");
+    checkDistinctVariables(i.sums);
+    for (int sum : i.sums)
+      check(variableType(sum) == DType::F32 || variableType(sum) == DType::I32,
+            "sums are f32 or i32");
+  }
+
+  void operator()(const instr::SetRegisters &i) {
+    check(i.count >= 24 && i.count <= 256 && i.count % 8 == 0,
+          "a thread has 24 to 256 registers, in steps of 8");
   }
 
   void operator()(const instr::Sync &i) {
     using Kind = instr::Sync::Kind;
     waitsForPriorKernels |= i.kind == Kind::PriorKernels;
-    if (i.kind == Kind::OpenMailbox || i.kind == Kind::Mail)
-      use(i.mailbox, DType::I32);
-    if (i.kind == Kind::Mail)
-      use(i.parity, DType::I32);
+    check(i.pending == 0 ||
+              (i.pending > 0 && (i.kind == Kind::CopyGroups || i.kind == Kind::StoreGroups)),
+          "only a wait for groups leaves some pending");
   }
+
+  void operator()(const instr::NamedBarrier &i) {
+    use(i.number, DType::I32);
+    check(i.threads > 0 && i.threads <= kernel.threads && i.threads % warpSize == 0,
+          "whole warps of the block take part in a barrier");
+  }
+
+  void operator()(const instr::InitMbarrier &i) {
+    use(i.mbarrier, DType::I32);
+    check(i.arrivals > 0 && i.arrivals < 1 << 20, "a phase has from 1 to below 2^20 arrivals");
+  }
+
+  void operator()(const instr::Arrive &i) {
+    use(i.mbarrier, DType::I32);
+    useOptional(i.clusterRank, DType::I32);
+    useOptional(i.mask, DType::Bool);
+    useOptional(i.expectedBytes, DType::I32);
+    check(!i.expectedBytes || !i.clusterRank, "only a block's own mbarrier expects bytes");
+  }
+
+  void operator()(const instr::Wait &i) { useAll({i.mbarrier, i.parity}, DType::I32); }
 
   void operator()(const instr::Read &i) { define(i.result, variableType(i.variable)); }
   void operator()(const instr::Write &i) { use(i.value, variableType(i.variable)); }
@@ -145,6 +240,7 @@ public:
     closeScope(visible.size() - 1);
   }
 
+  void operator()(const instr::Exit &) {}
   void operator()(const instr::Trap &) {}
 
 private:
@@ -163,7 +259,7 @@ private:
   }
 
   void checkAttributes() const {
-    check(kernel.threads > 0 && kernel.threads <= 1024 && kernel.threads % 32 == 0,
+    check(kernel.threads > 0 && kernel.threads <= 1024 && kernel.threads % warpSize == 0,
           "a block has 1 to 32 whole warps");
     check(kernel.minBlocksPerSm >= 1, "at least one block is resident");
     check(kernel.clusterSize >= 1 && kernel.clusterSize <= 16, "a cluster has 1 to 16 blocks");
@@ -172,19 +268,38 @@ private:
   }
 
   void checkParams() const {
-    int64_t bytes = 0;
     for (const KernelParam &param : kernel.params) {
-      check(isIndexType(param.type) || param.type == DType::F64, "parameters are i32, i64 or f64");
-      const int64_t size = byteSize(param.type);
-      bytes = (bytes + size - 1) / size * size + size * std::max(param.arrayLength, 1);
+      if (param.box)
+        checkTensorMap(param);
+      else
+        check(isIndexType(param.type) || param.type == DType::F64,
+              "parameters are i32, i64 or f64");
     }
-    check(bytes <= maxParameterBytes, "the parameters fit in 32,764 bytes");
+    check(kernel.parameterBytes() <= maxParameterBytes, "the parameters fit in 32,764 bytes");
+  }
+
+  void checkTensorMap(const KernelParam &param) const {
+    const auto &[extents, swizzle, steps] = *param.box;
+    check(steps.empty() ||
+              (extents.size() == 2 && steps.size() <= 3 && std::ranges::min(steps) >= 1 &&
+               std::ranges::max(steps) <= mostPixelStep),
+          "a box in im2col mode is channels by pixels, with up to three steps from 1 to 8");
+    check(param.arrayLength == 0 && !isComplex(param.type), "a tensor map is one real tensor");
+    check(!extents.empty() && extents.size() <= 5 && std::ranges::min(extents) >= 1 &&
+              std::ranges::max(extents) <= 256,
+          "a box has one to five extents, from 1 to 256");
+    const int rowBytes = extents[0] * byteSize(param.type);
+    check(rowBytes % 16 == 0, "a box's rows are multiples of 16 bytes");
+    check(swizzle == 0 ||
+              (swizzle == rowBytes && (swizzle == 32 || swizzle == 64 || swizzle == 128)),
+          "a swizzled box has rows of its swizzle's 32, 64 or 128 bytes");
   }
 
   void checkBody(const Body &body) {
     const size_t outer = visible.size();
     for (const Instr &instr : body) {
       current = &instr;
+      usesWarpgroups |= isWarpgroupInstr(instr);
       std::visit(*this, instr);
     }
     current = nullptr;
@@ -207,14 +322,54 @@ private:
     useOptional(mask, DType::Bool);
   }
 
-  void checkFactorType(DType type) const {
-    check(type == DType::F16 || type == DType::BF16, "factors are f16 or bf16");
+  void checkOwnShared(const Address &address, size_t count) {
+    checkAccess(address, count, {});
+    check(address.space == Space::Shared && !address.clusterRank,
+          "the address is in the block's shared memory");
+  }
+
+  const KernelParam &tensorMap(int param) const {
+    checkIndex(param, kernel.params.size());
+    check(kernel.params[param].box.has_value(), "the parameter is a tensor map");
+    return kernel.params[param];
+  }
+
+  const MmaType &mmaType(DType factor) const {
+    const MmaType *type = findMmaType(factor);
+    check(type != nullptr, "tensor cores take the type");
+    return *type;
+  }
+
+  void checkFragments(const Address &address, size_t count, bool transposes) {
+    // A product's results may be of any 16-bit type.
+    const DType type = byteSize(address.type) == 2 ? address.type : mmaType(address.type).factor;
+    checkOwnShared(address, instr::fragmentRowBytes / byteSize(type));
+    check(count == elementsPerLane(4, type), "four fragments move at once");
+    check(!transposes || byteSize(type) == 2, "only 16-bit types are transposed");
+  }
+
+  const MmaType &checkFactor(const instr::SharedMatrix &matrix) {
+    const int size = byteSize(matrix.start.type);
+    checkOwnShared(matrix.start, 1);
+    check(matrix.start.displacement * size % 16 == 0, "a factor is displaced by whole chunks");
+    check(matrix.isKMajor || size == 2, "only 16-bit types are transposed");
+    check(matrix.rowBytes == 128 ||
+              (matrix.isKMajor && (matrix.rowBytes == 64 || matrix.rowBytes == 32)),
+          "a factor's rows have 128 bytes, or 64 or 32 along K");
+    check(matrix.isKMajor || (matrix.panelBytes >= 0 && matrix.panelBytes < 1 << 18 &&
+                              matrix.panelBytes % swizzleAlignment == 0),
+          "panels are whole groups of rows apart");
+    return mmaType(matrix.start.type);
+  }
+
+  void checkDistinctVariables(std::vector<int> variables) const {
+    std::ranges::sort(variables);
+    check(std::ranges::adjacent_find(variables) == variables.end(), "no sum is named twice");
   }
 
   void checkWrite(const Address &address, const std::vector<Reg> &values, Reg mask) {
     checkAccess(address, values.size(), mask);
-    for (Reg value : values)
-      use(value, address.type);
+    useAll(values, address.type);
   }
 
   DType typeOf(Reg reg) const {
@@ -235,6 +390,11 @@ private:
 
   void use(Reg reg, DType type) const { check(use(reg) == type, "each operand has its type"); }
 
+  void useAll(const std::vector<Reg> &regs, DType type) const {
+    for (Reg reg : regs)
+      use(reg, type);
+  }
+
   void useOptional(Reg reg, DType type) const {
     if (reg)
       use(reg, type);
@@ -251,7 +411,7 @@ private:
   std::vector<State> states;
   std::vector<Reg> visible;
   const Instr *current = nullptr;
-  bool waitsForPriorKernels = false;
+  bool waitsForPriorKernels = false, usesWarpgroups = false;
 };
 
 } // namespace

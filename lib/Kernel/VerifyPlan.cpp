@@ -11,29 +11,53 @@ namespace {
 
 bool inRange(int index, size_t count) { return index >= 0 && std::cmp_less(index, count); }
 
-bool targetHas(const Target &target, const Instr &instr) {
-  using Kind = instr::Sync::Kind;
-  if (const auto *load = std::get_if<instr::Load>(&instr))
-    return !load->address.clusterRank || target.hasClusters();
-  if (const auto *store = std::get_if<instr::Store>(&instr))
-    return !store->address.clusterRank || target.hasClusters();
-  if (const auto *sync = std::get_if<instr::Sync>(&instr)) {
-    switch (sync->kind) {
-    case Kind::Block: return true;
-    case Kind::ClusterArrive:
-    case Kind::ClusterStarted:
-    case Kind::OpenMailbox:
-    case Kind::Mail:
-    case Kind::ClusterWait: return target.hasClusters();
-    case Kind::AsyncCopies: return target.hasAsyncCopy();
-    case Kind::PriorKernels:
-    case Kind::ReleaseNext: return target.hasDependentLaunch();
-    }
+template <typename... Kinds> bool isOneOf(const Instr &instr) {
+  return (std::holds_alternative<Kinds>(instr) || ...);
+}
+
+bool targetHas(const Target &target, instr::Sync::Kind kind) {
+  using enum instr::Sync::Kind;
+  switch (kind) {
+  case Warp:
+  case Block: return true;
+  case ClusterArrive:
+  case ClusterStarted:
+  case ClusterWait:
+  case MbarrierFence:
+  case ProxyFence:
+  case CommitStores:
+  case StoreGroups: return target.hasClusters();
+  case AsyncCopies:
+  case CommitCopies:
+  case CopyGroups: return target.hasAsyncCopy();
+  case PriorKernels:
+  case ReleaseNext: return target.hasDependentLaunch();
+  case WarpgroupFence:
+  case CommitProducts: return target.hasWarpgroups();
   }
-  if (std::holds_alternative<instr::LoadFragments>(instr) ||
-      std::holds_alternative<instr::MultiplyFragments>(instr))
+  return false;
+}
+
+bool targetHas(const Target &target, const Kernel &kernel, const Instr &instr) {
+  using namespace instr;
+  if (const auto *load = std::get_if<Load>(&instr))
+    return !load->address.clusterRank || target.hasClusters();
+  if (const auto *store = std::get_if<Store>(&instr))
+    return !store->address.clusterRank || target.hasClusters();
+  if (const auto *sync = std::get_if<Sync>(&instr))
+    return targetHas(target, sync->kind);
+  if (const auto *multiply = std::get_if<MultiplyFragments>(&instr)) {
+    const int firstSm = findMmaType(kernel.type(multiply->left[0]))->firstSm;
+    return firstSm != 0 && target.sm >= firstSm;
+  }
+  if (isOneOf<Elect, InitMbarrier, Arrive, Wait, TensorCopy, Prefetch, PrefetchTensorMap,
+              StoreFragments>(instr))
+    return target.hasClusters();
+  if (isOneOf<LoadFragments>(instr))
     return target.hasFragments();
-  return !std::holds_alternative<instr::AsyncCopy>(instr) || target.hasAsyncCopy();
+  if (isOneOf<AsyncCopy>(instr))
+    return target.hasAsyncCopy();
+  return !isWarpgroupInstr(instr) || target.hasWarpgroups();
 }
 
 class PlanVerifier {
@@ -64,9 +88,11 @@ public:
     check(launch.sharedBytes);
     auto argument = launch.arguments.begin();
     for (const KernelParam &param : plan.kernels[launch.kernel].params)
-      for (int i = 0; i < std::max(param.arrayLength, 1); ++i) {
+      for (int i = 0; i < param.itemCount(); ++i) {
         ensure(argument != launch.arguments.end(), "each parameter has an argument");
-        std::visit([&](const auto &value) { checkArgument(value, param.type); }, *argument++);
+        ensure(std::holds_alternative<TensorMap>(*argument) == param.box.has_value(),
+               "exactly the parameters with a box get tensor maps");
+        std::visit([&](const auto &value) { checkArgument(value, param); }, *argument++);
       }
     ensure(argument == launch.arguments.end(), "each argument has a parameter");
   }
@@ -121,14 +147,29 @@ public:
     check(loop.steps);
   }
 
+  void operator()(const HostCall &call) const {
+    const auto *function = std::get_if<ExternFunction>(&call.callee);
+    ensure(function ? std::ranges::count(plan.interface.externs, function->name) == 1
+                    : std::ranges::count(plan.interface.groups,
+                                         std::get<Collective>(call.callee).group) == 1,
+           "the interface declares a call's function or communicator");
+    for (const auto *operands : {&call.inputs, &call.outputs})
+      for (const HostCall::Operand &operand : *operands) {
+        check(operand.buffer);
+        for (const Expr &size : operand.shape)
+          check(size);
+      }
+  }
+
 private:
   void check(const Kernel &kernel) const {
     verify(kernel);
     const Target &target = plan.target;
     ensure(kernel.maxSharedBytes <= target.sharedBytesPerBlock(), "shared memory fits the target");
     ensure(kernel.clusterSize == 1 || target.hasClusters(), "the target has clusters");
+    ensure(!kernel.hasTensorMaps() || target.hasClusters(), "the target has tensor maps");
     forEachInstr(kernel.body, [&](const Instr &instr) {
-      if (!targetHas(target, instr))
+      if (!targetHas(target, kernel, instr))
         bug("in kernel {}: sm_{} lacks `{}`", kernel.name, target.sm, toString(kernel, instr));
     });
   }
@@ -145,12 +186,20 @@ private:
            "only a graph with random ops has a device offset");
     ensure(buffer.kind != Buffer::Kind::DeviceStatus || interface.usesStatus,
            "the interface declares the device status");
-    check(buffer.offset);
+    if (buffer.kind == Buffer::Kind::Subview)
+      ensure(inRange(buffer.index, &buffer - plan.buffers.data()), "a subview follows its parent");
+    else
+      check(buffer.offset);
     check(buffer.bytes);
   }
 
   void check(BufferRef buffer) const {
     ensure(inRange(buffer.index, plan.buffers.size()), "a reference names a buffer");
+    // Only here are the counters known that a subview may use.
+    if (const Buffer &part = plan.buffers[buffer.index]; part.kind == Buffer::Kind::Subview) {
+      check(part.offset);
+      check(BufferRef{part.index});
+    }
   }
 
   void check(const Expr &expr) const {
@@ -166,17 +215,34 @@ private:
       std::visit(*this, step);
   }
 
-  void checkArgument(BufferRef buffer, DType type) const {
+  void checkArgument(BufferRef buffer, const KernelParam &param) const {
     check(buffer);
-    ensure(type == DType::I64, "a pointer is passed as i64");
+    ensure(param.type == DType::I64, "a pointer is passed as i64");
   }
 
-  void checkArgument(const Expr &expr, DType type) const {
+  void checkArgument(const Expr &expr, const KernelParam &param) const {
     check(expr);
-    ensure(isInteger(type), "a size is passed as an integer");
+    ensure(isInteger(param.type), "a size is passed as an integer");
   }
 
-  void checkArgument(const HostValue &value, DType type) const {
+  void checkArgument(const TensorMap &map, const KernelParam &param) const {
+    check(map.buffer);
+    check(map.start);
+    const TensorBox &box = *param.box;
+    ensure(map.extents.size() == box.rank() && map.strides.size() == box.rank() &&
+               (map.box.empty() || map.box.size() == box.extents.size()) &&
+               map.lowerCorner.size() == box.pixelSteps.size() &&
+               map.upperCorner.size() == box.pixelSteps.size(),
+           "a tensor map has the rank of its box");
+    for (const Shape *sizes :
+         {&map.extents, &map.strides, &map.box, &map.lowerCorner, &map.upperCorner})
+      for (const Expr &size : *sizes)
+        check(size);
+    ensure(map.strides[0] == 1, "a tensor map's rows are contiguous");
+  }
+
+  void checkArgument(const HostValue &value, const KernelParam &param) const {
+    const DType type = param.type;
     const Interface &interface = plan.interface;
     if (value.kind != HostValue::Kind::Scalar)
       return ensure(interface.usesRandom && type == DType::I64,

@@ -65,7 +65,7 @@ Val emit(ScalarOp op, const Vals &operands) {
 
   Shape shape = broadcastShape(operands);
   std::vector<Value> nodes;
-  const Operand *source = nullptr;
+  const NamedOperand *source = nullptr;
   for (const Val &x : operands) {
     bool fits = x.shape() == shape;
     nodes.push_back(fits || x.rank() == 0 ? x.node(*trace) : expand(x, shape).node());

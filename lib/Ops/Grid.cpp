@@ -46,6 +46,7 @@ Val Grid::scatter(const Val &base, const Coordinates &target, const Val &updates
     Val re = scatter(real(base), target, real(updates), combiner, mask);
     return ValAccess::join(re, scatter(imag(base), target, imag(updates), combiner, mask));
   }
+  expect(base, !combiner || base.type() != DType::F8E8M0, "a dtype that has arithmetic");
   prim::Scatter map{target, combiner};
   std::vector<Value> indices = takeIndices(map.target);
   Value into = base.node(*trace);

@@ -43,8 +43,6 @@ std::span<const Refusal> refusals() {
         "slogdet",
         "svd",
         "triangular_solve"}},
-      {"needs a Fourier transform, which fusec does not have",
-       {"_fft_*", "fft_*", "istft", "stft"}},
       {"needs sparse tensors, which fusec does not have",
        {"_sparse_*", "_to_sparse*", "coalesce", "hspmm", "smm", "sparse_*", "sspaddmm",
         "to_sparse*"}},

@@ -99,7 +99,7 @@ void writeBack(const Vals &targets, Results &results) {
   results.values = targets;
 }
 
-std::string describe(const Operand &operand) {
+std::string describe(const NamedOperand &operand) {
   std::string subject = operand.name.empty()
                             ? operand.parameter
                             : fmt::format("'{}' ({})", operand.name, operand.parameter);
@@ -264,7 +264,7 @@ Requirement Trace::complaint(std::string_view parameter, const std::string &mess
 }
 
 Requirement Trace::complaint(const Val &x, const std::string &message) const {
-  const Operand *operand = ValAccess::source(x);
+  const NamedOperand *operand = ValAccess::source(x);
   if (!operand)
     return complaint("", fmt::format("{}, not {}", message, describe(x)));
   Requirement result = complaint("", fmt::format("{}; {}", message, describe(*operand)));

@@ -83,11 +83,33 @@ std::optional<DType> overrule(std::optional<DType> strong, std::optional<DType> 
   return isFloat(*strong) ? complexType(*strong) : *weak;
 }
 
+// An f8e8m0 is the exponent field of an f32. These two follow `Literal`'s conversions.
+constexpr int fractionBits = 23;
+constexpr int topFractionBit = 1 << (fractionBits - 1);
+
+Val encodeE8m0(const Val &x) {
+  Val magnitude = bitcast(cast(x, DType::F32), DType::I32) & INT32_MAX;
+  Val code = (minimum(magnitude, 255 << fractionBits) + topFractionBit) >> fractionBits;
+  return bitcast(cast(where(eq(magnitude, topFractionBit), 0, code), DType::U8), DType::F8E8M0);
+}
+
+/// The top bit of the fraction makes 2^-127 of the code 0, and NaN of 255.
+Val decodeE8m0(const Val &x) {
+  Val code = cast(bitcast(x, DType::U8), DType::I32);
+  Val isEnd = le((code + 1) & 255, 1);
+  Val field = code << fractionBits;
+  return bitcast(where(isEnd, field | topFractionBit, field), DType::F32);
+}
+
 Val castReal(ScalarOp op, const Val &x, DType type) {
   if (x.type() == type)
     return ValAccess::asScalar(x, false);
   if (const std::optional<Literal> &literal = ValAccess::literal(x))
     return ValAccess::derived(Val(evaluate(op, type, {&*literal, 1})), x);
+  if (op != ScalarOp::Bitcast && type == DType::F8E8M0)
+    return encodeE8m0(x);
+  if (op != ScalarOp::Bitcast && x.type() == DType::F8E8M0)
+    return cast(decodeE8m0(x), type);
   Val result(x.trace(), x.trace().builder.cast(op, x.node(), type));
   if (type == DType::I64 && x.asSize())
     result = ValAccess::withSize(result, *x.asSize());
@@ -99,11 +121,12 @@ Val castReal(ScalarOp op, const Val &x, DType type) {
 DType promoteTypes(DType a, DType b) {
   if (a > b)
     std::swap(a, b);
-  if (a == DType::U8 && b == DType::I8)
-    return DType::I16;
+  if (isInteger(a) && isInteger(b) && isUnsigned(a) && !isUnsigned(b) && byteSize(a) >= byteSize(b))
+    return a == DType::U8 ? DType::I16 : a == DType::U16 ? DType::I32 : DType::I64;
   if (a == DType::F64 && b == DType::C64)
     return DType::C128;
-  if (a != b && isNarrowFloat(a) && byteSize(a) == byteSize(b))
+  if (a != b && isNarrowFloat(a) && isNarrowFloat(b) &&
+      (byteSize(a) == byteSize(b) || a == DType::F8E8M0))
     return DType::F32;
   return b;
 }

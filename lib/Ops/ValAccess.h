@@ -7,7 +7,7 @@ namespace fusec {
 
 struct ValAccess {
   static Trace *owner(const Val &x) { return x.owner; }
-  static const Operand *source(const Val &x) { return x.source; }
+  static const NamedOperand *source(const Val &x) { return x.source; }
   static const Alias *alias(const Val &x) { return x.alias; }
   /// Of the real part.
   static const std::optional<Literal> &literal(const Val &x) { return x.re.literal; }
@@ -18,7 +18,7 @@ struct ValAccess {
       x.owner = trace;
     return x;
   }
-  static Val withSource(Val x, const Operand *source) {
+  static Val withSource(Val x, const NamedOperand *source) {
     x.source = source;
     return x;
   }

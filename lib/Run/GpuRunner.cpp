@@ -48,7 +48,8 @@ Owned<Handle> makeOwned(int (*release)(Handle), Create create) {
 
 class CudaRunner final : public GpuRunner {
 public:
-  CudaRunner(Module given, std::string cubin, std::string ptx) : GpuRunner(std::move(given)) {
+  CudaRunner(Module given, std::string cubin, std::string ptx, std::string portablePtx)
+      : GpuRunner(std::move(given)) {
     const std::optional<CUdevice> device = firstDevice();
     if (!device)
       fail({}, "there is no GPU");
@@ -62,7 +63,7 @@ public:
     CUcontext context = nullptr;
     require(cuDevicePrimaryCtxRetain(&context, *device));
     require(cuCtxSetCurrent(context));
-    open(*rtCudaDevice(), nullptr, std::move(cubin), std::move(ptx));
+    open(*rtCudaDevice(), nullptr, std::move(cubin), std::move(ptx), std::move(portablePtx));
   }
 
   ~CudaRunner() override {
@@ -182,8 +183,10 @@ std::optional<GpuInfo> findGpu() {
                                    attribute(CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH) / 8};
 }
 
-std::unique_ptr<GpuRunner> makeGpuRunner(Module module, std::string cubin, std::string ptx) {
-  return std::make_unique<CudaRunner>(std::move(module), std::move(cubin), std::move(ptx));
+std::unique_ptr<GpuRunner> makeGpuRunner(Module module, std::string cubin, std::string ptx,
+                                         std::string portablePtx) {
+  return std::make_unique<CudaRunner>(std::move(module), std::move(cubin), std::move(ptx),
+                                      std::move(portablePtx));
 }
 
 } // namespace fusec

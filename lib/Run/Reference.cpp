@@ -6,6 +6,7 @@
 
 #include "fusec/Graph/Loops.h"
 
+#include <algorithm>
 #include <array>
 #include <cmath>
 
@@ -195,7 +196,14 @@ private:
   /// The interpreter gives a carried value its tensors, the last of which stays.
   void fill(const prim::Carried &) { result() = *operands[0]; }
   void fill(const prim::Loop &) {}
+  void fill(const prim::Item &) {}
+  void fill(const prim::CountedLoop &) {}
   void fill(const prim::Final &) { result() = *operands[1]; }
+  void fill(const prim::Result &) {}
+
+  void fill(const prim::Call &) const {
+    bug("the interpreter was given {}", graph.origins[node.origin].op);
+  }
 
   /// A narrow float rounds after each update, as it does under atomics.
   void accumulate(Combiner combiner, const std::vector<std::pair<int64_t, Literal>> &writes) {
@@ -220,6 +228,17 @@ private:
 
 constexpr int unused = -1;
 
+/// Calls `visit(place in whole, place in part, bytes)` for each contiguous run of `part`, which is
+/// `whole` at `index` along `axis`.
+template <typename Visit>
+void forEachRun(const Tensor &whole, const Tensor &part, int axis, int64_t index, Visit visit) {
+  size_t bytes = byteSize(whole.type);
+  for (int64_t extent : std::span(whole.shape).subspan(axis + 1))
+    bytes *= extent;
+  for (size_t start = 0; start < part.bytes.size(); start += bytes)
+    visit(start * whole.shape[axis] + index * bytes, start, bytes);
+}
+
 /// For each node, the last one that needs it; the count of nodes for what must outlive them all.
 std::vector<int> lastUses(const Graph &graph) {
   const int end = static_cast<int>(graph.nodes.size());
@@ -241,10 +260,11 @@ class Interpreter {
 public:
   Interpreter(const Graph &graph, const RunArguments &arguments, Arithmetic arithmetic)
       : graph(graph), arguments(arguments), rounding(arithmetic), last(lastUses(graph)),
-        values(graph.nodes.size()) {
+        values(graph.nodes.size()), hasLoops(std::ranges::any_of(graph.nodes, isLoop)) {
     const std::vector<int> loopOf = enclosingLoops(graph);
     for (int index = 0; index < std::ssize(graph.nodes); ++index)
-      if (last[index] != unused && !graph.nodes[index].as<prim::Carried>())
+      if (last[index] != unused && !graph.nodes[index].as<prim::Carried>() &&
+          !graph.nodes[index].as<prim::Item>())
         bodies[loopOf[index]].push_back(index);
     runBody(outsideLoops);
   }
@@ -262,30 +282,79 @@ private:
 
   void runBody(int loop) {
     for (int index : bodies[loop]) {
-      if (graph.nodes[index].as<prim::Loop>())
-        runLoop(index);
+      const Node &node = graph.nodes[index];
+      if (node.as<prim::Loop>())
+        runWhileLoop(index);
+      else if (node.as<prim::CountedLoop>())
+        runCountedLoop(index);
+      else if (const auto *result = node.as<prim::Result>())
+        values[index] = {values[node.operands[0].node][result->index]};
       else
         compute(index);
       // A later round may need any tensor again.
-      for (Value operand : graph.nodes[index].operands)
-        if (last[operand.node] == index && !graph.interface.synchronizes)
+      for (Value operand : node.operands)
+        if (last[operand.node] == index && !hasLoops)
           values[operand.node].clear();
     }
   }
 
-  void runLoop(int index) {
-    const std::vector<Value> &pairs = graph.nodes[index].operands;
-    for (size_t i = 0; i < pairs.size(); i += 2)
-      compute(pairs[i].node);
-    while ((*this)(pairs[0]).get(0).bits != 0) {
+  void carryOver(const LoopOperands &loop) {
+    std::vector<Tensor> next;
+    for (Value value : loop.next)
+      next.push_back((*this)(value));
+    for (size_t i = 0; i < next.size(); ++i)
+      values[loop.carried[i].node][0] = std::move(next[i]);
+  }
+
+  void runWhileLoop(int index) {
+    const LoopOperands loop(graph.nodes[index]);
+    for (Value carried : loop.carried)
+      compute(carried.node);
+    while ((*this)(loop.carried[0]).get(0).bits != 0) {
       runBody(index);
-      std::vector<Tensor> next;
-      for (size_t i = 0; i < pairs.size(); i += 2)
-        next.push_back((*this)(pairs[i + 1]));
-      for (size_t i = 0; i < pairs.size(); i += 2)
-        values[pairs[i].node][0] = std::move(next[i / 2]);
+      carryOver(loop);
     }
     values[index].resize(1);
+  }
+
+  void takeItem(Value item, int64_t position) {
+    const Tensor &sequence = (*this)(graph[item].operands[0]);
+    Tensor &taken = values[item.node][0];
+    forEachRun(sequence, taken, graph[item].as<prim::Item>()->axis, position,
+               [&](size_t from, size_t to, size_t bytes) {
+                 taken.bytes.replace(to, bytes, sequence.bytes, from, bytes);
+               });
+  }
+
+  /// The loop's own tensors are its stacked yields.
+  void runCountedLoop(int index) {
+    const auto &counted = *graph.nodes[index].as<prim::CountedLoop>();
+    const LoopOperands loop(graph.nodes[index]);
+    for (std::span<const Value> starts : {std::span(loop.carried), loop.items})
+      for (Value start : starts)
+        compute(start.node);
+    std::vector<Tensor> stacked;
+    for (Value yielded : loop.yields)
+      stacked.push_back(
+          Tensor::zeros(rounding.held(graph.type(yielded)),
+                        extentsOf(stackedShape(counted, graph.shape(yielded)), arguments.symbols)));
+    const int64_t count = evaluate(counted.count, arguments.symbols);
+    for (int64_t round = 0; round < count; ++round) {
+      const int64_t position = counted.isReversed ? count - 1 - round : round;
+      for (Value item : loop.items)
+        takeItem(item, position);
+      runBody(index);
+      for (size_t i = 0; i < stacked.size(); ++i) {
+        const Tensor &yielded = (*this)(loop.yields[i]);
+        forEachRun(stacked[i], yielded, counted.axis, position,
+                   [&](size_t to, size_t from, size_t bytes) {
+                     stacked[i].bytes.replace(to, bytes, yielded.bytes, from, bytes);
+                   });
+      }
+      carryOver(loop);
+    }
+    values[index] = std::move(stacked);
+    values[index].emplace_back(); // A final value names the loop's first result.
   }
 
   const Graph &graph;
@@ -294,6 +363,7 @@ private:
   const std::vector<int> last;
   std::map<int, std::vector<int>> bodies;
   std::vector<std::vector<Tensor>> values;
+  const bool hasLoops;
 };
 
 /// Undoes `realView`.

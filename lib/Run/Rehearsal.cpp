@@ -72,6 +72,7 @@ RtDevice countingDevice(RtDevice device) {
     ++Understudy::of(call->module).notes->launches;
     return 0;
   };
+  device.encodeTensorMap = [](RtCall *, const RtTensorMap *, void *) { return 0; };
   device.download = [](const RtModule *module, void *to, uint64_t flag, size_t bytes, void *) {
     std::set<uint64_t> &running = Understudy::of(module).runningLoops;
     const bool starts = running.insert(flag).second;

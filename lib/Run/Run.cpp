@@ -89,6 +89,13 @@ Compilation compileOneEntry(const SourceFile &source, const RunOptions &options)
   if (compilation.decomposed.size() > 1)
     fail({}, "the graph has several entries; choose one with --entry, such as '{}'",
          compilation.decomposed[0].interface.entry);
+  const Graph &graph = compilation.decomposed.front();
+  for (const Node &node : graph.nodes)
+    if (node.as<prim::Call>())
+      fail(graph.origins[node.origin].loc,
+           "{}: only a stub can be given a function or a communicator; without a GPU, compile one "
+           "with --for-emulator",
+           graph.origins[node.origin].op);
   return compilation;
 }
 
@@ -129,7 +136,8 @@ private:
     const OpGraph &ops = compilation.opGraph;
     InputOptions inputs = options.inputs;
     if (!compilation.targets.empty())
-      inputs.weights = settleWeights(compilation.targets.front().module);
+      for (auto &[name, weight] : settleWeights(compilation.targets.front().module))
+        inputs.weights[name] = std::move(weight);
     return makeArguments(interface, ops.entries.empty() ? ops : flattenEntry(ops, ops.entries[0]),
                          inputs, options.flags.fixedSymbols);
   }
@@ -161,7 +169,7 @@ private:
     if (code == nullptr)
       fail({}, "the GPU is sm_{}, which is older than every --arch", gpu->sm);
 
-    const auto runner = makeGpuRunner(code->module, code->cubin, code->ptx);
+    const auto runner = makeGpuRunner(code->module, code->cubin, code->ptx, code->portablePtx);
     const Invocation call = runModule(*runner, code->module);
     if (options.bench) {
       const double seconds = runner->time(call);

@@ -32,11 +32,13 @@ Runner::Runner(Module given)
 
 Runner::~Runner() = default;
 
-void Runner::open(const RtDevice &device, void *context, std::string binary, std::string text) {
+void Runner::open(const RtDevice &device, void *context, std::string binary, std::string text,
+                  std::string portableText) {
   cubin = std::move(binary);
   ptx = std::move(text);
-  image = {tables.words.data(), cubin.c_str(), ptx.c_str(), tables.constants.data(),
-           tables.constants.size()};
+  portablePtx = std::move(portableText);
+  image = {tables.words.data(),     cubin.c_str(),           ptx.c_str(),
+           tables.constants.data(), tables.constants.size(), portablePtx.c_str()};
   loaded.context = context;
   const int status = rtOpen(&loaded, &device, &image, 1);
   if (status != RtSuccess)

@@ -6,9 +6,10 @@
 static const struct {
   const char *name;
   size_t bytes;
-} storedTypes[RtTypeCount] = {{"BOOL", 1}, {"U8", 1},      {"I8", 1},      {"I16", 2},  {"I32", 4},
-                              {"I64", 8},  {"F8_E4M3", 1}, {"F8_E5M2", 1}, {"F16", 2},  {"BF16", 2},
-                              {"F32", 4},  {"F64", 8},     {"C64", 8},     {"C128", 16}};
+} storedTypes[RtTypeCount] = {
+    {"BOOL", 1}, {"U8", 1},  {"U16", 2},     {"U32", 4},     {"I8", 1},      {"I16", 2},
+    {"I32", 4},  {"I64", 8}, {"F8_E4M3", 1}, {"F8_E5M2", 1}, {"F8_E8M0", 1}, {"F16", 2},
+    {"BF16", 2}, {"F32", 4}, {"F64", 8},     {"C64", 8},     {"C128", 16}};
 
 RT_API int rtTypeNamed(const char *name) {
   for (int type = 0; type < RtTypeCount; ++type)
@@ -98,7 +99,7 @@ static void storeFloat(unsigned char *out, int type, float value) {
 
 static int64_t loadInteger(const unsigned char *in, int type) {
   const size_t bytes = rtTypeBytes(type);
-  int64_t value = type > RtU8 && in[bytes - 1] >> 7 ? -1 : 0;
+  int64_t value = type > RtU32 && in[bytes - 1] >> 7 ? -1 : 0;
   memcpy(&value, in, bytes);
   return type == RtBool ? value != 0 : value;
 }

@@ -2,6 +2,7 @@
 #include "fusec/Runtime/Cuda.h"
 
 #include "CublasLt.h"
+#include "TensorMap.h"
 
 #include <cuda.h>
 #include <string.h>
@@ -54,20 +55,26 @@ static int loadCode(RtModule *module, int sm) {
   const RtImage *image = module->image;
   CUmodule code = NULL;
   CUresult loaded = CUDA_ERROR_NO_BINARY_FOR_GPU;
-  if (*(const char *)image->cubin && sm / 10 == RT_TABLES(image->words)->sm / 10)
+  const int compiledFor = RT_TABLES(image->words)->sm;
+  const int needsPortable = *(const char *)image->portablePtx && sm != compiledFor;
+  if (*(const char *)image->cubin && sm / 10 == compiledFor / 10 && !needsPortable)
     loaded = cuModuleLoadData(&code, image->cubin);
   if (loaded != CUDA_SUCCESS && loaded != CUDA_ERROR_OUT_OF_MEMORY)
-    loaded = cuModuleLoadData(&code, image->ptx);
+    loaded = cuModuleLoadData(&code, needsPortable ? image->portablePtx : image->ptx);
   RT_TRY(loaded);
   module->code = code;
   return RtSuccess;
 }
 
-static int loadKernel(RtModule *module, int number, int deviceSharedBytes) {
+static int loadKernel(RtModule *module, int number, int sm, int deviceSharedBytes) {
   const int32_t *words = module->image->words;
   const RtKernel *kernel = RT_ITEMS(RtKernel, words, RT_TABLES(words)->kernels) + number;
   const int limit =
       kernel->mostSharedBytes < deviceSharedBytes ? kernel->mostSharedBytes : deviceSharedBytes;
+  if (kernel->isArchitectureSpecific && sm != RT_TABLES(words)->sm) {
+    module->functions[number].sharedLimit = -1;
+    return RtSuccess;
+  }
   CUfunction function = NULL;
   RT_TRY(cuModuleGetFunction(&function, (CUmodule)module->code, RT_AT(char, words, kernel->name)));
   if (limit > 48 * 1024)
@@ -92,14 +99,17 @@ static int gpuOpen(RtModule *module, const RtImage *images, int count) {
                               device));
   module->multiprocessors = multiprocessors;
 
-  int status = rtChooseImage(module, images, count, 10 * major + minor);
+  const int sm = 10 * major + minor;
+  int status = rtChooseImage(module, images, count, sm);
   if (status)
     return status;
   const RtTables *tables = RT_TABLES(module->image->words);
   if (tables->kernels.count)
-    status = loadCode(module, 10 * major + minor);
+    status = loadCode(module, sm);
   for (int i = 0; i < tables->kernels.count && !status; ++i)
-    status = loadKernel(module, i, sharedBytes);
+    status = loadKernel(module, i, sm, sharedBytes);
+  if (!status)
+    status = rtOpenTensorMaps(module);
   return status || !tables->callsLibrary ? status : rtOpenLibrary(module);
 }
 
@@ -173,8 +183,8 @@ static int gpuEnqueue(RtCall *call, const RtLaunch *launch, int64_t blocks, int6
 }
 
 RT_API const RtDevice *rtCudaDevice(void) {
-  static const RtDevice device = {gpuOpen,     gpuClose,   gpuAllocate,    gpuRelease,
-                                  gpuUpload,   gpuCopy,    gpuClear,       gpuWait,
-                                  gpuDownload, gpuEnqueue, rtHasAlgorithm, rtMultiply};
+  static const RtDevice device = {
+      gpuOpen, gpuClose,    gpuAllocate, gpuRelease,     gpuUpload,  gpuCopy,          gpuClear,
+      gpuWait, gpuDownload, gpuEnqueue,  rtHasAlgorithm, rtMultiply, rtEncodeTensorMap};
   return &device;
 }

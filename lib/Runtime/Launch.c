@@ -1,5 +1,5 @@
 /* Checks an entry's arguments and follows its launch plan. */
-#include "fusec/Runtime/Runtime.h"
+#include "Calls.h"
 
 #include <string.h>
 
@@ -104,6 +104,20 @@ static void followChoice(RtCall *call, const RtChoice *choice) {
   --call->choiceDepth;
 }
 
+/* While faults are sought, it only works out the sizes, which may overflow. */
+static void packTensorMap(RtCall *call, const RtTensorMap *map, void *to) {
+  if (call->enqueues) {
+    if (!call->status)
+      rtRefuse(call, call->module->device->encodeTensorMap(call, map, to));
+    return;
+  }
+  rtValue(call, map->startBytes);
+  for (int i = 0; i < map->extents.count; ++i) {
+    rtValue(call, RT_ITEMS(RtValueId, call->words, map->extents)[i]);
+    rtValue(call, RT_ITEMS(RtValueId, call->words, map->strideBytes)[i]);
+  }
+}
+
 /* Each parameter starts a word of `paramWords`. The host is little-endian. */
 static void packArguments(RtCall *call, const RtLaunch *launch) {
   const RtList params = rtKernel(call, launch)->params;
@@ -111,6 +125,13 @@ static void packArguments(RtCall *call, const RtLaunch *launch) {
   const int32_t *argument = RT_ITEMS(int32_t, call->words, launch->arguments);
   uint64_t *word = call->paramWords;
   for (int i = 0; i < params.count; ++i) {
+    if (param[i].bytes == RtTensorMapBytes) {
+      word += (0 - (uintptr_t)word) % RtTensorMapAlignment / sizeof *word;
+      call->params[i] = word;
+      packTensorMap(call, RT_AT(RtTensorMap, call->words, *argument++), word);
+      word += RtTensorMapBytes / sizeof *word;
+      continue;
+    }
     char *next = (char *)word;
     call->params[i] = word;
     word += (param[i].bytes * param[i].count + 7) / 8;
@@ -177,6 +198,8 @@ static void followStep(RtCall *call, RtStep step) {
   case RtStepProduct: followProduct(call, RT_AT(RtProduct, words, step.record)); break;
   case RtStepChoice: followChoice(call, RT_AT(RtChoice, words, step.record)); break;
   case RtStepRepeat: followRepeat(call, RT_AT(RtRepeat, words, step.record)); break;
+  case RtStepExtern: rtFollowExtern(call, RT_AT(RtExtern, words, step.record)); break;
+  case RtStepCollective: rtFollowCollective(call, RT_AT(RtCollective, words, step.record)); break;
   default: followWhile(call, RT_AT(RtWhile, words, step.record)); break;
   }
 }

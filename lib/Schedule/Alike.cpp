@@ -20,11 +20,10 @@ const Literal *floatIn(const NestOp &op) {
 
 /// The part of an offset that holds no index.
 Expr startOf(const Expr &offset) {
-  Expr start = offset.constantTerm();
-  for (const Term &term : offset.terms())
-    if (Expr part = toExpr(term); !part.hasIndices())
-      start = start + part;
-  return start;
+  std::vector<Term> terms;
+  std::ranges::copy_if(offset.terms(), std::back_inserter(terms),
+                       [](const Term &term) { return !toExpr(term).hasIndices(); });
+  return Expr::sum(std::move(terms), offset.constantTerm());
 }
 
 /// The number that can be hidden in each op and then in each sink; 0 where there is none.

@@ -2,6 +2,7 @@
 #include "Estimate.h"
 
 #include "fusec/Fusion/Form.h"
+#include "fusec/Fusion/Matmul.h"
 
 #include <algorithm>
 
@@ -16,21 +17,34 @@ struct Work {
   std::optional<double> productSpeed; ///< Unless generated code runs the products term by term.
 };
 
-void addWork(std::span<const Step> steps, double times, Work &work) {
+bool usesTensorCores(const Kernel &kernel) {
+  bool found = false;
+  forEachInstr(kernel.body, [&](const Instr &instr) {
+    found |= std::holds_alternative<instr::WarpgroupMultiply>(instr) ||
+             std::holds_alternative<instr::MultiplyFragments>(instr);
+  });
+  return found;
+}
+
+void addWork(const Plan &plan, std::span<const Step> steps, double times, Work &work) {
   for (const Step &step : steps) {
     if (const auto *launch = std::get_if<Launch>(&step)) {
       work.launches += atHints(launch->blocks) > 0 ? times : 0;
+      if (usesTensorCores(plan.kernels[launch->kernel]))
+        work.productSpeed = narrowTensorFlops;
     } else if (const auto *call = std::get_if<MatrixProduct>(&step)) {
       work.launches += times;
       work.productSpeed = isNarrowFloat(call->type) ? narrowTensorFlops
                           : call->allowsTf32        ? tf32TensorFlops
                                                     : plainFlops;
     } else if (const auto *choice = std::get_if<Choice>(&step)) {
-      addWork(variantAtHints(*choice).steps, times, work);
+      addWork(plan, variantAtHints(*choice).steps, times, work);
     } else if (const auto *repeat = std::get_if<Repeat>(&step)) {
-      addWork(repeat->steps, times * static_cast<double>(atHints(repeat->count)), work);
+      addWork(plan, repeat->steps, times * static_cast<double>(atHints(repeat->count)), work);
+    } else if (const auto *loop = std::get_if<While>(&step)) {
+      addWork(plan, loop->steps, times, work);
     } else {
-      addWork(std::get<While>(step).steps, times, work);
+      work.launches += times;
     }
   }
 }
@@ -55,16 +69,20 @@ int flopsOf(const NestOp &op) {
   return compute->op == ScalarOp::Fma ? 2 : 1;
 }
 
+/// A while loop counts as one round.
+double roundsOf(const Nest &nest, const NestProgram &program) {
+  double rounds = 1;
+  for (const NestLoop &loop : program.loops)
+    if (loop.flag < 0 && nest.stage >= loop.firstStage && nest.stage <= loop.lastStage)
+      rounds *= static_cast<double>(atHints(loop.count));
+  return rounds;
+}
+
 double flopsOf(const Nest &nest) {
   double flops = 0;
   for (const NestOp &op : nest.ops)
     flops += flopsOf(op) * pointsOf(nest, op.axes | op.combinedAxes());
   return flops;
-}
-
-bool runsJoined(const Plan &plan, const ScheduledGroup &group) {
-  const auto *choice = group.joined ? std::get_if<Choice>(&plan.steps[group.firstStep]) : nullptr;
-  return choice && variantAtHints(*choice).label == group.joined->label;
 }
 
 } // namespace
@@ -85,10 +103,9 @@ const Variant &variantAtHints(const Choice &choice) {
       });
 }
 
-std::vector<const Nest *> nestsAtHints(const NestProgram &program, const Plan &plan,
-                                       const ScheduledGroup &group) {
-  if (runsJoined(plan, group))
-    return {&group.joined->nest};
+std::vector<const Nest *> nestsOf(const NestProgram &program, const ScheduledGroup &group) {
+  if (group.joined)
+    return {&*group.joined};
   std::vector<const Nest *> nests;
   for (int nest : group.nests)
     nests.push_back(&program.nests[nest]);
@@ -97,22 +114,18 @@ std::vector<const Nest *> nestsAtHints(const NestProgram &program, const Plan &p
 
 Estimate estimate(const NestProgram &program, const Plan &plan, const ScheduledGroup &group) {
   Work work;
-  addWork(std::span(plan.steps).subspan(group.firstStep, group.stepCount), 1, work);
-  if (runsJoined(plan, group))
-    work.productSpeed = narrowTensorFlops;
+  addWork(plan, std::span(plan.steps).subspan(group.firstStep, group.stepCount), 1, work);
 
   const double launchTime = Cost().microseconds();
   Estimate total{.launches = work.launches, .microseconds = work.launches * launchTime};
-  for (const Nest *nest : nestsAtHints(program, plan, group)) {
+  for (const Nest *nest : nestsOf(program, group)) {
     const double bytes = bytesTouched(*nest, program.tensors);
     const double flops = flopsOf(*nest);
-    const bool isProduct = std::ranges::any_of(nest->ops, [](const NestOp &op) {
-      return op.as<nest::Reduce>() && op.as<nest::Reduce>()->libraryType;
-    });
-    const Cost cost = work.productSpeed && (isProduct || runsJoined(plan, group))
+    const Cost cost = work.productSpeed && (hasContraction(*nest) || group.joined)
                           ? Cost{bytes, flops / *work.productSpeed}
                           : costOf(*nest, program.tensors);
-    total += {0, bytes, flops, cost.microseconds() - launchTime};
+    const double rounds = roundsOf(*nest, program);
+    total += {0, rounds * bytes, rounds * flops, rounds * (cost.microseconds() - launchTime)};
   }
   return total;
 }

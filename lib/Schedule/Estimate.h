@@ -16,9 +16,8 @@ struct Estimate {
 
 const Variant &variantAtHints(const Choice &choice);
 
-/// The nests as the variants at the hints run them.
-std::vector<const Nest *> nestsAtHints(const NestProgram &program, const Plan &plan,
-                                       const ScheduledGroup &group);
+/// The group's nests, or the one that they are joined into.
+std::vector<const Nest *> nestsOf(const NestProgram &program, const ScheduledGroup &group);
 
 Estimate estimate(const NestProgram &program, const Plan &plan, const ScheduledGroup &group);
 

@@ -41,7 +41,7 @@ void collectCode(std::span<const Step> steps, std::set<int> &kernels, bool &call
     else if (const auto *loop = std::get_if<While>(&step))
       collectCode(loop->steps, kernels, callsLibrary);
     else
-      callsLibrary = true;
+      callsLibrary |= std::holds_alternative<MatrixProduct>(step);
   }
 }
 
@@ -76,6 +76,8 @@ public:
         const Kernel &kernel = plan.kernels[launch->kernel];
         addLine(fmt::format("{}: {} blocks of {} threads{}", kernel.name, atHints(launch->blocks),
                             kernel.threads, resourcesOf(kernel)));
+      } else if (const auto *call = std::get_if<HostCall>(&step)) {
+        addLine("call " + toString(call->callee));
       } else {
         addLine(describe(std::get<MatrixProduct>(step)));
       }
@@ -163,8 +165,8 @@ public:
       }
       const int count = kinds[number].count;
       text += fmt::format("\nkernel {}{}\n  ops: {}\n{}", number + 1,
-                          count > 1 ? fmt::format(", the first of {}", count) : "", listed(ops),
-                          details(kinds[number]));
+                          count > 1 ? fmt::format(", the first of {}", count) : "",
+                          listed(ops, kinds[number]), details(kinds[number]));
     }
     return text;
   }
@@ -195,7 +197,10 @@ private:
         writers[sink.tensor] = kind;
   }
 
-  static std::string listed(const std::vector<std::string> &ops) {
+  std::string listed(const std::vector<std::string> &ops, const Recurring &kind) const {
+    if (kind.group->nests.empty() && kind.group->stepCount > 0)
+      if (const auto *call = std::get_if<HostCall>(&plan.steps[kind.group->firstStep]))
+        return toString(call->callee);
     return ops.empty() ? "a copy" : fmt::format("{}", fmt::join(ops, ", "));
   }
 
@@ -211,13 +216,13 @@ private:
     for (int origin : kind.origins)
       if (const std::string &op = program.origins[origin].op; std::ranges::count(names, op) == 0)
         names.push_back(op);
-    return listed(names);
+    return listed(names, kind);
   }
 
   /// Names no tensor, so it is equal for equal layers.
   std::string details(const Recurring &kind) const {
     const ScheduledGroup &group = *kind.group;
-    const std::vector<const Nest *> nests = nestsAtHints(program, plan, group);
+    const std::vector<const Nest *> nests = nestsOf(program, group);
     return fmt::format(
         "{}  bytes moved at the hints: {:.0f}\n  variants (* runs at the hints):\n{}",
         nests.size() == 1 ? fmt::format("  loops: {}\n", toString(nests[0]->extents)) : "",

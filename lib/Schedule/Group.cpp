@@ -7,7 +7,6 @@
 #include "fusec/Fusion/Hazards.h"
 
 #include <algorithm>
-#include <ranges>
 
 namespace fusec {
 namespace {
@@ -41,19 +40,41 @@ struct Group {
   std::set<size_t> bodies;
 };
 
+class OffsetSet {
+public:
+  void add(const Expr &offset) {
+    const Expr greatest = maximumOverIndices(offset);
+    const bool rises = offsets.empty() || (ceiling && always(ge(greatest, *ceiling)));
+    ceiling = rises ? std::optional(greatest) : std::nullopt;
+    offsets.push_back(offset);
+  }
+
+  bool mayMeet(const Expr &offset) const {
+    if (ceiling && always(gt(-maximumOverIndices(-offset), *ceiling)))
+      return false;
+    return std::ranges::any_of(offsets,
+                               [&](const Expr &other) { return !areDisjoint(offset, other); });
+  }
+
+private:
+  std::vector<Expr> offsets;
+  /// None lies above it. This saves comparing each pair of a concatenation's pieces.
+  std::optional<Expr> ceiling;
+};
+
 /// The accesses so far to one piece of memory.
 class History {
 public:
   void add(const Expr &offset, bool isStore, int group) {
-    (isStore ? stores : loads).push_back({offset, group});
+    (isStore ? stores : loads)[group].add(offset);
   }
 
   /// The last group that must run before the access, if that is later than `group`.
   int lastConflict(const Expr &offset, bool isStore, int group) const {
-    auto scan = [&](const std::vector<Entry> &entries) {
-      for (const Entry &entry : std::views::reverse(entries))
-        if (entry.group > group && !areDisjoint(offset, entry.offset))
-          group = entry.group;
+    auto scan = [&](const ByGroup &accesses) {
+      for (auto at = accesses.rbegin(); at != accesses.rend() && at->first > group; ++at)
+        if (at->second.mayMeet(offset))
+          group = at->first;
     };
     scan(stores);
     if (isStore)
@@ -62,15 +83,13 @@ public:
   }
 
 private:
-  struct Entry {
-    Expr offset;
-    int group;
-  };
-  std::vector<Entry> loads, stores;
+  using ByGroup = std::map<int, OffsetSet>;
+  ByGroup loads, stores;
 };
 
-void forEachAccess(const Nest &nest,
-                   const std::function<void(int tensor, const Expr &offset, bool isStore)> &visit) {
+void forEachLoadAndStore(
+    const Nest &nest,
+    const std::function<void(int tensor, const Expr &offset, bool isStore)> &visit) {
   for (const NestOp &op : nest.ops)
     if (const auto *load = op.as<nest::Load>())
       visit(load->tensor, load->offset, false);
@@ -88,7 +107,7 @@ std::vector<std::vector<int>> groupIntoLaunches(std::span<const Nest> nests,
   for (int number = 0; number < static_cast<int>(nests.size()); ++number) {
     const Nest &nest = nests[number];
     int after = -1;
-    forEachAccess(nest, [&](int tensor, const Expr &offset, bool isStore) {
+    forEachLoadAndStore(nest, [&](int tensor, const Expr &offset, bool isStore) {
       // Made early, a temporary would hold its memory for longer.
       const NestTensor &target = buffers.tensors()[tensor];
       if (isStore && offset.hasIndices() && target.role == NestTensor::Role::Temporary &&
@@ -107,7 +126,7 @@ std::vector<std::vector<int>> groupIntoLaunches(std::span<const Nest> nests,
       home = groups.insert(home, {kind});
     home->nests.push_back(number);
     home->bodies.insert(body);
-    forEachAccess(nest, [&](int tensor, const Expr &offset, bool isStore) {
+    forEachLoadAndStore(nest, [&](int tensor, const Expr &offset, bool isStore) {
       histories[buffers.ownerOf(tensor)].add(offset, isStore,
                                              static_cast<int>(home - groups.begin()));
     });

@@ -2,7 +2,6 @@
 #include "PlanCache.h"
 
 #include "Alike.h"
-#include "Slabs.h"
 
 #include <algorithm>
 
@@ -37,9 +36,12 @@ size_t hashOf(std::span<const Nest> nests) {
 void forEachBuffer(Steps &steps, const std::function<void(BufferRef &)> &visit) {
   for (Step &step : steps) {
     if (auto *launch = std::get_if<Launch>(&step)) {
-      for (LaunchArgument &argument : launch->arguments)
+      for (LaunchArgument &argument : launch->arguments) {
         if (auto *buffer = std::get_if<BufferRef>(&argument))
           visit(*buffer);
+        else if (auto *map = std::get_if<TensorMap>(&argument))
+          visit(map->buffer);
+      }
     } else if (auto *call = std::get_if<MatrixProduct>(&step)) {
       for (Matrix *matrix : {&call->left, &call->right, &call->result})
         visit(matrix->buffer);
@@ -51,6 +53,10 @@ void forEachBuffer(Steps &steps, const std::function<void(BufferRef &)> &visit) 
           visit(alignment.buffer);
         forEachBuffer(variant.steps, visit);
       }
+    } else if (auto *hostCall = std::get_if<HostCall>(&step)) {
+      for (auto *operands : {&hostCall->inputs, &hostCall->outputs})
+        for (HostCall::Operand &operand : *operands)
+          visit(operand.buffer);
     } else {
       forEachBuffer(std::get<Repeat>(step).steps, visit);
     }

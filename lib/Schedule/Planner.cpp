@@ -2,8 +2,9 @@
 #include "Planner.h"
 
 #include "Emit/EmitTile.h"
-#include "Templates/FewRows.h"
-#include "Templates/Library.h"
+#include "Matmul/FewRows.h"
+#include "Matmul/Offer.h"
+#include "Matmul/Window.h"
 #include "Templates/Reductions.h"
 
 #include "fusec/Fusion/Axes.h"
@@ -33,13 +34,6 @@ std::optional<Candidate> withFewerThreads(Candidate candidate) {
   return candidate;
 }
 
-Nest withoutLibrary(Nest nest) {
-  for (NestOp &op : nest.ops)
-    if (auto *reduce = std::get_if<nest::Reduce>(&op.kind))
-      reduce->libraryType.reset();
-  return nest;
-}
-
 void addConditions(Variant &variant, std::span<const Expr> conditions) {
   for (const Expr &condition : conditions)
     if (!always(condition) && std::ranges::count(variant.required, condition) == 0)
@@ -53,34 +47,37 @@ Planner::Planner(const NestProgram &program, Plan &plan, const Options &options)
       launchesEarly(options.dependentLaunch && target.hasDependentLaunch()) {}
 
 Steps Planner::plan(const Nest &nest, Purpose purpose) {
-  std::optional<NestProduct> product = asProduct(nest, buffers.tensors());
-  bool isCall = product && !never(isLarge(nest, *product, options));
+  if (hasContraction(nest)) {
+    // A slab may have left a single row.
+    const auto found = asMatmul(nest, buffers.tensors());
+    const auto *matmul = std::get_if<Matmul>(&found);
+    return matmul ? planMatmul(withPlainWindows(*matmul, buffers.tensors()), *this, purpose)
+                  : plan(withoutContractions(nest), purpose);
+  }
   std::optional<int> rowAxis = purpose.maySplit && !purpose.isFallback
                                    ? symbolicRowAxis(nest, buffers.tensors(), options.fewRows)
                                    : std::nullopt;
-  Nest own = withoutLibrary(nest);
-  if (!isCall && !rowAxis)
-    return generate(own, purpose);
+  if (!rowAxis)
+    return generate(nest, purpose);
 
   Offers offers(*this);
-  if (isCall)
-    offers.add(callLibrary(nest, *product, *this));
-  int64_t wanted = isCall ? options.fewRows : Interval::infinity;
-  int64_t covered = rowAxis ? offerFewRows(own, *rowAxis, wanted, offers) : 0;
-  bool isFallback = (isCall && (covered >= wanted || !mayBeSmall(nest, *product, options))) ||
-                    (rowAxis && always(le(nest.extents[*rowAxis], covered)));
+  const int64_t covered = offerFewRows(nest, *rowAxis, Interval::infinity, offers);
+  const bool isFallback = always(le(nest.extents[*rowAxis], covered));
   offers.add("generated", {}, 1, [&] {
     return generate(
-        own,
+        nest,
         {.maySplit = !isFallback, .isFallback = isFallback, .shortestRow = purpose.shortestRow});
   });
   return std::move(offers).finish();
 }
 
 Steps Planner::generate(const Nest &nest, Purpose purpose) {
-  NestLayout layout(splitAtConcatenations(normalizeAxes(nest)), buffers.tensors());
-  const Form &form = layout.form;
+  const Nest normal = normalizeAxes(nest);
   Offers offers(*this, purpose);
+  if (offerWindows(normal, offers))
+    return std::move(offers).finish();
+  NestLayout layout(splitAtConcatenations(normal), buffers.tensors());
+  const Form &form = layout.form;
   if (form.inner == 0) {
     for (const Candidate &candidate : pointwiseCandidates(layout, purpose))
       offers.add(candidate);
@@ -133,23 +130,28 @@ Draft Planner::draft(const Candidate &candidate, DType indexType) {
   return {std::move(kernel), std::move(needs), tiling.blocks(candidate.nest), indexType};
 }
 
-Draft Planner::draft(const Candidate &candidate) {
-  bool fitsAnySize = candidate.tiling.fitsAnySize;
-  Expr points = candidate.nest.size(candidate.nest.allAxes());
-  if (fitsAnySize && points.range().max > std::numeric_limits<int32_t>::max())
-    return draft(candidate, DType::I64);
-  Draft narrow = draft(candidate, DType::I32);
+Draft draftWithLeastIndices(const Nest &nest, bool fitsAnySize,
+                            const std::function<Draft(DType)> &make) {
+  if (fitsAnySize && nest.size(nest.allAxes()).range().max > std::numeric_limits<int32_t>::max())
+    return make(DType::I64);
+  Draft narrow = make(DType::I32);
   bool fits = std::ranges::all_of(narrow.needs.fitsIndexType, [&](const Expr &condition) {
     return !fitsAnySize && atHints(condition) == 1;
   });
-  return fits ? narrow : draft(candidate, DType::I64);
+  return fits ? narrow : make(DType::I64);
+}
+
+Draft Planner::draft(const Candidate &candidate) {
+  return draftWithLeastIndices(candidate.nest, candidate.tiling.fitsAnySize,
+                               [&](DType indexType) { return draft(candidate, indexType); });
 }
 
 Variant Planner::launch(std::string label, Draft draft) {
   Variant variant{std::move(label)};
   for (auto [buffer, bytes] : draft.needs.alignments)
-    if (Buffer::Kind kind = result.buffers[buffer.index].kind;
-        kind == Buffer::Kind::Input || kind == Buffer::Kind::Output)
+    if (Buffer::Kind kind = result.buffers[buffer.index].kind; kind == Buffer::Kind::Input ||
+                                                               kind == Buffer::Kind::Output ||
+                                                               kind == Buffer::Kind::Subview)
       variant.alignments.push_back({buffer, bytes});
   addConditions(variant, draft.needs.required);
   addConditions(variant, draft.needs.fitsIndexType);

@@ -29,10 +29,12 @@ struct Draft {
 /// Why a nest is being planned, which limits the variants that are worth having.
 struct Purpose {
   bool maySplit = true;
-  bool isFallback = false; ///< It runs only where a better variant cannot.
-  bool reversed = false;   ///< The kernel before has just read the same tensors.
-  bool isPacked = false;   ///< It shares a kernel with others, whose shared memory would add up.
-  int shortestRow = 32;    ///< Shorter ones are too rare to have variants of their own.
+  bool isFallback = false;  ///< It runs only where a better variant cannot.
+  bool reversed = false;    ///< The kernel before has just read the same tensors.
+  bool isPacked = false;    ///< It shares a kernel with others, whose shared memory would add up.
+  int shortestRow = 32;     ///< Shorter ones are too rare to have variants of their own.
+  bool hasManyRows = false; ///< A product's few rows have had their variants.
+  bool isRare = false;      ///< A product is worth only one tiling.
 };
 
 class Planner {
@@ -57,13 +59,18 @@ public:
   const Options &options;
 
 private:
-  /// With kernels of our own alone.
+  /// For a nest without contractions.
   Steps generate(const Nest &nest, Purpose purpose);
 
   Plan &result;
   bool launchesEarly;
   std::map<std::string, int> kernelsByText;
 };
+
+/// What `make` gives for 32-bit indices if those do: at the hints, or for a kernel that
+/// `fitsAnySize`, always.
+Draft draftWithLeastIndices(const Nest &nest, bool fitsAnySize,
+                            const std::function<Draft(DType)> &make);
 
 /// The variants of one choice, best first. Those that could never be chosen are not compiled.
 class Offers {
@@ -77,6 +84,8 @@ public:
   void add(std::string label, std::vector<Expr> required, const Expr &preferred,
            const std::function<Steps()> &makeSteps);
   void add(Variant variant);
+  /// Whether a variant that always runs has been added.
+  bool isComplete() const { return isClosed; }
   Steps finish() &&;
 
   Planner &planner;

@@ -1,9 +1,13 @@
 // The pass from nests to a launch plan.
 #include "fusec/Schedule/Schedule.h"
 
+#include "Attention/MaskSummary.h"
+#include "Attention/Offer.h"
 #include "Group.h"
+#include "Matmul/Offer.h"
 #include "Pack.h"
 #include "PlanCache.h"
+#include "Prefetch.h"
 #include "Slabs.h"
 #include "Stretches.h"
 #include "Templates/Templates.h"
@@ -20,7 +24,7 @@ namespace {
 struct Piece {
   std::vector<int> nests;
   Steps steps;
-  std::optional<JoinedNest> joined;
+  std::optional<Nest> joined;
 };
 
 class Scheduler {
@@ -39,6 +43,10 @@ public:
   std::vector<Piece> planStages(int firstStage, int lastStage) {
     std::vector<Piece> pieces;
     for (int stage = firstStage; stage <= lastStage; ++stage) {
+      if (auto call = std::ranges::find(program.calls, stage, &NestCall::stage);
+          call != program.calls.end())
+        pieces.push_back(
+            {{}, {HostCall{call->callee, describe(call->operands), describe(call->results)}}});
       auto loop = std::ranges::find(program.loops, stage, &NestLoop::firstStage);
       if (stage == firstStage || loop == program.loops.end()) {
         planStage(stages[stage], pieces);
@@ -51,14 +59,24 @@ public:
   }
 
 private:
+  std::vector<HostCall::Operand> describe(std::span<const int> tensors) {
+    std::vector<HostCall::Operand> operands;
+    for (int tensor : tensors)
+      operands.push_back({planner.buffers.of(tensor), program.tensors[tensor].type,
+                          program.tensors[tensor].shape});
+    return operands;
+  }
+
   Piece planLoop(const NestLoop &loop) {
     std::vector<int> nests;
-    While step{planner.buffers.of(loop.flag)};
+    Steps steps;
     for (Piece &piece : planStages(loop.firstStage, loop.lastStage)) {
       std::ranges::copy(piece.nests, std::back_inserter(nests));
-      std::ranges::move(piece.steps, std::back_inserter(step.steps));
+      std::ranges::move(piece.steps, std::back_inserter(steps));
     }
-    return {std::move(nests), {std::move(step)}};
+    if (loop.flag < 0)
+      return {std::move(nests), {Repeat{loop.counter, loop.count, std::move(steps)}}};
+    return {std::move(nests), {While{planner.buffers.of(loop.flag), std::move(steps)}}};
   }
 
   std::vector<Nest> pick(std::span<const int> numbers) const {
@@ -75,38 +93,54 @@ private:
   }
 
   Steps planTogether(const Stretch &stretch, const std::vector<Nest> &nests) {
-    Offers offers(planner);
-    if (stretch.followsPartialSort) {
-      offerPartialSorts(nests[0], std::span(nests).subspan(1), offers);
-      return std::move(offers).finish();
-    }
-    if (!stretch.attention)
+    if (stretch.sumsFactor)
+      return hasContraction(nests[0]) ? planWithFactorSums(nests[0], nests[1], planner)
+                                      : planWithFactorSums(nests[1], nests[0], planner);
+    if (!stretch.followsPartialSort)
       return planInSlabs(nests, planner);
-    offerAttention(*stretch.attention, offers);
-    offers.add("scores in memory", {}, 1, [&] {
-      // Short rows get here only with few queries, where the keys outweigh the scores.
-      const Purpose purpose{.shortestRow = 1024};
-      if (stretch.isInSlabs)
-        return planInSlabs(nests, planner, purpose);
-      Steps steps;
-      for (const Nest &nest : nests)
-        std::ranges::move(planner.plan(nest, purpose), std::back_inserter(steps));
-      return steps;
-    });
+    Offers offers(planner);
+    offerPartialSorts(nests[0], std::span(nests).subspan(1), offers);
     return std::move(offers).finish();
   }
 
-  void planStage(std::span<const int> numbers, std::vector<Piece> &pieces) {
+  Piece planJoined(const std::vector<int> &numbers, std::span<const Attention> attentions,
+                   MaskSummaries &summaries) {
+    Piece piece{.nests = numbers, .joined = attentions[0].nest};
+    // The cache tells the kernels apart by their methods, which no other way of planning has.
+    int method = 0;
+    for (const Attention &attention : attentions) {
+      if (method < 0)
+        std::ranges::copy(attention.nest.sinks, std::back_inserter(piece.joined.value().sinks));
+      std::vector<Nest> nests = pick(numbers);
+      const std::optional<MaskSummaries::Use> use = summaries.summarize(attention);
+      if (use)
+        nests.push_back(use->summary);
+      if (use && use->isNew)
+        std::ranges::move(planner.plan(use->summary, {.shortestRow = 1024}),
+                          std::back_inserter(piece.steps));
+      auto plan = [&] {
+        return planAttention(attention, use ? use->attention : attention, planner);
+      };
+      std::ranges::move(cache.get(--method, nests, plan), std::back_inserter(piece.steps));
+    }
+    return piece;
+  }
+
+  void planStage(std::span<const int> stage, std::vector<Piece> &pieces) {
+    const std::vector<int> numbers = among(stage, orderAroundGradients(pick(stage), planner));
+    MaskSummaries summaries(planner.buffers);
     for (const Stretch &stretch : divideIntoStretches(pick(numbers), readers, planner)) {
       std::vector<int> nests = among(numbers, stretch.nests);
+      if (!stretch.attentions.empty()) {
+        pieces.push_back(planJoined(nests, stretch.attentions, summaries));
+        continue;
+      }
       // Each way of planning nests together has a bit.
-      if (const int method = stretch.isInSlabs + 2 * stretch.attention.has_value() +
-                             4 * stretch.followsPartialSort) {
+      if (const int method =
+              stretch.isInSlabs + 2 * stretch.followsPartialSort + 4 * stretch.sumsFactor) {
         const std::vector<Nest> picked = pick(nests);
         pieces.push_back(
             {nests, cache.get(method, picked, [&] { return planTogether(stretch, picked); })});
-        if (stretch.attention)
-          pieces.back().joined = {stretch.attention->nest, fusedAttentionLabel};
         continue;
       }
       for (const std::vector<int> &places : groupIntoLaunches(pick(nests), planner.buffers)) {
@@ -135,6 +169,7 @@ Schedule schedule(const NestProgram &program, const Target &target, const Option
         {std::move(piece.nests), plan.steps.size(), piece.steps.size(), std::move(piece.joined)});
     std::ranges::move(piece.steps, std::back_inserter(plan.steps));
   }
+  prefetchWeights(result, program, planner.buffers, options.prefetchBytes);
   planWorkspace(plan);
   return result;
 }

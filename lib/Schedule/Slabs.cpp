@@ -3,7 +3,7 @@
 #include "Slabs.h"
 
 #include "fusec/Fusion/Axes.h"
-#include "fusec/Fusion/Product.h"
+#include "fusec/Fusion/Matmul.h"
 
 #include <algorithm>
 
@@ -61,12 +61,11 @@ public:
     Expr counter = Expr::symbol({.name = name, .range = range, .hint = 0});
     Expr extent = nextExtent().value();
     Expr start = length == 1 ? counter : min(counter * length, extent - length);
-    for (Nest &nest : slab.nests) {
-      bool wasProduct = asProduct(nest, buffers.tensors()).has_value();
+    for (Nest &nest : slab.nests)
       if (!narrow(nest, extent, start, length) ||
-          (wasProduct && !asProduct(nest, buffers.tensors())))
+          (hasContraction(nest) &&
+           !std::holds_alternative<Matmul>(asMatmul(nest, buffers.tensors()))))
         return std::nullopt;
-    }
     for (auto &[tensor, part] : slab.parts) {
       part.elements = length * part.nextStride();
       part.axesLeft.erase(part.axesLeft.begin());
@@ -76,7 +75,8 @@ public:
   }
 
   /// The plan uses it only where no tensor has more than `mostBytes`.
-  Steps plan(Planner &planner, const Expr &mostBytes, Purpose purpose) const {
+  Steps plan(Planner &planner, const Expr &mostBytes) const {
+    Purpose purpose;
     Buffers &buffers = planner.buffers;
     std::map<int, int> held;
     for (const auto &[tensor, part] : parts)
@@ -161,7 +161,7 @@ std::set<int> slabTensorsOf(const Nest &nest, const Buffers &buffers) {
   return found;
 }
 
-Steps planInSlabs(std::vector<Nest> nests, Planner &planner, Purpose purpose) {
+Steps planInSlabs(std::vector<Nest> nests, Planner &planner) {
   const int64_t budget = planner.options.slabBytes;
   Offers offers(planner);
   // The deepest slab so far, which is the choice where even one index of its axis is too large.
@@ -169,8 +169,7 @@ Steps planInSlabs(std::vector<Nest> nests, Planner &planner, Purpose purpose) {
   Slab deepest = *outer;
   Expr bytesPerIndex = outer->wholeBytes();
   auto offerDeepest = [&](const Expr &fits, const Expr &mostBytes) {
-    offers.add(deepest.label(), {fits}, 1,
-               [&] { return deepest.plan(planner, mostBytes, purpose); });
+    offers.add(deepest.label(), {fits}, 1, [&] { return deepest.plan(planner, mostBytes); });
   };
   while (std::optional<Expr> extent = outer ? outer->nextExtent() : std::nullopt) {
     Expr most = max(floorDiv(budget, max(outer->bytesPerIndex(), 1)), 1);

@@ -1,10 +1,13 @@
 // The nests of a stretch all wait for its last, so none may have a reader or writer in between.
 #include "Stretches.h"
 
+#include "Matmul/Offer.h"
 #include "Slabs.h"
 #include "Templates/PartialSort.h"
 
 #include <algorithm>
+#include <numeric>
+#include <ranges>
 
 namespace fusec {
 namespace {
@@ -95,15 +98,91 @@ std::vector<Stretch> findAttention(std::span<const Nest> nests, std::span<const 
         asAttention(nests[first], softmax, nests[weights->second], planner);
     if (attention && canRunTogether({first, scores->second, weights->second},
                                     {scores->first, weights->first}, nests, planner.buffers))
-      found.push_back({{first, scores->second, weights->second}, false, std::move(attention)});
+      found.push_back({{first, scores->second, weights->second}, false, {std::move(*attention)}});
+  }
+  return found;
+}
+
+/// The temporaries that only the members read.
+std::set<int> ownTensors(const std::set<int> &members, std::span<const Nest> nests,
+                         std::span<const int> readers, const std::vector<NestTensor> &tensors) {
+  std::map<int, int> counts;
+  for (int member : members)
+    for (int tensor : tensorsRead(nests[member], tensors))
+      ++counts[tensor];
+  std::set<int> own;
+  for (int member : members)
+    for (const Sink &sink : nests[member].sinks)
+      if (sink.isStore() && tensors[sink.tensor].role == NestTensor::Role::Temporary &&
+          counts[sink.tensor] == readers[sink.tensor])
+        own.insert(sink.tensor);
+  return own;
+}
+
+std::vector<Attention> findGradients(const std::set<int> &loop, std::span<const Nest> nests,
+                                     std::span<const int> readers, const Planner &planner) {
+  const std::set<int> own = ownTensors(loop, nests, readers, planner.buffers.tensors());
+  if (!planner.target.hasFragments() || !canRunTogether(loop, own, nests, planner.buffers))
+    return {};
+  std::vector<Nest> members;
+  for (int member : loop)
+    members.push_back(nests[member]);
+  return asAttentionGradients(members, own, planner);
+}
+
+/// Pairs of a product and a sum of one of its factors.
+std::vector<Stretch> findFactorSums(std::span<const Nest> nests, Planner &planner) {
+  const std::vector<NestTensor> &tensors = planner.buffers.tensors();
+  std::multimap<int, int> sumsByTensor;
+  for (int number = 0; number < std::ssize(nests); ++number)
+    if (nests[number].combinedAxes() != 0 && nests[number].extents.size() == 2)
+      for (int tensor : tensorsRead(nests[number], tensors))
+        sumsByTensor.emplace(tensor, number);
+  std::vector<Stretch> found;
+  for (int product = 0; product < std::ssize(nests); ++product) {
+    if (!hasContraction(nests[product]))
+      continue;
+    for (int tensor : tensorsRead(nests[product], tensors))
+      for (auto [sums, end] = sumsByTensor.equal_range(tensor); sums != end; ++sums)
+        if (canSumFactor(nests[product], nests[sums->second], planner) &&
+            canRunTogether({product, sums->second}, {}, nests, planner.buffers))
+          found.push_back(
+              {.nests = {std::min(product, sums->second), std::max(product, sums->second)},
+               .sumsFactor = true});
   }
   return found;
 }
 
 } // namespace
 
+std::vector<int> orderAroundGradients(std::span<const Nest> nests, const Planner &planner) {
+  std::vector<int> order(nests.size());
+  std::iota(order.begin(), order.end(), 0);
+  for (const std::set<int> &loop : findLoops(nests, planner)) {
+    auto isMember = [&](int nest) { return loop.contains(nest); };
+    const auto first = std::ranges::find_if(order, isMember);
+    const auto end = std::ranges::find_if(std::views::reverse(order), isMember).base();
+    std::vector<int> members, delayed;
+    auto follows = [&](const std::vector<int> &earlier, int nest) {
+      return std::ranges::any_of(earlier, [&](int other) {
+        return mustFollow(nests[other], nests[nest], {}, planner.buffers);
+      });
+    };
+    bool isPossible = true;
+    for (int nest : std::ranges::subrange(first, end)) {
+      isPossible &= !isMember(nest) || !follows(delayed, nest);
+      if (isMember(nest) || follows(members, nest) || follows(delayed, nest))
+        (isMember(nest) ? members : delayed).push_back(nest);
+    }
+    if (isPossible)
+      std::stable_partition(first, end,
+                            [&](int nest) { return std::ranges::count(delayed, nest) == 0; });
+  }
+  return order;
+}
+
 std::vector<Stretch> divideIntoStretches(std::span<const Nest> nests, std::span<const int> readers,
-                                         const Planner &planner) {
+                                         Planner &planner) {
   std::vector<Stretch> apart;
   std::map<int, size_t> homes;
   auto setApart = [&](Stretch stretch) {
@@ -111,18 +190,23 @@ std::vector<Stretch> divideIntoStretches(std::span<const Nest> nests, std::span<
       homes[nest] = apart.size();
     apart.push_back(std::move(stretch));
   };
-  for (const std::set<int> &loop : findLoops(nests, planner))
-    if (isWorthLooping(loop, nests, planner))
-      setApart({{loop.begin(), loop.end()}, true});
+  for (const std::set<int> &loop : findLoops(nests, planner)) {
+    Stretch stretch{{loop.begin(), loop.end()}, true, findGradients(loop, nests, readers, planner)};
+    if (!stretch.attentions.empty() || isWorthLooping(loop, nests, planner))
+      setApart(std::move(stretch));
+  }
   if (planner.target.hasFragments()) {
     for (Stretch &stretch : findAttention(nests, readers, planner)) {
       auto taken = std::ranges::find_if(stretch.nests, [&](int n) { return homes.contains(n); });
       if (taken == stretch.nests.end())
         setApart(std::move(stretch));
       else if (Stretch &loop = apart[homes[*taken]]; loop.nests == stretch.nests)
-        loop.attention = std::move(stretch.attention);
+        loop.attentions = std::move(stretch.attentions);
     }
   }
+  for (Stretch &stretch : findFactorSums(nests, planner))
+    if (std::ranges::none_of(stretch.nests, [&](int nest) { return homes.contains(nest); }))
+      setApart(std::move(stretch));
   for (int number = 0; number < std::ssize(nests); ++number) {
     if (homes.contains(number) || !isPartialSort(nests[number]))
       continue;

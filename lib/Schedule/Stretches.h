@@ -10,13 +10,19 @@ struct Stretch {
   std::vector<int> nests;
   /// They are all those that touch some tensors in slabs, which may be too large to hold whole.
   bool isInSlabs = false;
-  std::optional<Attention> attention; ///< What they are, as one.
-  bool followsPartialSort = false;    ///< The first is one, whose last kernel can run the others.
+  /// The kernels that run them as one: an attention, or the parts of its gradient.
+  std::vector<Attention> attentions;
+  bool followsPartialSort = false; ///< The first is one, whose last kernel can run the others.
+  bool sumsFactor = false;         ///< The nests are a product and the sums of one of its factors.
 };
+
+/// An order in which the nests can run, and in which what reads one gradient of an attention does
+/// not come before the others.
+std::vector<int> orderAroundGradients(std::span<const Nest> nests, const Planner &planner);
 
 /// Every nest once, in an order in which they can run. `readers` counts for each tensor the nests
 /// of the whole program that read it.
 std::vector<Stretch> divideIntoStretches(std::span<const Nest> nests, std::span<const int> readers,
-                                         const Planner &planner);
+                                         Planner &planner);
 
 } // namespace fusec

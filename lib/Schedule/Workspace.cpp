@@ -15,7 +15,10 @@ struct Lifetime {
 
 class LifetimeFinder {
 public:
-  explicit LifetimeFinder(const Plan &plan) : lifetimes(plan.buffers.size()) { visit(plan.steps); }
+  explicit LifetimeFinder(const Plan &plan)
+      : lifetimes(plan.buffers.size()), buffers(plan.buffers) {
+    visit(plan.steps);
+  }
 
   std::vector<Lifetime> lifetimes;
 
@@ -26,6 +29,8 @@ private:
         use(*launch);
       } else if (const auto *call = std::get_if<MatrixProduct>(&step)) {
         use(*call);
+      } else if (const auto *hostCall = std::get_if<HostCall>(&step)) {
+        use(*hostCall);
       } else if (const auto *choice = std::get_if<Choice>(&step)) {
         for (const Variant &variant : choice->variants)
           visit(variant.steps);
@@ -45,9 +50,12 @@ private:
   }
 
   void use(const Launch &launch) {
-    for (const LaunchArgument &argument : launch.arguments)
+    for (const LaunchArgument &argument : launch.arguments) {
       if (const auto *buffer = std::get_if<BufferRef>(&argument))
         use(*buffer);
+      else if (const auto *map = std::get_if<TensorMap>(&argument))
+        use(map->buffer);
+    }
     ++now;
   }
 
@@ -58,11 +66,21 @@ private:
     ++now;
   }
 
+  void use(const HostCall &call) {
+    for (const auto *operands : {&call.inputs, &call.outputs})
+      for (const HostCall::Operand &operand : *operands)
+        use(operand.buffer);
+    ++now;
+  }
+
   void use(BufferRef buffer) {
+    while (buffers[buffer.index].kind == Buffer::Kind::Subview)
+      buffer.index = buffers[buffer.index].index;
     Lifetime &lifetime = lifetimes[buffer.index];
     lifetime = {lifetime.first < 0 ? now : lifetime.first, now};
   }
 
+  const std::vector<Buffer> &buffers;
   int now = 0;
 };
 

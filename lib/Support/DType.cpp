@@ -13,15 +13,18 @@ struct DTypeInfo {
 };
 
 /// In the order of `DType`.
-constexpr std::array<DTypeInfo, 14> dtypes{{
+constexpr std::array<DTypeInfo, 17> dtypes{{
     {1, {"bool"}},
     {1, {"u8", "uint8"}},
+    {2, {"u16", "uint16"}},
+    {4, {"u32", "uint32"}},
     {1, {"i8", "int8"}},
     {2, {"i16", "int16", "short"}},
     {4, {"i32", "int32", "int"}},
     {8, {"i64", "int64", "long"}},
     {1, {"f8e4m3", "float8_e4m3fn"}},
     {1, {"f8e5m2", "float8_e5m2"}},
+    {1, {"f8e8m0", "float8_e8m0fnu"}},
     {2, {"f16", "float16", "half"}},
     {2, {"bf16", "bfloat16"}},
     {4, {"f32", "float32", "float"}},

@@ -4,6 +4,7 @@
 #include "Descriptor.h"
 #include "fusec/Support/Error.h"
 
+#include <algorithm>
 #include <cstdlib>
 #include <fcntl.h>
 #include <filesystem>
@@ -63,11 +64,16 @@ void checkDestinations(const std::vector<OutputFile> &files,
   }
 }
 
+bool writeContents(const Descriptor &descriptor, const OutputFile &file) {
+  return descriptor.writeAll(file.contents) &&
+         std::ranges::all_of(file.tail, [&](auto part) { return descriptor.writeAll(part); });
+}
+
 void writeStream(const OutputFile &file) {
   Descriptor stream(file.path == standardStream
                         ? ::dup(STDOUT_FILENO)
                         : ::open(file.path.c_str(), O_WRONLY | O_APPEND | O_CLOEXEC));
-  if (!stream || !stream.writeAll(file.contents))
+  if (!stream || !writeContents(stream, file))
     failToWrite(file.path);
 }
 
@@ -84,7 +90,7 @@ public:
 
   void write() {
     Descriptor descriptor(create());
-    if (!descriptor.writeAll(file.contents) || !descriptor.close())
+    if (!writeContents(descriptor, file) || !descriptor.close())
       failToWrite(file.path);
   }
 

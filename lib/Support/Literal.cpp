@@ -70,6 +70,20 @@ double decode(Format format, uint64_t bits) {
          powerOfTwo(static_cast<int>(field) + format.minExponent() - format.fractionBits);
 }
 
+constexpr uint64_t e8m0Nan = 255;
+
+/// As in PyTorch: from an f32, whose sign is dropped. A tie rounds up, but for that of a denormal.
+uint64_t encodeE8m0(double value) {
+  constexpr uint32_t half = 1 << 22;
+  const uint32_t magnitude = std::bit_cast<uint32_t>(std::fabs(static_cast<float>(value)));
+  return magnitude == half ? 0 : std::min<uint64_t>((magnitude + half) >> 23, e8m0Nan);
+}
+
+double decodeE8m0(uint64_t bits) {
+  return bits == e8m0Nan ? std::numeric_limits<double>::quiet_NaN()
+                         : powerOfTwo(static_cast<int>(bits) - 127);
+}
+
 /// Keeps the dropped bits' presence in the last one, so that a second rounding is still right.
 double roundToOdd(int64_t value) {
   uint64_t magnitude = value < 0 ? 0 - static_cast<uint64_t>(value) : static_cast<uint64_t>(value);
@@ -100,13 +114,16 @@ Literal Literal::ofFloat(DType type, double value) {
     return {type, std::bit_cast<uint64_t>(value)};
   if (type == DType::F32)
     return {type, std::bit_cast<uint32_t>(static_cast<float>(value))};
+  if (type == DType::F8E8M0)
+    return {type, encodeE8m0(value)};
   if (isNarrowFloat(type))
     return {type, encode(formatOf(type), value)};
   if (type == DType::Bool)
     return {type, value != 0 ? 1U : 0U};
-  // As on the GPU, smaller integers wrap from an i32.
-  return ofInt(type, type == DType::I64 ? truncateSaturating<int64_t>(value)
-                                        : truncateSaturating<int32_t>(value));
+  // As on the GPU, a u32 wraps from an i64, and smaller integers from an i32.
+  const bool isLong = type == DType::I64 || type == DType::U32;
+  return ofInt(type,
+               isLong ? truncateSaturating<int64_t>(value) : truncateSaturating<int32_t>(value));
 }
 
 Literal Literal::ofInt(DType type, int64_t value) {
@@ -118,14 +135,16 @@ Literal Literal::ofInt(DType type, int64_t value) {
 }
 
 Literal Literal::lowest(DType type) {
-  if (type == DType::Bool || type == DType::U8)
+  if (isUnsigned(type) || type == DType::F8E8M0)
     return {type, 0};
   return isInteger(type) ? Literal{type, highest(type).bits + 1} : ofFloat(type, -infinity);
 }
 
 Literal Literal::highest(DType type) {
-  if (type == DType::U8)
-    return {type, 255};
+  if (isUnsigned(type))
+    return ofInt(type, -1);
+  if (type == DType::F8E8M0)
+    return {type, e8m0Nan - 1};
   return isInteger(type) ? Literal{type, ~uint64_t{0} >> (unusedBits(type) + 1)}
                          : ofFloat(type, infinity);
 }
@@ -135,13 +154,15 @@ double Literal::toFloat() const {
     return std::bit_cast<double>(bits);
   if (type == DType::F32)
     return std::bit_cast<float>(static_cast<uint32_t>(bits));
+  if (type == DType::F8E8M0)
+    return decodeE8m0(bits);
   return isNarrowFloat(type) ? decode(formatOf(type), bits) : static_cast<double>(toInt());
 }
 
 int64_t Literal::toInt() const {
   if (isFloat(type))
     return truncateSaturating<int64_t>(toFloat());
-  if (type == DType::Bool || type == DType::U8)
+  if (isUnsigned(type))
     return static_cast<int64_t>(bits);
   return static_cast<int64_t>(bits << unusedBits(type)) >> unusedBits(type);
 }
@@ -154,7 +175,7 @@ std::string toString(const Literal &literal) {
   double value = literal.toFloat();
   if (std::isnan(value))
     return "nan";
-  if (literal.type == DType::F32)
+  if (literal.type == DType::F32 || literal.type == DType::F8E8M0)
     return fmt::format("{}", static_cast<float>(value));
   if (literal.type == DType::F64 || (value == std::trunc(value) && std::fabs(value) < 1e5))
     return fmt::format("{}", value);

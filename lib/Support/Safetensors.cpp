@@ -15,9 +15,9 @@ namespace {
 using nlohmann::json;
 
 /// In the order of `DType`.
-constexpr std::array<std::string_view, 14> typeNames{"BOOL", "U8",      "I8",      "I16", "I32",
-                                                     "I64",  "F8_E4M3", "F8_E5M2", "F16", "BF16",
-                                                     "F32",  "F64",     "C64",     "C128"};
+constexpr std::array<std::string_view, 17> typeNames{
+    "BOOL",    "U8",      "U16", "U32",  "I8",  "I16", "I32", "I64", "F8_E4M3",
+    "F8_E5M2", "F8_E8M0", "F16", "BF16", "F32", "F64", "C64", "C128"};
 
 /// The format's own limit.
 constexpr uint64_t maxHeaderBytes = 100'000'000;
@@ -131,30 +131,37 @@ std::optional<Tensor> Safetensors::read(std::string_view name) const {
   return Tensor{*type, entry.shape, std::string(entry.bytes)};
 }
 
-std::string toSafetensors(const NamedTensors &tensors) {
+std::string safetensorsHeader(std::vector<TensorView> &tensors,
+                              const std::map<std::string, std::string> &metadata) {
   // The widest elements go first, which aligns every tensor without the gaps that the format bars.
-  std::vector<const NamedTensors::value_type *> order;
-  for (int width = byteSize(DType::C128); width > 0; width /= 2)
-    for (const auto &entry : tensors)
-      if (byteSize(entry.second.type) == width)
-        order.push_back(&entry);
-
+  std::ranges::stable_sort(tensors, std::greater(),
+                           [](const TensorView &tensor) { return byteSize(tensor.type); });
   json header = json::object();
+  if (!metadata.empty())
+    header["__metadata__"] = metadata;
   size_t end = 0;
-  for (const auto *entry : order) {
-    const auto &[name, tensor] = *entry;
-    header[name] = {{"dtype", typeNames[static_cast<size_t>(tensor.type)]},
-                    {"shape", tensor.shape},
-                    {"data_offsets", {end, end + tensor.bytes.size()}}};
+  for (const TensorView &tensor : tensors) {
+    header[tensor.name] = {{"dtype", typeNames[static_cast<size_t>(tensor.type)]},
+                           {"shape", tensor.shape},
+                           {"data_offsets", {end, end + tensor.bytes.size()}}};
     end += tensor.bytes.size();
   }
   std::string text = header.dump();
   text.resize((text.size() + 7) / 8 * 8, ' ');
+  return Tensor::of({DType::I64, text.size()}).bytes + text;
+}
 
-  std::string contents = Tensor::of({DType::I64, text.size()}).bytes + text;
-  contents.reserve(contents.size() + end);
-  for (const auto *entry : order)
-    contents += entry->second.bytes;
+std::string toSafetensors(const NamedTensors &tensors) {
+  std::vector<TensorView> views;
+  size_t bytes = 0;
+  for (const auto &[name, tensor] : tensors) {
+    views.push_back({name, tensor.type, tensor.shape, tensor.bytes});
+    bytes += tensor.bytes.size();
+  }
+  std::string contents = safetensorsHeader(views);
+  contents.reserve(contents.size() + bytes);
+  for (const TensorView &view : views)
+    contents += view.bytes;
   return contents;
 }
 

@@ -2,7 +2,10 @@
 // kernels that recompute it get the same bits.
 #include "fusec/Transforms/Passes.h"
 
+#include "NormalCdf.h"
 #include "Rebuilder.h"
+
+#include "fusec/Graph/Loops.h"
 
 #include <cmath>
 
@@ -22,7 +25,23 @@ struct Fate {
     staysWide |= other.staysWide;
     isSelected |= other.isSelected;
   }
+  bool operator==(const Fate &) const = default;
 };
+
+/// Whether the node asks if a whole row is -inf, as attention does. No last bit changes that.
+bool testsForEmptyRow(const Graph &graph, const Node &node) {
+  const auto *pointwise = node.as<prim::Pointwise>();
+  for (size_t side = 0; pointwise && pointwise->op == Eq && side < 2; ++side) {
+    const auto *constant = graph[node.operands[side]].as<prim::Constant>();
+    const Node *other = &graph[node.operands[1 - side]];
+    if (other->as<prim::Reindex>())
+      other = &graph[other->operands[0]];
+    if (constant && constant->value == Literal::ofFloat(DType::F32, -INFINITY) &&
+        other->as<prim::Reduce>())
+      return true;
+  }
+  return false;
+}
 
 bool decides(const Node &node) {
   if (const auto *pointwise = node.as<prim::Pointwise>()) {
@@ -32,6 +51,8 @@ bool decides(const Node &node) {
   }
   if (node.as<prim::Loop>() || node.as<prim::Assembly>())
     return true;
+  if (const auto *call = node.as<prim::Call>())
+    return std::holds_alternative<ExternFunction>(call->callee);
   return (node.as<prim::Reduce>() || node.as<prim::Scan>()) && !isFloat(node.types.back());
 }
 
@@ -46,21 +67,44 @@ bool roundsExtreme(const Graph &graph, const Node &node) {
   return reduce && (reduce->combiner == Combiner::Max || reduce->combiner == Combiner::Min);
 }
 
-std::vector<Fate> traceFates(Graph &graph) {
-  std::vector<Fate> fates(graph.nodes.size());
-  forEachResult(graph, [&](Value result) {
-    fates[result.node].staysWide |= byteSize(graph.type(result)) > 2;
-  });
+void passFatesToOperands(const Graph &graph, std::vector<Fate> &fates) {
   for (size_t number = fates.size(); number-- > 0;) {
     const Node &node = graph.nodes[number];
     Fate fate = fates[number];
-    fate.isDecisive |= decides(node);
+    fate.isDecisive |= decides(node) && !testsForEmptyRow(graph, node);
     fate.isSelected = roundsExtreme(graph, node) ||
                       (fate.isSelected && !isNarrowFloat(node.types[0])) ||
                       (fate.isSelected && !node.as<prim::Pointwise>());
     for (Value operand : node.operands)
       fates[operand.node] |= fate;
   }
+}
+
+/// What befalls a carried value befalls the next one too. Gives whether that is news.
+bool passFatesAroundLoops(const Graph &graph, std::vector<Fate> &fates) {
+  bool changed = false;
+  for (const Node &node : graph.nodes) {
+    if (!isLoop(node))
+      continue;
+    const LoopOperands loop(node);
+    for (size_t i = 0; i < loop.carried.size(); ++i) {
+      Fate &next = fates[loop.next[i].node];
+      const Fate before = next;
+      next |= fates[loop.carried[i].node];
+      changed |= next != before;
+    }
+  }
+  return changed;
+}
+
+std::vector<Fate> traceFates(Graph &graph) {
+  std::vector<Fate> fates(graph.nodes.size());
+  forEachResult(graph, [&](Value result) {
+    fates[result.node].staysWide |= byteSize(graph.type(result)) > 2;
+  });
+  passFatesToOperands(graph, fates);
+  while (passFatesAroundLoops(graph, fates))
+    passFatesToOperands(graph, fates);
   return fates;
 }
 
@@ -165,6 +209,7 @@ private:
 
 void choosePrecision(Graph &graph, const Options &options) {
   chooseRounding(graph, options);
+  shortenNormalCdfs(graph);
   Contraction(graph).run();
 }
 

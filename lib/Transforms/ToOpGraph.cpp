@@ -1,4 +1,5 @@
 // Spells a primitive graph with `fusec.` ops.
+#include "fusec/Graph/Loops.h"
 #include "fusec/Ops/SizeParser.h"
 #include "fusec/Transforms/Decompose.h"
 
@@ -89,10 +90,12 @@ private:
     }));
   }
 
+  Argument size(const Expr &expr) {
+    return expr.isConstant() ? Argument{expr.constantTerm()} : word(text(expr));
+  }
+
   Argument sizes(const Shape &shape) {
-    return listOf(shape, [&](const Expr &size) {
-      return size.isConstant() ? Argument{size.constantTerm()} : word(text(size));
-    });
+    return listOf(shape, [&](const Expr &expr) { return size(expr); });
   }
 
   std::optional<Argument::List> stridesOf(const Parameter &tensor) {
@@ -179,11 +182,12 @@ private:
       if (pending.size() > waiting)
         continue;
       pending.pop_back();
+      const auto *called = node.as<prim::Call>();
       if (names[number].empty())
         names[number] =
             define(std::visit([&](const auto &primitive) { return spell(primitive, node); },
                               node.primitive),
-                   node.types.size());
+                   called ? called->results.size() : node.types.size());
     }
     return names[root.node][root.result];
   }
@@ -319,6 +323,55 @@ private:
 
   OpNode spell(const prim::Loop &, const Node &node) const {
     return call("loop", {nameAll(node.operands)});
+  }
+
+  OpNode spell(const prim::Item &item, const Node &node) const {
+    return call("item", {name(node.operands[0]), {int64_t(item.axis)}});
+  }
+
+  OpNode spell(const prim::CountedLoop &loop, const Node &node) {
+    const LoopOperands operands(node);
+    return call("counted_loop",
+                {size(loop.count),
+                 nameAll(std::span(node.operands).first(2 * operands.carried.size())),
+                 nameAll(operands.items),
+                 nameAll(operands.yields),
+                 {int64_t(loop.axis)},
+                 {loop.isReversed}});
+  }
+
+  /// A call is spelled as the op that makes it, which names its results itself.
+  OpNode spell(const prim::Call &called, const Node &node) {
+    if (const auto *collective = std::get_if<Collective>(&called.callee))
+      return spell(*collective, name(node.operands[0]));
+    const auto &function = std::get<ExternFunction>(called.callee);
+    const auto like = [&](const prim::Call::ResultType &type) {
+      const Argument zero = word(define(constant(Literal::ofInt(type.type, 0)))[0]);
+      return word(define(call("reindex", {zero, sizes(type.shape), sizes({})}))[0]);
+    };
+    const auto number = [](double x) {
+      return std::isfinite(x) ? Argument{x} : word(toString(Literal::ofFloat(DType::F64, x)));
+    };
+    return {.op = {"extern_call"},
+            .args = {word(function.name), nameAll(node.operands), listOf(called.results, like)},
+            .kwargs = {{{"integers"}, sizes(function.integers)},
+                       {{"floats"}, listOf(function.floats, number)}}};
+  }
+
+  static OpNode spell(const Collective &collective, const Argument &x) {
+    const Argument reduction = word(rankReductionNames[int(collective.reduction)]);
+    const Argument ranks{int64_t(collective.ranks)}, group = word(collective.group);
+    if (collective.kind == Collective::Kind::AllReduce)
+      return {.op = {"all_reduce"}, .args = {x, reduction, group}};
+    if (collective.kind == Collective::Kind::AllGather)
+      return {.op = {"all_gather_into_tensor"}, .args = {x, ranks, group}};
+    return {.op = {"reduce_scatter_tensor"}, .args = {x, reduction, ranks, group}};
+  }
+
+  OpNode spell(const prim::Result &taken, const Node &node) const {
+    const Value source = node.operands[0];
+    return graph[source].as<prim::Call>() ? call("input", {name({source.node, taken.index})})
+                                          : call("stacked", {name(source), {int64_t(taken.index)}});
   }
 
   OpNode spell(const prim::Final &, const Node &node) const {

@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from tools.bench.check import judge
+from tools.bench.check import Judge
 from tools.bench.manifest import Layout, evaluate
 from tools.bench.reference import Program, Values
 from tools.bench.tensors import Buffer, Inputs
@@ -30,7 +30,7 @@ class Subject:
         self.results: Values = {name: values[name] for name in names}
 
     def is_right(self) -> bool:
-        return not judge(self.program, self.manifest, self.inputs, self.results).faults
+        return not Judge(self.program, self.inputs).verdict(self.manifest, self.results).faults
 
 
 class ChecksTest(unittest.TestCase):

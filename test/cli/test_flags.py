@@ -27,6 +27,16 @@ class Passes(CommandTest):
     def printed(self, *arguments: str) -> list[str]:
         return re.findall(r"===== after (\S+) =====", self.fusec("g.fuse", *arguments).stderr)
 
+    def test_the_manual_shows_what_they_print(self) -> None:
+        page = (ROOT / "docs/architecture.md").read_text(encoding="utf-8")
+        [graph] = re.findall(r"```fuse\n(.*?)```", page, re.S)
+        self.write("walk.fuse", graph)
+        printed = self.fusec("walk.fuse", "--print-after-all", "-o", "walk.ptx").stderr
+        shown = "".join(re.findall(r"```ir\n(.*?)```", page, re.S)).splitlines()
+        self.assertGreater(len(shown), 30)
+        missing = [line for line in shown if line.strip() != "..." and f"\n{line}\n" not in printed]
+        self.assertEqual(missing, [])
+
     def test_print_after(self) -> None:
         self.assertEqual(self.printed("--print-after-all"), self.passes())
         self.assertEqual(self.printed("--print-after", "ptx,read", "-o", "k.h"), ["read", "ptx"])

@@ -103,7 +103,7 @@ class StubTest(CommandTest):
     def test_descriptors_give_the_product(self) -> None:
         for dtype, compute in [("bf16", COMPUTE_32F), ("f32", COMPUTE_TF32), ("f64", COMPUTE_64F)]:
             with self.subTest(dtype):
-                stub = self.build(dtype, "--tf32")
+                stub = self.build(dtype, "--tf32", "--libraries")
                 self.assertEqual(self.launch(stub, dtype), (0, True))
                 self.assertEqual(ctypes.c_int.in_dll(stub, "fakeComputeType").value, compute)
 

@@ -48,11 +48,11 @@ class TensorFiles(CommandTest):
             self.assertIn(cause, self.fusec_run(*command, status=1))
 
     def test_unused_tensors_may_have_any_dtype(self) -> None:
-        unused = {"a": ("U16", 1, b"12"), "b": ("U32", 1, b"1234"), "c": ("F4", 2, b"1")}
+        unused = {"a": ("U64", 1, b"12345678"), "c": ("F4", 2, b"1")}
         self.save("w.safetensors", **unused, w=("U8", 4, b"abcd"))
         self.check_reads("w.safetensors")
-        self.save("w.safetensors", w=("U32", 1, b"abcd"))
-        self.check_refused("w.safetensors", "the tensor 'w' has the unsupported dtype 'U32'")
+        self.save("w.safetensors", w=("U64", 1, b"abcdefgh"))
+        self.check_refused("w.safetensors", "the tensor 'w' has the unsupported dtype 'U64'")
 
     def test_unused_tensors_take_no_memory(self) -> None:
         def limit_memory() -> None:

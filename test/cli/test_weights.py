@@ -29,9 +29,11 @@ class Driver(ctypes.Structure):
     """struct FakeDriver"""
 
     _fields_ = [
-        ("device", ctypes.c_int * 5),
+        ("device", ctypes.c_int * 6),
+        ("missing_kernel", ctypes.c_char_p),
         *((name, ctypes.c_int) for name in ("failing_call", "calls", "modules", "allocations")),
         ("contexts", ctypes.c_int),
+        ("maps", ctypes.c_int),
         ("live_bytes", ctypes.c_size_t),
         ("most_bytes", ctypes.c_size_t),
         ("image", ctypes.c_void_p),

@@ -1,11 +1,11 @@
 # fuzz-NAME is libFuzzer around the function fuzz_NAME. It steers by the coverage of these layers.
-foreach(layer Support Expr Graph Ops Frontend Transforms Runtime)
+foreach(layer Support Expr Graph Ops Frontend Onnx Transforms Runtime)
   target_compile_options(fusec${layer} PRIVATE -fsanitize=fuzzer-no-link)
 endforeach()
 
 add_library(fusecFuzzReaders OBJECT Readers.cpp)
-target_link_libraries(fusecFuzzReaders PUBLIC fusecFrontend fusecTransforms)
-foreach(reader json text tensors)
+target_link_libraries(fusecFuzzReaders PUBLIC fusecFrontend fusecOnnx fusecTransforms)
+foreach(reader json text onnx tensors)
   add_executable(fuzz-${reader})
   target_link_libraries(fuzz-${reader} PRIVATE fusecFuzzReaders)
   target_link_options(fuzz-${reader} PRIVATE -fsanitize=fuzzer

@@ -1,5 +1,6 @@
 // libFuzzer's entry points, one for each reader. Only an `Error` may refuse an input.
 #include "fusec/Frontend/Frontend.h"
+#include "fusec/Onnx/Onnx.h"
 #include "fusec/Support/Safetensors.h"
 #include "fusec/Support/Source.h"
 #include "fusec/Transforms/Decompose.h"
@@ -62,6 +63,18 @@ void checkGraph(OpGraph (*read)(std::string_view), std::string_view source) {
   }
 }
 
+/// Without a path, the import reads no external data.
+void checkModel(std::string_view bytes) {
+  OnnxImport model;
+  try {
+    model = importOnnx(bytes, {});
+  } catch (const Error &) {
+    return;
+  }
+  safetensorsHeader(model.weights);
+  checkGraph(readText, toText(model.graph));
+}
+
 NamedTensors readAll(std::string_view contents) {
   const Safetensors file(contents, "tensors");
   NamedTensors tensors;
@@ -93,6 +106,11 @@ extern "C" int fuzz_json(const char *data, size_t size) {
 
 extern "C" int fuzz_text(const char *data, size_t size) {
   fusec::checkGraph(fusec::readText, {data, size});
+  return 0;
+}
+
+extern "C" int fuzz_onnx(const char *data, size_t size) {
+  fusec::checkModel({data, size});
   return 0;
 }
 

@@ -123,7 +123,7 @@ def variants(op, args, kwargs):
     yield args, kwargs
     tensors = plain_tensors(args)
     # PyTorch's kernels for these trust their arguments, and crash on others.
-    if not tensors or any(word in str(op) for word in ("backward", "batch_norm")):
+    if not tensors or any(word in str(op) for word in ("backward", "batch_norm", "_fft_")):
         return
     for i, value in enumerate(args):
         yield from (

@@ -6,7 +6,9 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
+from fusec.support import suits_a_library, takes_from_library
 from support import DEVICE, TestCase, assert_close
+from torch.fx.experimental.proxy_tensor import make_fx
 
 
 class BackendTest(TestCase):
@@ -41,6 +43,24 @@ class BackendTest(TestCase):
         self.assertEqual({s for s in said if s.startswith("eager")}, {"eager: aten.mm.default"})
         self.assertEqual(said[1:3], ["fused: native_layer_norm", "fused: silu mul"])
 
+    def test_hopper_takes_narrow_products_and_attention_by_default(self) -> None:
+        def function(x: torch.Tensor) -> None:
+            narrow, wide = x[0, 0], x[0, 0].float()
+            torch.addmm(narrow, narrow, narrow)
+            torch.ops.aten._scaled_dot_product_flash_attention_for_cpu(x, x, x)
+            torch.mm(wide, wide)
+            F.conv2d(x, x)
+
+        graph = make_fx(function)(torch.ones(1, 2, 64, 64, dtype=torch.bfloat16)).graph
+        calls = [n for n in graph.nodes if n.op == "call_function" and suits_a_library(n)]
+
+        def taken(arch: str | None, wanted: bool | None = None) -> list[bool]:
+            return [takes_from_library(call, arch, wanted) for call in calls]
+
+        self.assertEqual(taken("sm_90"), [True, True, False, False])
+        self.assertEqual(taken("sm_80") + taken(None) + taken("sm_90", False), [False] * 12)
+        self.assertEqual(taken("sm_80", True), [True] * 4)
+
     def test_dynamic_sizes_compile_once(self) -> None:
         def function(x: torch.Tensor, n: int) -> torch.Tensor:
             y = torch.cat([x, x[1:] * n]).softmax(-1)
@@ -59,7 +79,7 @@ class BackendTest(TestCase):
         def function(x: torch.Tensor) -> torch.Tensor:
             x.add_(1)
             spectrum = torch.fft.rfft(x.exp()).abs()
-            return spectrum.to(torch.uint16).float() + x.view(torch.int16).view(-1, 2).sum()
+            return spectrum.to(torch.uint64).float() + x.view(torch.int16).view(-1, 2).sum()
 
         said = self.check(function, [torch.randn(8)])
         self.assertIn("eager: aten._fft_r2c.default", said)

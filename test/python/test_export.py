@@ -90,10 +90,10 @@ class ExportTest(TestCase):
     def test_every_unsupported_op_is_reported_with_its_line(self) -> None:
         def function(x: torch.Tensor) -> torch.Tensor:
             y = torch.linalg.eigvalsh(x)
-            z = y.sin().to(torch.uint16)
-            return z, torch.fft.rfft(x)
+            z = y.sin().to(torch.uint64)
+            return z, torch.linalg.qr(x)[0]
 
         with self.assertRaises(fusec.UnsupportedError) as caught:
             fusec.export(function, (torch.eye(3),))
-        for text in ("eigh", "y = torch.linalg.eigvalsh(x)", "uint16", "fft.rfft(x)", __file__):
+        for text in ("eigh", "y = torch.linalg.eigvalsh(x)", "uint64", "linalg.qr(x)", __file__):
             self.assertIn(text, str(caught.exception))

@@ -75,7 +75,7 @@ class ControlTest(ExportCase):
 
     def test_a_fault_in_a_branch_is_reported(self):
         faulty = {
-            "_fft_r2c": lambda x: torch.fft.fft(x).real.contiguous(),
+            "linalg_qr": lambda x: torch.linalg.qr(x)[0].contiguous(),
             "matrix_norm": lambda x: torch.linalg.matrix_norm(x, "nuc") + x,
         }
         for op, branch in faulty.items():

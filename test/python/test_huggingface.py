@@ -31,6 +31,25 @@ WINDOWS = {
     "layer_types": ["sliding_attention", "full_attention"],
 }
 
+EXPERTS = {
+    "mixtral": {"num_local_experts": 4, "num_experts_per_tok": 2},
+    "qwen3_moe": {"num_experts": 12, "num_experts_per_tok": 3, "moe_intermediate_size": 16},
+    "deepseek_v3": {
+        "num_key_value_heads": 4,
+        "first_k_dense_replace": 0,
+        "n_routed_experts": 12,
+        "num_experts_per_tok": 3,
+        "n_group": 3,
+        "topk_group": 2,
+        "moe_intermediate_size": 16,
+        "q_lora_rank": 16,
+        "kv_lora_rank": 16,
+        "qk_nope_head_dim": 8,
+        "qk_rope_head_dim": 4,
+        "v_head_dim": 8,
+    },
+}
+
 
 def tiny(kind, **changes):
     config = transformers.AutoConfig.for_model(kind, **SIZES | changes)
@@ -92,6 +111,26 @@ class CausalLmTest(ExportCase):
 
     def test_neox_whose_checkpoint_has_other_names(self):
         self.check("gpt_neox")
+
+    def test_mixtral_whose_checkpoint_has_each_expert_apart(self):
+        self.check("mixtral", **EXPERTS["mixtral"])
+
+    def test_qwen3_moe(self):
+        self.check("qwen3_moe", **EXPERTS["qwen3_moe"])
+
+    def test_deepseek_v3(self):
+        """It expands its cache for attention, so its workspace does grow with the context."""
+        model = tiny("deepseek_v3", **EXPERTS["deepseek_v3"])
+        model.save_pretrained(self.folder)
+        module = fusec.compile(export_causal_lm(self.folder), weights=self.folder)
+        self.assert_like_model(module, model)
+
+    def test_experts_of_a_loaded_model_stay_stacked(self):
+        model = tiny("mixtral", **EXPERTS["mixtral"])
+        model.set_experts_implementation("eager")
+        module = fusec.compile(export_causal_lm(model), weights=model.state_dict())
+        self.assertEqual(model.config._experts_implementation, "eager")
+        self.assert_like_model(module, model)
 
     def test_phi3_stays_within_its_short_rope(self):
         factors = {"short_factor": [1.0, 1.1, 1.2, 1.3], "long_factor": [2.0, 3.0, 4.0, 5.0]}
@@ -167,3 +206,40 @@ class CausalLmTest(ExportCase):
     def test_a_recurrent_model_is_refused(self):
         with self.assertRaisesRegex(fusec.UnsupportedError, "keys and values"):
             export_causal_lm(tiny("mamba"), max_context=16)
+
+
+class ExpertsTest(ExportCase):
+    """Mixtures of experts through `fusec.export` alone."""
+
+    def export(self, model):
+        model.eval().set_experts_implementation("grouped_mm")
+        exported = fusec.export(
+            lambda tokens: model(tokens, use_cache=False).logits,
+            (torch.randint(67, (1, 5), device=DEVICE),),
+            dynamic_shapes=[{1: torch.export.Dim("length", max=200)}],
+            freeze=True,
+        )
+        return exported.graph, fusec.compile(exported)
+
+    @torch.no_grad()
+    def test_any_count_of_tokens(self):
+        for kind, sizes in EXPERTS.items():
+            model = tiny(kind, **sizes)
+            _, module = self.export(model)
+            for length in 2, 70:
+                with self.subTest(kind=kind, length=length):
+                    tokens = torch.randint(67, (1, length), device=DEVICE)
+                    assert_close(module(tokens), model(tokens).logits, atol=2e-5, rtol=1e-5)
+
+    @torch.no_grad()
+    def test_bf16_calls_grouped_mm(self):
+        # With all experts chosen, no rounding can change the routing.
+        exact = tiny("mixtral", num_local_experts=3, num_experts_per_tok=3).eval()
+        model = copy.deepcopy(exact).bfloat16()
+        exact.load_state_dict(model.state_dict())
+        graph, module = self.export(model)
+        self.assertIn("aten._grouped_mm", [node["op"] for node in graph["nodes"]])
+        tokens = torch.randint(67, (1, 9), device=DEVICE)
+        expected, eager = exact(tokens).logits, model(tokens).logits
+        error = (module(tokens) - expected).abs().max()
+        self.assertLessEqual(error, 2 * (eager - expected).abs().max())

@@ -2,18 +2,13 @@
 
 import copy
 import os
-import runpy
 import unittest
-from pathlib import Path
 
 import fusec
 import torch
+from networks import Gpt2, LlamaStep, ResNet18, randomized
 from support import TestCase
 from torch.export import Dim
-
-# By its path, so that `fusec` stays the installed package.
-NETWORKS = runpy.run_path(str(Path(__file__).resolve().parents[2] / "tools/models/networks.py"))
-randomized = NETWORKS["randomized"]
 
 
 class ModelTest(TestCase):
@@ -38,18 +33,18 @@ class ModelTest(TestCase):
 
 class SmallModels(ModelTest):
     def test_gpt2_takes_any_length(self) -> None:
-        model = randomized(NETWORKS["Gpt2"](layers=2, width=32, head_size=16, vocabulary=101))
+        model = randomized(Gpt2(layers=2, width=32, head_size=16, vocabulary=101))
         example, *inputs = (torch.randint(101, (2, length)) for length in (16, 3, 21))
         self.check(model, example, {1: Dim("tokens", max=32)}, *inputs)
 
     def test_resnet18_takes_any_batch(self) -> None:
-        model = randomized(NETWORKS["ResNet18"](width=4, classes=10))
+        model = randomized(ResNet18(width=4, classes=10))
         example, images = (torch.randn(batch, 3, 32, 32) for batch in (2, 3))
         self.check(model, example, {0: Dim("batch", max=64)}, images)
 
     def test_an_export_takes_autocast(self) -> None:
         sizes = {"layers": 1, "width": 64, "head_size": 8, "vocabulary": 101, "context": 16}
-        model = randomized(NETWORKS["LlamaStep"](**sizes))
+        model = randomized(LlamaStep(**sizes))
         eager, exact = copy.deepcopy(model), copy.deepcopy(model).double()
         step = (torch.tensor([[7]]), torch.tensor([4]))
         compiled = fusec.compile(fusec.export(model, step), ["--autocast=bf16"])
@@ -59,7 +54,7 @@ class SmallModels(ModelTest):
 
     def test_a_llama_step_updates_its_caches(self) -> None:
         sizes = {"layers": 2, "width": 64, "head_size": 8, "vocabulary": 101, "context": 16}
-        model = randomized(NETWORKS["LlamaStep"](**sizes))
+        model = randomized(LlamaStep(**sizes))
         eager, exact = copy.deepcopy(model), copy.deepcopy(model).double()
         steps = [(torch.randint(101, (1, 1)), torch.tensor([position])) for position in (4, 5)]
         compiled = fusec.compile(fusec.export(model, steps[0]))

@@ -8,7 +8,14 @@ from typing import Any
 import fusec
 import torch
 import torch.nn.functional as F
-from fusec.nvfuser import DataType, Fusion, FusionCache, FusionDefinition, compute_contiguity
+from fusec.nvfuser import (
+    DataType,
+    Fusion,
+    FusionCache,
+    FusionDefinition,
+    compute_contiguity,
+    compute_tensor_descriptor,
+)
 from fusec.nvfuser.pointwise import BINARY, UNARY
 from support import TestCase, assert_close
 
@@ -108,6 +115,85 @@ class NvfuserTest(TestCase):
 
         self.check([x, index, row, places, 3, [6, 4]], define)
 
+    def test_products_scans_and_indexing(self) -> None:
+        x, w, b = torch.randn(2, 3, 4), torch.randn(5, 4), torch.randn(5)
+        places, words = torch.rand(2, 3, 4).argsort(-1)[..., :2], torch.tensor([-8, 9]).int()
+        row = torch.randn(1, 4).expand(3, 4)
+
+        def define(fd: Any, ops: Any, *values: Any) -> list[tuple[Any, Any]]:
+            t, weight, bias, p, i, r = values
+            index, limit = fd.define_scalar(dtype=DataType.Int), fd.define_scalar()
+            moments = x.mean([0, 2]), x.var([0, 2]) * 7, torch.full([3], 8)
+            one, infinity = fd.define_scalar(1.0), fd.define_scalar(torch.inf)
+            return [
+                (ops.linear(t, weight, bias), F.linear(x, w, b)),
+                (ops.sum(ops.matmul(t, ops.permute(weight, [1, 0])), -1), (x @ w.T).sum(-1)),
+                (ops.sum(ops.matmul(bias, weight), -1), (b @ w).sum()),
+                (ops.prod(t, [0, -1]), x.prod(2).prod(0)),
+                *zip(ops.welford(t, [0, -1]), moments, strict=True),
+                (ops.cumsum(t, 1), x.cumsum(1)),
+                (ops.cumprod(t, -1), x.cumprod(-1)),
+                (ops.cummax(t, 0), x.cummax(0).values),
+                (ops.cummin(t, dim=2), x.cummin(2).values),
+                *zip(ops.topk(t, index, -1, True, True), x.topk(2), strict=True),
+                (ops.argsort(t, 1, descending=True), x.argsort(1, True)),
+                (ops.triu(t, -1), x.triu(-1)),
+                (ops.select(t, index, 1), x[:, 2]),
+                (ops.take_along_axis(t, p, 2), x.gather(2, places)),
+                (ops.scatter(t, p, ops.neg(t), 2), x.scatter(2, places, -x)),
+                (ops.scatter(t, p, one, 2), x.scatter(2, places, 1.0)),
+                (ops.embedding_fwd(p, weight, index), w[places]),
+                (
+                    ops.embedding_fwd(p, weight, None, limit, one),
+                    F.embedding(places, w.clone(), None, 1.5, 1.0),
+                ),
+                (
+                    ops.embedding_fwd(p, weight, max_norm=one, norm_type=infinity),
+                    F.embedding(places, w.clone(), None, 1.0, torch.inf),
+                ),
+                (ops.logical_right_shift(i, index), torch.tensor([2**30 - 2, 2]).int()),
+                (ops.squeeze(ops.segment_set(r), [0], True), row[0]),
+                (ops.squeeze(r, dims=[0], squeeze_expanded=True), row[0]),
+            ]
+
+        self.check([x, w, b, places, words, row, 2, 1.5], define)
+
+    def test_sizes_computed_through_floats(self) -> None:
+        sizes = [
+            lambda ops, n: ops.mul(n, 2.5),
+            lambda ops, n: ops.ceil(ops.truediv(n, 3)),
+            lambda ops, n: ops.mul(ops.cast(ops.add(n, 1), DataType.Double), 0.1),
+            lambda ops, n: ops.add(ops.floor(ops.mul(0.5, ops.div(n, 2))), 1.0),
+            lambda ops, _: ops.mul(ops.cast(ops.add(2, 0.5), DataType.Float), 7),
+        ]
+        with FusionDefinition() as fd:
+            x = fd.define_tensor(1)
+            for size in sizes:
+                fd.add_output(fd.ops.iota(fd.ops.cast(size(fd.ops, x.size(0)), DataType.Int)))
+        for n in 0, 7, 29:
+            expected = [int(n * 2.5), -(-n // 3), int((n + 1) * 0.1), n // 4 + 1, 17]
+            self.assertEqual([len(y) for y in fd.execute([torch.empty(n)])], expected)
+
+        with FusionDefinition() as fd:
+            root = fd.ops.cast(fd.ops.sqrt(fd.define_tensor(1).size(0)), DataType.Int)
+            fd.add_output(fd.ops.iota(root))
+        with self.assertRaisesRegex(fusec.CompileError, "in T.* = fd.ops.iota"):
+            fd.execute([torch.empty(9)])
+
+    def test_validate_and_options(self) -> None:
+        with FusionDefinition() as fd:
+            t = fd.define_tensor(2)
+            fd.add_output(fd.ops.sum(t, [1]))
+            fd.add_output(fd.ops.neg(t), t)
+        x = torch.randn(3, 50)
+        fd.validate([x])
+        fd.validate([x], [x.sum(1)], _enable_options=["id_model"], _disable_options=[])
+        for wrong in [x.sum(1) * 1.001], [x.sum(1).double()], []:
+            with self.assertRaises(AssertionError):
+                fd.validate([x.clone()], wrong)
+        with self.assertRaisesRegex(TypeError, "devise"):
+            fd.execute([x], devise=0)
+
     def test_batch_norm_with_channels_last(self) -> None:
         x, weight, mean, variance = (
             torch.randn(4, 5, 3),
@@ -141,9 +227,13 @@ class NvfuserTest(TestCase):
             c = fd.define_tensor(sizes=[4], strides=[2], dtype=DataType.Int)
             d = fd.define_tensor(shape=[], dtype=DataType.Double, is_cpu=True)
             fd.add_output(a + b + c + d, stride_order=[0, 1, 2])
+            fd.add_output(fd.ops.stride_order(a, [1, 0, 2]))
         x = torch.randn(3, 5).as_strided([2, 3, 4], [1, 5, 0])
         inputs = [x, torch.randn(2, 1, 4), torch.arange(12)[::3], torch.tensor(2.0).double()]
-        (y,) = fd.execute(inputs)
+        y, z = fd.execute(inputs)
+        assert_close(z, x)
+        self.assertEqual(z.stride(), (3, 1, 6))
+        self.assertEqual(compute_tensor_descriptor([3, 1], [1, 7]), ([None, True], [0, 1]))
         assert_close(y, sum(inputs))
         self.assertEqual(y.stride(), (1, 2, 6))
         self.assertEqual(fd.recording.graph["inputs"][0]["strides"], ["1", "input_0_stride_1", "0"])

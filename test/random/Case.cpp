@@ -21,6 +21,10 @@ RunOptions optionsOf(Settings settings, const Interface &interface) {
   options.flags.targets = {{static_cast<int>(settings.emplace("sm", 90).first->second)}};
   options.flags.options.emulatePrecisionCasts = settings["emulate"] != 0;
   options.flags.options.deterministic = settings["deterministic"] != 0;
+  if (settings["generates"] != 0)
+    options.flags.options.libraries = Libraries::Never;
+  if (settings["tiling"] != 0)
+    options.flags.options.tiling = fmt::format("any={}", settings["tiling"]);
   if (settings["flag"] != 0)
     options.flags.options.indexErrors = IndexErrors::Flag;
   for (const Symbol &symbol : interface.symbols)

@@ -1,7 +1,10 @@
 // Each move adds a statement or two about an earlier item. A move that does not apply adds nothing.
 #include "Generator.h"
 
+#include "Attention.h"
+#include "Products.h"
 #include "Sketch.h"
+#include "Windows.h"
 
 #include <fmt/ranges.h>
 
@@ -415,10 +418,20 @@ private:
 
 Lines generate(uint64_t seed) {
   Sketch sketch(seed);
-  Shape shape = sketch.anyShape();
-  sketch.input(sketch.anyType(), shape);
+  const bool attends = seed % 16 == 5, slides = seed % 8 == 6;
+  const bool multiplies = attends || slides || seed % 4 == 3;
+  if (attends) {
+    addAttention(sketch);
+  } else if (slides) {
+    addWindows(sketch);
+  } else if (multiplies) {
+    addProduct(sketch);
+  } else {
+    Shape shape = sketch.anyShape();
+    sketch.input(sketch.anyType(), shape);
+  }
   const std::vector<Moves::Move> moves = Moves::repertoire(sketch);
-  for (int64_t left = sketch.between(2, 12); left > 0; --left) {
+  for (int64_t left = multiplies ? sketch.between(0, 3) : sketch.between(2, 12); left > 0; --left) {
     Moves::Move move = moves[sketch.between(0, std::ssize(moves) - 1)];
     Moves(sketch, sketch.anyItem()).make(move);
   }

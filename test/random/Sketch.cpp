@@ -1,6 +1,8 @@
 // Sizes, inputs and outputs of a random graph.
 #include "Sketch.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <cctype>
 #include <numeric>
@@ -189,6 +191,15 @@ std::optional<Item> Sketch::define(const std::string &formula, Contents contents
   storages.push_back(limitedTo(made->type, contents));
   return items.emplace_back(
       Item{name, made->type, made->shape, static_cast<int>(storages.size()) - 1});
+}
+
+void Sketch::defineAll(const std::string &formula, int count) {
+  std::vector<std::string> results(count);
+  std::ranges::generate(results, [&] { return newName('v'); });
+  if (tryStatement(fmt::format("{} = {}", fmt::join(results, ", "), formula), results[0]))
+    for (const std::string &result : results)
+      if (chance(85))
+        define(result + " * 2", {false});
 }
 
 std::optional<Item> Sketch::view(const std::string &formula, const Item &source) {

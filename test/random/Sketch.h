@@ -36,6 +36,7 @@ public:
   }
   std::vector<int> permutation(int count);
   DType anyType();
+  Expr symbol(int64_t value);
   /// A literal or a symbol, whose value is at most `most`.
   Expr extent(int64_t most);
   /// Now and then another spelling of the size, which the launch must check to be equal.
@@ -46,6 +47,8 @@ public:
   /// An earlier item other than `other` for which `fits` holds.
   std::optional<Item> findItem(const Item &other, const std::function<bool(const Item &)> &fits);
 
+  void set(const std::string &setting, int64_t value) { settings[setting] = value; }
+  void allowElements(int64_t count) { mostElements = count; }
   int64_t valueOf(const Expr &size) const { return evaluate(size, settings); }
   Contents &contents(const Item &item) { return storages[item.storage]; }
 
@@ -56,6 +59,8 @@ public:
   /// Adds `NAME = formula`, unless the compiler refuses it or it is too large. Of a call with two
   /// results, `result` picks one.
   std::optional<Item> define(const std::string &formula, Contents contents, int result = -1);
+  /// Likewise for a call with `count` results, none of them exact.
+  void defineAll(const std::string &formula, int count);
   std::optional<Item> view(const std::string &formula, const Item &source);
   /// Adds a statement that writes to `target`, unless the compiler refuses it.
   void update(const std::string &statement, const Item &target, Contents contents);
@@ -63,7 +68,6 @@ public:
   Lines finish() &&;
 
 private:
-  Expr symbol(int64_t value);
   Shape anyStrides(const Shape &shape, bool mayOverlap);
   std::optional<Parameter> tryStatement(const std::string &statement, const std::string &name);
   static Contents limitedTo(DType type, Contents contents);

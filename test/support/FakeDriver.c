@@ -29,6 +29,12 @@ CUresult cuGetErrorString(CUresult error, const char **text) {
   return CUDA_SUCCESS;
 }
 
+CUresult cuDriverGetVersion(int *version) {
+  MAY_FAIL();
+  *version = fakeDriver.version;
+  return CUDA_SUCCESS;
+}
+
 CUresult cuCtxGetDevice(CUdevice *device) {
   MAY_FAIL();
   *device = 0;
@@ -92,6 +98,8 @@ CUresult cuModuleUnload(CUmodule module) {
 
 CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const char *name) {
   MAY_FAIL();
+  if (fakeDriver.missingKernel && strcmp(name, fakeDriver.missingKernel) == 0)
+    return CUDA_ERROR_NOT_FOUND;
   const struct CUfunc_st fresh = {name, 48 * 1024, 0, module->functions};
   *function = module->functions = malloc(sizeof fresh);
   **function = fresh;
@@ -157,6 +165,54 @@ CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction function, voi
   if (fakeDriver.onLaunch)
     fakeDriver.onLaunch(fakeDriver.observer, &launch);
   return CUDA_SUCCESS;
+}
+
+CUresult cuTensorMapEncodeTiled(CUtensorMap *to, CUtensorMapDataType type, cuuint32_t rank,
+                                void *address, const cuuint64_t *extents, const cuuint64_t *strides,
+                                const cuuint32_t *box, const cuuint32_t *steps,
+                                CUtensorMapInterleave interleave, CUtensorMapSwizzle swizzle,
+                                CUtensorMapL2promotion promotion, CUtensorMapFloatOOBfill fill) {
+  MAY_FAIL();
+  struct FakeTensorMap map = {.address = (uintptr_t)address,
+                              .flags = UINT64_MAX,
+                              .type = type,
+                              .rank = rank,
+                              .swizzle = swizzle};
+  int isValid = (uintptr_t)to % 64 == 0 && map.address % 16 == 0 && rank >= 1 && rank <= 5 &&
+                interleave == CU_TENSOR_MAP_INTERLEAVE_NONE &&
+                promotion <= CU_TENSOR_MAP_L2_PROMOTION_L2_256B &&
+                fill == CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE;
+  for (unsigned i = 0; i < rank && isValid; ++i) {
+    map.extents[i] = extents[i];
+    map.box[i] = box[i];
+    if (i > 0)
+      map.strides[i - 1] = strides[i - 1];
+    isValid = extents[i] >= 1 && extents[i] <= 1ULL << 32 && box[i] >= 1 && box[i] <= 256 &&
+              steps[i] == 1 && (i == 0 || (strides[i - 1] % 16 == 0 && strides[i - 1] >> 40 == 0));
+  }
+  if (!isValid)
+    return CUDA_ERROR_INVALID_VALUE;
+  memcpy((void *)to, &map, sizeof map);
+  ++fakeDriver.encodedMaps;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuTensorMapEncodeIm2col(CUtensorMap *to, CUtensorMapDataType type, cuuint32_t rank,
+                                 void *address, const cuuint64_t *extents,
+                                 const cuuint64_t *strides, const int *lowerCorner,
+                                 const int *upperCorner, cuuint32_t channels, cuuint32_t pixels,
+                                 const cuuint32_t *steps, CUtensorMapInterleave interleave,
+                                 CUtensorMapSwizzle swizzle, CUtensorMapL2promotion promotion,
+                                 CUtensorMapFloatOOBfill fill) {
+  const cuuint32_t box[5] = {channels, pixels, 1, 1, 1}, ones[5] = {1, 1, 1, 1, 1};
+  if (rank < 3 || rank > 5)
+    return CUDA_ERROR_INVALID_VALUE;
+  for (unsigned i = 0; i + 2 < rank; ++i)
+    if (steps[1 + i] < 1 || steps[1 + i] > 8 ||
+        lowerCorner[i] >= (int64_t)extents[1 + i] + upperCorner[i])
+      return CUDA_ERROR_INVALID_VALUE;
+  return cuTensorMapEncodeTiled(to, type, rank, address, extents, strides, box, ones, interleave,
+                                swizzle, promotion, fill);
 }
 
 /* An allocation's size stands before it. */

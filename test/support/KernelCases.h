@@ -5,9 +5,9 @@
 
 namespace fusec::test {
 
-inline const std::vector<DType> realTypes = {DType::Bool, DType::U8,   DType::I8,     DType::I16,
-                                             DType::I32,  DType::I64,  DType::F8E4M3, DType::F8E5M2,
-                                             DType::F16,  DType::BF16, DType::F32,    DType::F64};
+inline const std::vector<DType> realTypes = {
+    DType::Bool, DType::U8,     DType::U16,    DType::U32, DType::I8,   DType::I16, DType::I32,
+    DType::I64,  DType::F8E4M3, DType::F8E5M2, DType::F16, DType::BF16, DType::F32, DType::F64};
 
 inline const std::vector<Combiner> atomicCombiners = {Combiner::Sum, Combiner::Product,
                                                       Combiner::Max, Combiner::Min};

@@ -4,6 +4,7 @@
 #include "fusec/Kernel/Plan.h"
 
 #include <algorithm>
+#include <numeric>
 
 namespace fusec::test {
 
@@ -33,11 +34,20 @@ public:
     launch.arguments.insert(launch.arguments.end(), values.begin(), values.end());
     return define(instr::Param{reg(param.type), int(kernel.params.size() - 1), element});
   }
+  /// Gives the parameter's number. The buffer is the last that was added.
+  int tensorMap(DType type, const TensorBox &box, const Shape &extents, const Shape &strides,
+                const Expr &start = 0) {
+    kernel.params.push_back({"map", type, 0, box});
+    launch.arguments.emplace_back(
+        TensorMap{{int(plan.buffers.size() - 1)}, start, extents, strides});
+    return int(kernel.params.size() - 1);
+  }
 
   Reg constant(Literal value) { return define(instr::Constant{reg(value.type), value}); }
   Reg i32(int value) { return constant(Literal::ofInt(DType::I32, value)); }
   Reg thread() { return define(instr::Special{reg(DType::I32), instr::Special::Kind::Thread}); }
   Reg block() { return define(instr::Special{reg(DType::I32), instr::Special::Kind::Block}); }
+  Reg elect() { return define(instr::Elect{reg(DType::Bool)}); }
   Reg threadInGrid() {
     const Reg first = op(ScalarOp::Mul, {block(), i32(kernel.threads)});
     return op(ScalarOp::Add, {first, thread()});
@@ -47,6 +57,7 @@ public:
     const DType type = isComparison(op) ? DType::Bool : kernel.type(operands.back());
     return define(instr::Compute{reg(type), op, accuracy, operands});
   }
+  Reg op(ScalarOp op, Reg left, int right) { return this->op(op, {left, i32(right)}); }
   Reg cast(ScalarOp op, Reg value, DType type) {
     return define(instr::Compute{reg(type), op, Accuracy::Full, {value}});
   }
@@ -59,8 +70,7 @@ public:
   }
 
   std::vector<Reg> load(const Address &address, int count = 1, Reg mask = {}) {
-    std::vector<Reg> results(count);
-    std::ranges::generate(results, [&] { return reg(address.type); });
+    const std::vector<Reg> results = regs(address.type, count);
     add(instr::Load{results, address, mask});
     return results;
   }
@@ -70,7 +80,17 @@ public:
   Reg shuffle(instr::Shuffle::Kind kind, Reg value, Reg lane) {
     return define(instr::Shuffle{reg(kernel.type(value)), kind, value, lane});
   }
-  void sync(instr::Sync::Kind kind) { add(instr::Sync{kind}); }
+  void sync(instr::Sync::Kind kind, int pending = 0) { add(instr::Sync{kind, pending}); }
+
+  std::vector<int> variables(DType type, int count) {
+    std::vector<int> numbers(count);
+    std::iota(numbers.begin(), numbers.end(), int(kernel.variableTypes.size()));
+    kernel.variableTypes.insert(kernel.variableTypes.end(), count, type);
+    return numbers;
+  }
+  Reg read(int variable) {
+    return define(instr::Read{reg(kernel.variableTypes[variable]), variable});
+  }
 
   /// The instructions that `build` adds.
   Body nest(const std::function<void()> &build) {
@@ -83,10 +103,20 @@ public:
   void when(Reg condition, const std::function<void()> &build) {
     add(instr::If{condition, nest(build)});
   }
+  void repeat(int count, const std::function<void(Reg)> &build) {
+    instr::Loop loop{reg(DType::I32), i32(0), i32(count), i32(1)};
+    loop.body = nest([&] { build(loop.counter); });
+    add(loop);
+  }
 
   Reg reg(DType type) {
     kernel.regTypes.push_back(type);
     return {int(kernel.regTypes.size() - 1)};
+  }
+  std::vector<Reg> regs(DType type, int count) {
+    std::vector<Reg> list(count);
+    std::ranges::generate(list, [&] { return reg(type); });
+    return list;
   }
   void add(Instr instr) { kernel.body.push_back(std::move(instr)); }
   template <typename Definition> Reg define(const Definition &definition) {

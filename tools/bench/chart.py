@@ -6,6 +6,7 @@ from collections import defaultdict
 from pathlib import Path
 
 import matplotlib.pyplot as plt
+from matplotlib.figure import Figure
 
 NAMES = {"eager": "PyTorch eager", "inductor": "Inductor", "tuned": "Inductor, tuned"}
 COLOURS = {"fusec": "#0b6bcb", "eager": "#8a8a8a", "inductor": "#d9730d", "tuned": "#9b2fae"}
@@ -25,9 +26,14 @@ def read_curves(paths: list[Path]) -> Curves:
     return curves
 
 
+def save(figure: Figure, path: Path) -> None:
+    """Text stays text, and the same results give the same file."""
+    with plt.rc_context({"svg.fonttype": "none", "svg.hashsalt": "fusec"}):
+        figure.savefig(path, bbox_inches="tight", metadata={"Date": None})
+
+
 def draw(curves: Curves, path: Path) -> None:
-    # Text stays text, and the same results give the same file.
-    plt.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "fusec", "font.size": 9})
+    plt.rcParams["font.size"] = 9
     figure, panels = plt.subplots(
         1, len(curves), figsize=(3.6 * len(curves), 3.2), sharey=True, squeeze=False
     )
@@ -42,7 +48,7 @@ def draw(curves: Curves, path: Path) -> None:
         panel.grid(axis="y", color="#e4e4e4")
     panels[0, 0].set(ylabel="time / floor", ylim=(0.95, RATIO_TICKS[-1]))
     panels[0, 0].legend(frameon=False)
-    figure.savefig(path, bbox_inches="tight", metadata={"Date": None})
+    save(figure, path)
 
 
 def main() -> None:

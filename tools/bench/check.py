@@ -1,9 +1,12 @@
 """Decides whether results are right, by their error against PyTorch in f64."""
 
+import functools
 import math
 from dataclasses import dataclass, field
 
 import torch
+
+from tools.accuracy import allowed_error
 
 from .manifest import Json
 from .reference import (
@@ -77,8 +80,7 @@ def compare(
 ) -> tuple[str, float]:
     """A fault or "", and the share of the allowed error that was used.
 
-    A float may err by twice eager's worst error plus a unit in its last place. Anything else must
-    equal eager's value or the wide one.
+    Each float is held to its own last place. Other values must equal eager's or the wide run's.
     """
     if actual.dtype == torch.bool:
         actual = actual.view(torch.uint8)  # Poison is no valid bool.
@@ -88,8 +90,7 @@ def compare(
     if not dtype.is_floating_point:
         return "" if agrees.all() else describe(~agrees, actual, wide), 0.0
     agrees |= actual.isnan() & (wide.isnan() | eager.isnan())
-    allowed = 2 * (worst_error(eager, wide) + hidden_error) + unit_in_last_place(wide, dtype)
-    allowed += hidden_error  # The truth may lie that far from the wide run, on our side.
+    allowed = allowed_error(worst_error(eager, wide), unit_in_last_place(wide, dtype), hidden_error)
     shares = ((actual - wide).abs() / allowed).nan_to_num(math.inf, math.inf)
     worst = float(shares.masked_fill_(agrees, 0).max())
     if worst <= 1:
@@ -141,48 +142,67 @@ def is_random(step: Step) -> bool:
     return torch.Tag.nondeterministic_seeded in tags
 
 
-def judge(program: Program, manifest: Json, inputs: Inputs, results: Values) -> Verdict:
-    """`results` holds the outputs and the updated inputs, by their names in the manifest."""
-    sources = dict(zip((o["name"] for o in manifest["outputs"]), program.outputs, strict=True))
-    drawn = {value: results[name] for name, value in sources.items()}
-    dropouts = {
-        str(step.results[-1]): step
-        for step in program.steps
-        if step.name == "native_dropout" and step.results[-1] in drawn
-    }
-    masks = {name: drawn[name].view(torch.uint8) != 0 for name in dropouts}
-    draws_afresh = manifest["uses_random"] and sum(map(is_random, program.steps)) > len(dropouts)
-    selections = {
-        step.results[result]: step
-        for step in program.steps
-        if step.name in SELECTIONS and (result := SELECTIONS[step.name][0]) < len(step.results)
-    }
-    eager = program.run(inputs.copies(), masks)
-    wide = program.run(inputs.copies(wide=True), masks, eager)
-    values = [sources.get(name, name) for name in results]
-    doubles = [value for value in values if getattr(eager[value], "dtype", None) in SINGLES]
-    hidden = hidden_errors(program, inputs, masks, doubles)
+class Judge:
+    """Judges any number of builds on the same inputs, by runs of PyTorch that they share."""
 
-    verdict = Verdict()
-    for name, actual in results.items():
-        value = sources.get(name, name)
-        expected = torch.as_tensor(eager[value], device=actual.device)
-        # The CPU build gives a few ops other result types than CUDA's, which fusec follows.
-        checks_type = program.device != "cpu" and torch.is_tensor(eager[value])
-        if actual.shape != expected.shape or (checks_type and actual.dtype != expected.dtype):
-            fault = f"{actual.dtype}{[*actual.shape]}, not {expected.dtype}{[*expected.shape]}"
-        elif actual.numel() == 0:
-            fault = ""
-        elif value in dropouts:
-            fault = compare_mask(actual, keep_probability(dropouts[value]))
-        elif draws_afresh:
-            fault = compare_distribution(actual, expected)
-        elif value in selections:
-            fault = compare_selection(actual, selections[value], eager, wide)
-        else:
-            exact = wide[value] if torch.is_tensor(wide[value]) else actual.new_tensor(wide[value])
-            fault, share = compare(actual, expected, widen(exact), hidden.get(value, 0))
-            verdict.error_share = max(verdict.error_share, share)
-        if fault:
-            verdict.faults.append(f"{name}: {fault}")
-    return verdict
+    def __init__(self, program: Program, inputs: Inputs) -> None:
+        self.program, self.inputs = program, inputs
+
+    def _run(self, masks: Values) -> tuple[Values, Values]:
+        """Every value, as eager gives it and in f64."""
+        eager = self.program.run(self.inputs.copies(), masks)
+        return eager, self.program.run(self.inputs.copies(wide=True), masks, eager)
+
+    @functools.cached_property
+    def _unmasked_runs(self) -> tuple[Values, Values]:
+        return self._run({})
+
+    def verdict(self, manifest: Json, results: Values) -> Verdict:
+        """`results` holds the outputs and the updated inputs, by their names in the manifest."""
+        program, inputs = self.program, self.inputs
+        sources = dict(zip((o["name"] for o in manifest["outputs"]), program.outputs, strict=True))
+        drawn = {value: results[name] for name, value in sources.items()}
+        dropouts = {
+            str(step.results[-1]): step
+            for step in program.steps
+            if step.name == "native_dropout" and step.results[-1] in drawn
+        }
+        masks = {name: drawn[name].view(torch.uint8) != 0 for name in dropouts}
+        draws_afresh = manifest["uses_random"] and sum(map(is_random, program.steps)) > len(
+            dropouts
+        )
+        selections = {
+            step.results[result]: step
+            for step in program.steps
+            if step.name in SELECTIONS and (result := SELECTIONS[step.name][0]) < len(step.results)
+        }
+        eager, wide = self._run(masks) if masks else self._unmasked_runs
+        values = [sources.get(name, name) for name in results]
+        doubles = [value for value in values if getattr(eager[value], "dtype", None) in SINGLES]
+        hidden = hidden_errors(program, inputs, masks, doubles)
+
+        verdict = Verdict()
+        for name, actual in results.items():
+            value = sources.get(name, name)
+            expected = torch.as_tensor(eager[value], device=actual.device)
+            # The CPU build gives a few ops other result types than CUDA's, which fusec follows.
+            checks_type = program.device != "cpu" and torch.is_tensor(eager[value])
+            if actual.shape != expected.shape or (checks_type and actual.dtype != expected.dtype):
+                fault = f"{actual.dtype}{[*actual.shape]}, not {expected.dtype}{[*expected.shape]}"
+            elif actual.numel() == 0:
+                fault = ""
+            elif value in dropouts:
+                fault = compare_mask(actual, keep_probability(dropouts[value]))
+            elif draws_afresh:
+                fault = compare_distribution(actual, expected)
+            elif value in selections:
+                fault = compare_selection(actual, selections[value], eager, wide)
+            else:
+                exact = (
+                    wide[value] if torch.is_tensor(wide[value]) else actual.new_tensor(wide[value])
+                )
+                fault, share = compare(actual, expected, widen(exact), hidden.get(value, 0))
+                verdict.error_share = max(verdict.error_share, share)
+            if fault:
+                verdict.faults.append(f"{name}: {fault}")
+        return verdict

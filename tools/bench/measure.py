@@ -1,126 +1,42 @@
-"""What a worker does with a job: run it, check it and time it."""
+"""What a worker does with a job: it checks each build, and then times all contenders in turns."""
 
+import contextlib
 import functools
 import gc
-import json
-import shlex
-import subprocess
-import tempfile
+import io
 import time
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
 
 import torch
 
 from tools.python.fusec.errors import RefusedError
 
 from . import timing
-from .check import judge
-from .jobs import Job, Result, Settings
-from .manifest import Layout
-from .reference import DTYPES, Program, Values
+from .build import Build
+from .calls import GuardedCall, SharedBuffers
+from .check import Judge
+from .floor import floor_microseconds
+from .fusec_run import run_on_cpu
+from .jobs import ALL_CONTENDERS, Job, Result, Settings, contender_name
+from .peers import peer_function
+from .reference import Program, Values
 from .stub import TracedStub
-from .tensors import Buffer, Inputs
+from .tensors import Inputs
 
 GPU = "cuda"
-SEED = 0x9E3779B97F4A7C15
-TUNED_OPTIONS = dict.fromkeys(
-    ["max_autotune_pointwise", "coordinate_descent_tuning", "combo_kernels"], True
-)
-
-stubs: dict[Path, TracedStub] = {}
+MOST_CACHED_SHARE = 0.3  # Of the GPU's memory.
 
 
-def prepare(settings: Settings) -> None:
-    if settings.device == "gpu":
-        torch.cuda.synchronize()  # Makes the context that stubs load into.
-    gc.freeze()  # Each capture of a CUDA graph collects garbage, slowly if it must scan PyTorch.
+class DeviceLostError(Exception):
+    """A contender has caused a CUDA fault, after which the process can launch nothing."""
 
 
-def device_is_healthy(settings: Settings) -> bool:
-    try:
-        if settings.device == "gpu":
-            torch.cuda.synchronize()
-    except RuntimeError:
-        return False
-    return True
-
-
-class Call:
-    """One set of buffers for a stub."""
-
-    def __init__(self, job: Job, inputs: Inputs, settings: Settings) -> None:
-        if job.build.library not in stubs:
-            stubs[job.build.library] = TracedStub(job.build.library, job.build.manifest)
-        self.stub, manifest = stubs[job.build.library], job.build.manifest
-        # Under a sanitizer no kernel of PyTorch's should run, and guards would hide stray reads.
-        devices = ("cpu" if settings.launch_only else GPU, GPU)
-        allocate = functools.partial(Buffer, devices=devices, guarded=not settings.launch_only)
-
-        fields = {symbol["field"]: inputs.sizes[symbol["name"]] for symbol in manifest["symbols"]}
-        if manifest["uses_random"]:
-            fields["seed"] = SEED
-        self.buffers: dict[str, Buffer] = {}
-        self.written: dict[str, torch.dtype] = {}
-        for entry in manifest["inputs"] + manifest["outputs"]:
-            name = entry["name"]
-            if "shape" not in entry:
-                fields[entry["field"]] = inputs.scalars[name]
-                continue
-            layout, contents = Layout.of(entry, inputs.sizes), inputs.memory.get(name)
-            self.buffers[name] = allocate(layout, contents, misaligned=job.case.misaligned)
-            fields[entry["field"]] = self.buffers[name].pointer
-            if contents is None or entry.get("updated"):
-                self.written[name] = DTYPES[entry["dtype"]]
-        self.args = self.stub.args(fields)
-        self.workspace = allocate(Layout([self.stub.workspace_size(self.args)], [1], 1), None)
-
-    def __call__(self) -> None:
-        self.stub.launch(self.args, self.workspace.pointer, torch.cuda.current_stream().cuda_stream)
-
-    def results(self) -> Values:
-        return {name: self.buffers[name].read(dtype) for name, dtype in self.written.items()}
-
-    def stray_writes(self) -> list[str]:
-        damaged = [
-            n for n, b in self.buffers.items() if not b.is_intact(is_written=n in self.written)
-        ]
-        if not self.workspace.is_intact(is_written=True):
-            damaged.append("the workspace")
-        return [f"{name}: a stray write" for name in damaged]
-
-
-def run_stub(job: Job, inputs: Inputs, settings: Settings, result: Result) -> Values:
-    call = Call(job, inputs, settings)
-    result.kernels = call.stub.trace(call)
-    result.kernel_count = len(result.kernels)
-    torch.cuda.synchronize()
-    if not settings.check:
-        return {}
-    result.faults += call.stray_writes()
-    return call.results()
-
-
-def run_on_cpu(job: Job, inputs: Inputs, settings: Settings) -> Values:
-    from safetensors.torch import load, save_file  # A GPU run does without it.
-
-    command = [str(settings.fusec_run), str(job.build.source), "--device", settings.device]
-    command += [*shlex.split(job.build.flags), "--outputs", "-"]
-    command += ["--misalign"] * job.case.misaligned
-    for symbol in job.build.manifest["symbols"]:
-        command += ["--size", f"{symbol['name']}={inputs.sizes[symbol['name']]}"]
-    for name, value in inputs.scalars.items():
-        plain = {"re": value.real, "im": value.imag} if isinstance(value, complex) else value
-        command += ["--scalar", f"{name}={json.dumps(plain)}"]
-    tensors = {name: x.contiguous() for name, x in inputs.copies().items() if torch.is_tensor(x)}
-    with tempfile.NamedTemporaryFile() as file:
-        save_file(tensors, file.name)
-        done = subprocess.run([*command, "--inputs", file.name], capture_output=True, check=False)
-    if done.returncode != 0:
-        raise (RefusedError if done.returncode == 1 else RuntimeError)(done.stderr.decode().strip())
-    return dict(load(done.stdout))
+def describe(error: Exception) -> str:
+    frames = traceback.extract_tb(error.__traceback__)
+    ours = [frame for frame in frames if Path(frame.filename).parent == Path(__file__).parent][-1]
+    return f"{type(error).__name__} at {Path(ours.filename).name}:{ours.lineno}: {error}"
 
 
 def pytorch_refuses(program: Program, inputs: Inputs) -> bool:
@@ -131,74 +47,172 @@ def pytorch_refuses(program: Program, inputs: Inputs) -> bool:
     return False
 
 
-def measure_build(job: Job, settings: Settings, result: Result) -> None:
-    on_gpu = settings.device == "gpu"
-    device = GPU if on_gpu and not settings.launch_only else "cpu"
-    inputs = Inputs(job.build.graph, job.build.manifest, job.case.sizes, device)
-    result.compile_seconds = job.build.compile_seconds
-    torch.backends.cudnn.enabled = False  # It takes seconds to load.
-    try:
-        results = (
-            run_stub(job, inputs, settings, result) if on_gpu else run_on_cpu(job, inputs, settings)
-        )
-    except RefusedError as error:
-        if not pytorch_refuses(Program(job.build.graph, inputs.sizes, device), inputs):
+def trim_cached_memory() -> None:
+    """PyTorch cannot free its cache during a capture. Freeing is slow, so a small cache stays."""
+    total = torch.cuda.get_device_properties(0).total_memory
+    if torch.cuda.memory_reserved() > MOST_CACHED_SHARE * total:
+        torch.cuda.empty_cache()
+
+
+class Measurer:
+    def __init__(self, settings: Settings, announce: Callable[[str], None]) -> None:
+        """`announce` is told which contender is about to run, in case it never returns."""
+        self.settings, self.announce = settings, announce
+        self.on_gpu = settings.device == "gpu"
+        self.torch_device = GPU if self.on_gpu and not settings.launch_only else "cpu"
+        self.device_name = torch.cuda.get_device_name() if self.on_gpu else settings.device
+        self.stubs: dict[Path, TracedStub] = {}
+        self.capture_has_failed = False
+        torch.backends.cudnn.allow_tf32 = False  # As for products, and as fusec has it.
+        if self.on_gpu:
+            torch.cuda.synchronize()  # Makes the context that stubs load into.
+            torch.cuda.set_stream(torch.cuda.Stream())  # The default stream cannot be captured.
+        gc.freeze()  # Garbage collection is slow if it must scan PyTorch.
+
+    @functools.cached_property
+    def bytes_per_microsecond(self) -> float:
+        return timing.copy_bytes_per_us(self.settings.rounds)
+
+    def can_go_on(self) -> bool:
+        """A failed capture can leave PyTorch's allocator and generator in their capturing state."""
+        return self._device_is_healthy() and not self.capture_has_failed
+
+    def _device_is_healthy(self) -> bool:
+        try:
+            if self.on_gpu:
+                torch.cuda.synchronize()
+        except RuntimeError:
+            return False
+        return True
+
+    def run(self, job: Job) -> list[Result]:
+        start = time.perf_counter()
+        builds = () if job.only_compiles_peers else job.builds
+        names = [*(contender_name(build.flags) for build in builds), *job.peers, ALL_CONTENDERS]
+        results = {name: Result.of(job, name) for name in names}
+        try:
+            with self._blaming(results[ALL_CONTENDERS]):
+                self._measure(job, results)
+            reported = [r for name, r in results.items() if name != ALL_CONTENDERS or r.faults]
+        except DeviceLostError:
+            reported = [result for result in results.values() if result.faults]
+        for result in reported:
+            result.device, result.wall_seconds = self.device_name, time.perf_counter() - start
+        return reported
+
+    @contextlib.contextmanager
+    def _blaming(self, result: Result) -> Iterator[None]:
+        """Whatever goes wrong within becomes a fault of `result`."""
+        self.announce(result.contender)
+        try:
+            yield
+        except DeviceLostError:
             raise
-        result.refusal = str(error)
-        return
+        except Exception as error:
+            result.faults.append(describe(error))
+            if not self._device_is_healthy():
+                raise DeviceLostError from None
 
-    calls_library = job.build.manifest.get("uses_cublaslt", False)
-    if job.case.timed and on_gpu and (result.kernel_count or calls_library):
-        calls = [Call(job, inputs, settings) for _ in range(timing.set_count(job.bytes_moved))]
-        result.microseconds = timing.replay_us(calls)
-        if calls_library:
-            result.kernel_count = timing.kernel_count(calls[0])
-        del calls
-    if settings.check:
-        program = Program(job.build.graph, inputs.sizes, device)
-        verdict = judge(program, job.build.manifest, inputs, results)
-        result.faults += verdict.faults
-        result.error_share = min(verdict.error_share, 1e30)  # JSON has no infinity.
+    def _measure(self, job: Job, results: dict[str, Result]) -> None:
+        graph, manifest = job.builds[0].graph, job.builds[0].manifest
+        inputs = Inputs(graph, manifest, job.case.sizes, self.torch_device)
+        if job.only_compiles_peers:
+            # Inductor prints a table for each product that it tunes.
+            with contextlib.redirect_stderr(io.StringIO()):
+                self._warm_up(job, [], SharedBuffers(inputs, 1, GPU), results)
+            torch.cuda.empty_cache()
+            return
+        working = self._check_builds(job, inputs, results)
+        if job.case.timed and self.on_gpu:
+            trim_cached_memory()
+            self._time(job, working, inputs, results)
 
+    def _stub(self, build: Build) -> TracedStub:
+        if build.library not in self.stubs:
+            self.stubs[build.library] = TracedStub(build.library, build.manifest)
+            torch.cuda.synchronize()  # Our stream does not wait for what loading enqueued.
+        return self.stubs[build.library]
 
-def peer_calls(job: Job, count: int) -> list[Callable[[], object]]:
-    torch.backends.cudnn.enabled = True
-    inputs = Inputs(job.build.graph, job.build.manifest, job.case.sizes, GPU)
-    program = Program(job.build.graph, inputs.sizes, GPU)
-    function = program.to_function()
-    if job.peer != "eager":
+    def _run_once(self, job: Job, build: Build, inputs: Inputs, result: Result) -> Values:
+        misaligned, sanitized = job.case.misaligned, self.settings.launch_only
+        if not self.on_gpu:
+            return run_on_cpu(build, inputs, self.settings, misaligned=misaligned)
+        stub = self._stub(build)
+        call = GuardedCall(stub, inputs, GPU, misaligned=misaligned, sanitized=sanitized)
+        result.kernels = stub.trace(call)
+        result.kernel_count = len(result.kernels)
+        torch.cuda.synchronize()
+        if not self.settings.check:
+            return {}
+        result.faults += call.stray_writes()
+        return call.results()
+
+    def _check_builds(self, job: Job, inputs: Inputs, results: dict[str, Result]) -> list[Build]:
+        """Gives the builds that ran, rightly or not."""
+        torch.backends.cudnn.enabled = False  # It takes seconds to load.
+
+        @functools.cache  # A graph that is only timed may use ops that PyTorch lacks.
+        def judge() -> Judge:
+            return Judge(Program(job.builds[0].graph, inputs.sizes, self.torch_device), inputs)
+
+        working = []
+        for build in job.builds:
+            result = results[contender_name(build.flags)]
+            result.compile_seconds = build.compile_seconds
+            with self._blaming(result):
+                try:
+                    outputs = self._run_once(job, build, inputs, result)
+                except RefusedError as error:
+                    if not pytorch_refuses(judge().program, inputs):
+                        raise
+                    result.refusal = str(error)
+                    continue
+                working.append(build)
+                if self.settings.check:
+                    verdict = judge().verdict(build.manifest, outputs)
+                    result.faults += verdict.faults
+                    result.error_share = min(verdict.error_share, 1e30)  # JSON has no infinity.
+        judge.cache_clear()
+        return working
+
+    def _warm_up(
+        self, job: Job, builds: list[Build], buffers: SharedBuffers, results: dict[str, Result]
+    ) -> dict[str, list[Callable[[], object]]]:
+        """Each contender's calls, after it has compiled and loaded what a capture could not."""
+        torch.backends.cudnn.enabled = True
+        # Dynamo would count the functions of all cases as one, which it compiles only eight times.
         torch.compiler.reset()
-        options: Any = TUNED_OPTIONS if job.peer == "tuned" else None
-        function = torch.compile(function, fullgraph=True, dynamic=False, options=options)
-    sets = [inputs.copies() for _ in range(count)]
-    return [functools.partial(function, *(s[name] for name in program.inputs)) for s in sets]
+        stubs = {contender_name(build.flags): self._stub(build) for build in builds}
+        ready = {}
+        for name in [*stubs, *job.peers]:
+            with self._blaming(results[name]):
+                if name in stubs:
+                    calls = buffers.stub_calls(stubs[name])
+                else:
+                    program = Program(job.builds[0].graph, buffers.inputs.sizes, GPU)
+                    calls = buffers.function_calls(peer_function(name, program), program.inputs)
+                for call in calls[:2]:
+                    call()
+                torch.cuda.synchronize()
+                ready[name] = calls
+        return ready
 
-
-def precompile(job: Job) -> None:
-    """Fills Inductor's cache on disk, from which the timed run then loads."""
-    peer_calls(job, 1)[0]()
-    torch.cuda.synchronize()
-    torch.cuda.empty_cache()
-
-
-def run(job: Job, settings: Settings) -> Result:
-    result, start = Result.of(job), time.perf_counter()
-    try:
-        result.device = (
-            torch.cuda.get_device_name() if settings.device == "gpu" else settings.device
-        )
-        if job.case.timed and settings.device == "gpu":
-            result.floor_microseconds = job.bytes_moved / timing.copy_bytes_per_us()
-        if job.peer:
-            calls = peer_calls(job, timing.set_count(job.bytes_moved))
-            result.microseconds = timing.replay_us(calls)
-            result.kernel_count = timing.kernel_count(calls[0])
-        else:
-            measure_build(job, settings, result)
-    except Exception as error:  # Whatever went wrong is this job's result.
-        frames = traceback.extract_tb(error.__traceback__)
-        ours = [f for f in frames if Path(f.filename).parent == Path(__file__).parent][-1]
-        place = f"{Path(ours.filename).name}:{ours.lineno}"
-        result.faults.append(f"{type(error).__name__} at {place}: {error}")
-    result.wall_seconds = time.perf_counter() - start
-    return result
+    def _time(
+        self, job: Job, builds: list[Build], inputs: Inputs, results: dict[str, Result]
+    ) -> None:
+        self.announce(ALL_CONTENDERS)
+        floor = floor_microseconds(job.bytes_moved, job.flops, self.bytes_per_microsecond)
+        buffers = SharedBuffers(inputs, timing.set_count(job.bytes_moved), GPU)
+        recordings: dict[str, timing.Recording] = {}
+        for name, calls in self._warm_up(job, builds, buffers, results).items():
+            with self._blaming(results[name]):
+                recordings[name] = timing.Recording(calls)
+                results[name].kernel_count = recordings[name].nodes_per_call()
+            self.capture_has_failed |= name not in recordings
+        self.announce(ALL_CONTENDERS)
+        if busy := {name: r for name, r in recordings.items() if results[name].kernel_count}:
+            times = timing.time_in_turns(list(busy.values()), self.settings.rounds)
+            for name, microseconds in zip(busy, times, strict=True):
+                results[name].microseconds, results[name].floor_microseconds = microseconds, floor
+        for recording in recordings.values():
+            recording.release()

@@ -12,6 +12,7 @@ from tools.python.fusec.aten import TORCH_DTYPES as DTYPES
 
 from . import own_ops
 from .manifest import Json, Sizes, evaluate
+from .products import WIDE_PRODUCTS
 
 own_ops.define()
 
@@ -181,12 +182,17 @@ class Program:
         return values
 
     @staticmethod
-    def _call(step: Step, values: Values, adapt: Callable[[Any], Any] = lambda x: x) -> Any:
+    def _call(
+        step: Step,
+        values: Values,
+        adapt: Callable[[Any], Any] = lambda x: x,
+        function: Callable[..., Any] | None = None,
+    ) -> Any:
         def value_of(arg: Any) -> Any:
             return adapt(values[arg.name] if isinstance(arg, Ref) else arg)
 
         kwargs = {key: fill(arg, value_of) for key, arg in step.kwargs.items()}
-        return find_op(step.path)(*fill(step.args, value_of), **kwargs)
+        return (function or find_op(step.path))(*fill(step.args, value_of), **kwargs)
 
     def _run_eagerly(self, step: Step, values: Values) -> Any:
         if step.name == "native_layer_norm_backward" and self.device == "cpu":
@@ -200,6 +206,8 @@ class Program:
         return result
 
     def _run_widely(self, step: Step, values: Values, eager: Values) -> Any:
+        if step.name in WIDE_PRODUCTS:
+            return self._call(step, values, function=WIDE_PRODUCTS[step.name])
         if step.name in CASTS and step.results[0]:
             source, target = eager[step.args[0].name].dtype, eager[step.results[0]].dtype
             is_exact = source == target or source.itemsize < target.itemsize

@@ -24,6 +24,15 @@ def draw(dtype: torch.dtype, count: int, bounds: list[Any] | None, device: str) 
     return (values.uniform_(*bounds) if bounds else values.normal_()).to(dtype)
 
 
+def draw_offsets(
+    dtype: torch.dtype, count: int, end: int, multiple: int, device: str
+) -> torch.Tensor:
+    """The ends of `count` groups of random sizes, which together reach `end`."""
+    ends = draw(dtype, count, [0, end // multiple + 1], device).sort().values * multiple
+    ends[-1:] = end
+    return ends
+
+
 class Inputs:
     """The memory that each tensor input spans, and the host scalars."""
 
@@ -33,16 +42,20 @@ class Inputs:
         self.scalars: Values = {}
         self.memory: dict[str, torch.Tensor] = {}
         self.layouts: dict[str, Layout] = {}
-        ranges = {entry["name"]: entry.get("meta", {}).get("range") for entry in graph["inputs"]}
+        metas = {entry["name"]: entry.get("meta", {}) for entry in graph["inputs"]}
         # Scalars go first, since an integer one may be a size.
         for entry in sorted(manifest["inputs"], key=lambda entry: "shape" in entry):
             name, dtype = entry["name"], DTYPES[entry["dtype"]]
-            bounds = [
-                evaluate(b, self.sizes) if isinstance(b, str) else b for b in ranges[name] or []
-            ]
+            limits = metas[name].get("range") or []
+            bounds = [evaluate(b, self.sizes) if isinstance(b, str) else b for b in limits]
             if "shape" in entry:
                 self.layouts[name] = Layout.of(entry, self.sizes)
-                self.memory[name] = draw(dtype, self.layouts[name].span, bounds, device)
+                span = self.layouts[name].span
+                if offsets := metas[name].get("offsets"):
+                    end, step = evaluate(offsets["end"], self.sizes), offsets.get("multiple_of", 1)
+                    self.memory[name] = draw_offsets(dtype, span, end, step, device)
+                else:
+                    self.memory[name] = draw(dtype, span, bounds, device)
             else:
                 self.scalars[name] = sizes.get(name, draw(dtype, 1, bounds, "cpu").item())
                 if type(self.scalars[name]) is int:

@@ -1,15 +1,20 @@
-"""One way of timing for every contender: CUDA-graph replay over rotating sets of buffers."""
+"""One way of timing for every contender: calls that are replayed in turns, between events.
+
+Everything runs on the current stream. For a CUDA graph that must not be the default one.
+"""
 
 import ctypes
-import functools
+import random
 import statistics
-import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import torch
 
+from tools.python.fusec.stub import driver
+
+TURN_MILLISECONDS = 10
 # An idle GPU takes a while to raise its clocks.
-WARM_UP_SECONDS = 0.03
+WARM_UP_TURNS = 3
 
 
 def set_count(bytes_moved: int) -> int:
@@ -17,49 +22,90 @@ def set_count(bytes_moved: int) -> int:
     return max(2, min(40, -(-600_000_000 // max(1, bytes_moved))))
 
 
-def replay_us(calls: Sequence[Callable[[], object]]) -> float:
-    """Median microseconds per call; each call works on its own buffers."""
-    stream = torch.cuda.Stream()
-    stream.wait_stream(torch.cuda.current_stream())
-    with torch.cuda.stream(stream):
-        for call in calls[:2]:
-            call()
-    torch.cuda.synchronize()
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
-        kept = [call() for call in calls]  # Outputs stay alive, so that they rotate too.
-    warm = time.monotonic() + WARM_UP_SECONDS
-    while time.monotonic() < warm:
-        graph.replay()
+class Recording:
+    """A CUDA graph of calls that differ only in their buffers. One must have run before."""
+
+    def __init__(self, calls: Sequence[Callable[[], object]]) -> None:
+        self.calls = calls
+        self.graph = torch.cuda.CUDAGraph(keep_graph=True)
+        # `torch.cuda.graph` would free all cached memory first, which is slow.
+        self.graph.capture_begin()
+        try:
+            self.outputs = [call() for call in calls]  # They stay alive, so that they rotate too.
+        finally:
+            self.graph.capture_end()
+        self.graph.replay()  # The first replay also instantiates and uploads the graph.
         torch.cuda.synchronize()
-    times = []
-    for _ in range(9):
-        start, stop = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
-        graph.replay()
-        start.record()
-        for _ in range(5):
-            graph.replay()
-        stop.record()
-        stop.synchronize()
-        times.append(start.elapsed_time(stop) * 1000 / 5 / len(calls))
-    del kept
-    return float(statistics.median(times))
+
+    def replay(self) -> None:
+        self.graph.replay()
+
+    def nodes_per_call(self) -> int:
+        count = ctypes.c_size_t()
+        handle = ctypes.c_void_p(self.graph.raw_cuda_graph())
+        driver().cuGraphGetNodes(handle, None, ctypes.byref(count))
+        return count.value // len(self.calls)
+
+    def release(self) -> None:
+        """Left to the garbage collector, this could happen during another graph's capture."""
+        self.outputs.clear()
+        self.graph.reset()
 
 
-def kernel_count(call: Callable[[], object]) -> int:
-    """The nodes in a CUDA graph of one call."""
-    graph = torch.cuda.CUDAGraph(keep_graph=True)
-    with torch.cuda.graph(graph):
-        call()
-    count = ctypes.c_size_t()
-    handle = ctypes.c_void_p(graph.raw_cuda_graph())
-    ctypes.CDLL("libcuda.so.1").cuGraphGetNodes(handle, None, ctypes.byref(count))
-    return count.value
+class Streamed:
+    """Calls that the host makes anew each time, so that its time counts too."""
+
+    def __init__(self, calls: Sequence[Callable[[], object]]) -> None:
+        self.calls = calls
+
+    def replay(self) -> None:
+        for call in self.calls:
+            call()
 
 
-@functools.cache
-def copy_bytes_per_us() -> float:
+class Turn:
+    """Enqueues replays between two events, and does not wait for them."""
+
+    def __init__(self, recording: Recording | Streamed, replays: int) -> None:
+        if isinstance(recording, Streamed):
+            torch.cuda.synchronize()  # Or the host's time could hide behind the turn before.
+        self.call_count = replays * len(recording.calls)
+        self.start, self.stop = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+        self.start.record()
+        for _ in range(replays):
+            recording.replay()
+        self.stop.record()
+
+    def milliseconds(self) -> float:
+        self.stop.synchronize()
+        return float(self.start.elapsed_time(self.stop))
+
+
+def turn_order(contenders: int, rounds: int) -> Iterator[int]:
+    """Each round is shuffled, since a contender inherits the clocks that the one before left."""
+    generator = random.Random(0)
+    for _ in range(rounds):
+        yield from generator.sample(range(contenders), contenders)
+
+
+def time_in_turns(recordings: Sequence[Recording | Streamed], rounds: int) -> list[float]:
+    """Each recording's median microseconds per call."""
+    trials = [Turn(recording, 1) for recording in recordings]
+    replays = [max(1, round(TURN_MILLISECONDS / max(t.milliseconds(), 0.01))) for t in trials]
+    for index in (turn % len(recordings) for turn in range(WARM_UP_TURNS)):
+        Turn(recordings[index], replays[index])
+    # The host runs ahead of the GPU, which so gets no pause in which to cool.
+    turns: list[list[Turn]] = [[] for _ in recordings]
+    for index in turn_order(len(recordings), rounds):
+        turns[index].append(Turn(recordings[index], replays[index]))
+    return [statistics.median(1000 * t.milliseconds() / t.call_count for t in own) for own in turns]
+
+
+def copy_bytes_per_us(rounds: int) -> float:
     """Of a kernel that reads and writes once. In a graph `copy_` is a memcpy, a fifth slower."""
-    a, b = (torch.randn(1 << 28, device="cuda") for _ in range(2))
-    calls = [lambda: torch.neg(a, out=b), lambda: torch.neg(b, out=a)]
-    return float(2 * a.nbytes / replay_us(calls))
+    a = torch.randn(1 << 28, device="cuda")
+    b = torch.neg(a)
+    recording = Recording([lambda: torch.neg(a, out=b), lambda: torch.neg(b, out=a)])
+    (microseconds,) = time_in_turns([recording], rounds)
+    recording.release()
+    return float(2 * a.nbytes / microseconds)

@@ -18,14 +18,18 @@ CUresult __wrap_cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction functi
                                  void **extra) {
   if (trace) {
     const char *name = "?";
+    char grid[40];
     int registers = 0, local_bytes = 0;
     const size_t used = strlen(trace);
     cuFuncGetName(&name, function);
     cuFuncGetAttribute(&registers, CU_FUNC_ATTRIBUTE_NUM_REGS, function);
     cuFuncGetAttribute(&local_bytes, CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES, function);
-    snprintf(trace + used, capacity - used, "%s <<<%u, %u, %u>>> %d registers, %d local bytes\n",
-             name, config->gridDimX, config->blockDimX, config->sharedMemBytes, registers,
-             local_bytes);
+    if (config->gridDimY == 1 && config->gridDimZ == 1)
+      snprintf(grid, sizeof grid, "%u", config->gridDimX);
+    else
+      snprintf(grid, sizeof grid, "%ux%ux%u", config->gridDimX, config->gridDimY, config->gridDimZ);
+    snprintf(trace + used, capacity - used, "%s <<<%s, %u, %u>>> %d registers, %d local bytes\n",
+             name, grid, config->blockDimX, config->sharedMemBytes, registers, local_bytes);
   }
   return __real_cuLaunchKernelEx(config, function, params, extra);
 }

@@ -4,6 +4,8 @@ import math
 
 import numpy as np
 
+from tools.accuracy import allowed_error
+
 from .cases import Case, Expected
 from .catalog import Difference
 from .tensors import FORMATS, Array, Tensor
@@ -39,7 +41,7 @@ def first_mismatch(bad: Array, got: Array, eager: Array) -> str | None:
 
 
 def judge_floats(dtype: str, got: Array, eager: Array, exact: Array, hidden: float) -> str | None:
-    """The error against f64 may be twice eager's plus a unit in the last place, over the tensor."""
+    """The unit is the largest element's, since in a small tensor eager may be exact by chance."""
     finite = np.isfinite(got) & np.isfinite(eager) & np.isfinite(exact)
     # Where eager overflows on the way to a finite result, that result is right too.
     rescued = np.isfinite(got) & np.isfinite(exact) & ~finite
@@ -47,13 +49,12 @@ def judge_floats(dtype: str, got: Array, eager: Array, exact: Array, hidden: flo
     if mismatch := first_mismatch(bad, got, eager):
         return mismatch
     measured = finite | rescued
-    # The truth may lie `hidden` away from the exact run, on our side.
-    error = np.abs(got - exact)[measured].max(initial=0) - hidden
-    eager_error = np.abs(eager - exact)[finite].max(initial=0) + hidden
+    error = np.abs(got - exact)[measured].max(initial=0)
+    eager_error = np.abs(eager - exact)[finite].max(initial=0)
     unit = unit_in_last_place(dtype, np.abs(exact[measured]).max(initial=0))
-    if error <= 2 * eager_error + unit:
+    if error <= allowed_error(eager_error, unit, hidden):
         return None
-    fault = f"error of {error / unit:.3g} ulp, where eager's is {eager_error / unit:.3g}"
+    fault = f"error of {error / unit:.3g} ulp, where eager's is {(eager_error + hidden) / unit:.3g}"
     tolerances = TORCH_TOLERANCES.get(FORMATS[dtype].precision, (0, 0))
     return fault + CLOSE if np.allclose(got, eager, *tolerances, equal_nan=True) else fault
 

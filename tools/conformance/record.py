@@ -14,6 +14,7 @@ from torch.testing._internal import common_methods_invocations as database
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
+from tools.bench.attention import ATTENTION_GRADIENTS, named_arguments
 from tools.python.fusec.aten import DTYPE_NAMES, TORCH_DTYPES, to_raw
 from tools.python.fusec.errors import UnsupportedError
 
@@ -34,10 +35,10 @@ Invocation = tuple[Callable[..., Any], Any, dict[str, Any]]
 DRAWS = 200
 MAX_EXTREMAL_ELEMENTS = 4096
 # OpInfos that share a name with an op but test something else.
-FOREIGN_PREFIXES = ("nn.functional.unfold", "masked.", "sparse.", "signal.", "fft.")
+FOREIGN_PREFIXES = ("nn.functional.unfold", "masked.", "sparse.", "signal.")
 CASTS = {"to", "_to_copy", "convert_element_type"}
 DIVISIONS = {"remainder", "fmod", "floor_divide", "div"}
-ORDERING_OPS = {"sort", "argsort", "topk", "kthvalue", "median", "mode"}
+ORDERING_OPS = {"sort", "argsort", "topk", "kthvalue", "median", "nanmedian", "mode"}
 
 
 def full_name(opinfo: Any) -> str:
@@ -150,8 +151,8 @@ def hidden_errors(trace: Trace, values: list[str]) -> dict[str, float]:
 def expectations(trace: Trace, values: dict[str, str]) -> dict[str, Expected]:
     """`values` maps each tensor that fusec-run should write to its name in the trace."""
     exact, hidden = {}, {}
-    # Some calls have no f64 form, such as a bit cast. They must match eager to its last place.
-    with contextlib.suppress(RuntimeError):
+    # Some calls have no f64 form, such as `_scaled_mm`. They must match eager to its last place.
+    with contextlib.suppress(RuntimeError, ValueError):
         exact = trace.replay(torch.float64)
         hidden = hidden_errors(trace, list(values.values()))
     draws = [trace.replay() for _ in range(DRAWS * any(map(is_random, trace.calls)))]
@@ -254,7 +255,9 @@ class BackwardCalls(TorchDispatchMode):
         self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
         name = func.overloadpacket.__name__
-        if "backward" in name and name in self.known:
+        # fusec drops other weights of an attention than PyTorch does from the same seed.
+        drops = name in ATTENTION_GRADIENTS and named_arguments(name, *args)["dropout_p"]
+        if "backward" in name and name in self.known and not drops:
             self.calls.append((func, args, kwargs or {}))
         return func(*args, **(kwargs or {}))
 

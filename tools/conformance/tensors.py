@@ -23,12 +23,15 @@ class Format:
 FORMATS = {
     "bool": Format("?"),
     "u8": Format("u1"),
+    "u16": Format("u2"),
+    "u32": Format("u4"),
     "i8": Format("i1"),
     "i16": Format("i2"),
     "i32": Format("i4"),
     "i64": Format("i8"),
     "f8e4m3": Format("u1", 4, -6),
     "f8e5m2": Format("u1", 3, -14),
+    "f8e8m0": Format("u1", 1, -127),
     "f16": Format("f2", 11, -14),
     "bf16": Format("u2", 8, -126),
     "f32": Format("f4", 24, -126),
@@ -58,6 +61,8 @@ def decode_floats(dtype: str, bits: Array) -> Array:
         return (bits.astype("u4") << 16).view("f4")
     if dtype == "f8e5m2":
         return (bits.astype("u2") << 8).view("f2")
+    if dtype == "f8e8m0":
+        return np.where(bits == 255, np.nan, np.exp2(bits - 127.0))
     if dtype == "f8e4m3":
         wide = bits.astype("u2")
         scaled = ((wide & 0x80) << 8 | (wide & 0x7F) << 7).view("f2")

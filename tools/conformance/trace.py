@@ -1,5 +1,6 @@
 """Records the ATen calls that a function makes, and plays them again."""
 
+import functools
 from collections.abc import Container
 from dataclasses import dataclass
 from typing import Any
@@ -8,6 +9,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
+from tools.bench.attention import ATTENTION_GRADIENTS, attention_gradients
 from tools.python.fusec.aten import Ref, dtype_name, spell_call
 from tools.python.fusec.errors import UnsupportedError
 
@@ -129,11 +131,17 @@ class Trace(TorchDispatchMode):
         try:
             for call in self.calls:
                 args, kwargs = tree_map(resolve, (call.args, call.kwargs))
-                results = zip(call.results, tree_leaves(call.op(*args, **kwargs)), strict=True)
+                function = wide_form(call.op) if precision == torch.float64 else call.op
+                results = zip(call.results, tree_leaves(function(*args, **kwargs)), strict=True)
                 values.update({name: value for name, value in results if name})
         finally:
             torch.set_default_dtype(torch.float32)
         return values
+
+
+def wide_form(op: Any) -> Any:
+    name = op.overloadpacket.__name__
+    return functools.partial(attention_gradients, name) if name in ATTENTION_GRADIENTS else op
 
 
 def to_node(call: Call) -> Json:

@@ -1,4 +1,5 @@
 // fusec-run: runs a graph on a GPU, in the emulator or in the reference interpreter.
+#include "fusec/Driver/Input.h"
 #include "fusec/Driver/Tool.h"
 #include "fusec/Run/Run.h"
 #include "fusec/Run/Runner.h"
@@ -26,7 +27,7 @@ std::pair<std::string, std::string> splitAssignment(const std::string &text, con
 class Command {
 public:
   Command() {
-    app.add_option("graph", graphPath, "The graph's file, or - for standard input");
+    app.add_option("graph", graphPath, "A graph or an ONNX model, or - for standard input");
     app.add_option("--inputs", inputsPath,
                    "A safetensors file or index; the default is random inputs");
     app.add_option("--weights", options.checkpoint, "A checkpoint: a file, an index or a folder");
@@ -56,7 +57,7 @@ public:
       throw UsageError("the graph and the inputs cannot both come from standard input");
     chooseDevice();
     readAssignments();
-    source = readSource(graphPath);
+    readGraph(source);
     if (!inputsPath.empty())
       options.inputs.file = &inputs.emplace(inputsPath);
     RunReport report = runGraph(source, options);
@@ -74,9 +75,20 @@ public:
   bool isBatch = false;
 
 private:
+  void readGraph(SourceFile &source) {
+    const InputFile file(graphPath, options.flags);
+    source = file.source;
+    if (!file.model)
+      return;
+    externalData = file.model->filesRead;
+    for (const auto &[name, type, shape, bytes] : file.model->weights)
+      options.inputs.weights[name] = {type, shape, std::string(bytes)};
+  }
+
   std::vector<std::string> filesRead(const RunReport &report) const {
     std::vector<std::string> paths = inputs ? inputs->filesRead() : std::vector<std::string>();
     paths.push_back(graphPath);
+    paths.insert(paths.end(), externalData.begin(), externalData.end());
     paths.insert(paths.end(), report.filesRead.begin(), report.filesRead.end());
     return paths;
   }
@@ -116,7 +128,7 @@ private:
   }
 
   std::string graphPath, inputsPath, outputsPath, deviceName;
-  std::vector<std::string> sizes, scalars;
+  std::vector<std::string> sizes, scalars, externalData;
   std::optional<TensorFile> inputs;
   RunOptions options;
 };

@@ -17,7 +17,7 @@ void addOutputFlags(CLI::App &app, OutputFlags &flags) {
   app.add_option("-o", flags.path, "The main output: .cubin, .fatbin, .ptx, .ll, .c, or -")
       ->option_text("FILE");
   app.add_option("--emit", flags.kinds,
-                 "Write only these: cubin fatbin ptx llvm c h manifest json text dot")
+                 "Write only these: cubin fatbin ptx llvm c h manifest json text dot weights")
       ->option_text("KIND[,...]")
       ->delimiter(',')
       ->allow_extra_args(false);
@@ -38,7 +38,8 @@ int main(int argc, char **argv) {
   OutputFlags outputs;
   CompileFlags flags;
   bool showOps = false, showPasses = false;
-  app.add_option("graph", input, "A .json or .fuse file, or - for standard input")->type_name("");
+  app.add_option("graph", input, "A .json, .fuse or .onnx file, or - for standard input")
+      ->type_name("");
   addOutputFlags(app, outputs);
   app.add_flag_callback(
       "--for-emulator", [&] { outputs.emulatedCommand.emplace(argv + 1, argv + argc); },

@@ -1,125 +1,144 @@
-"""Runs whole models from C, checks them against PyTorch and times them: see docs/models.md."""
+"""Checks whole models against PyTorch, and times them beside it: see docs/benchmark.md."""
 
 import argparse
-import contextlib
 import copy
+import functools
+import json
 import multiprocessing
 import os
 import shlex
+import statistics
 import sys
-import tempfile
 import traceback
-from collections.abc import Callable
-from concurrent.futures import Future, ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from .cases import MODELS, PRECISIONS, Case, floats_as
-from .kernel_times import print_kernel_times, stub_call
-from .program import Program, build
-from .timing import measure
+from tools.bench.timing import Recording, time_in_turns
+from tools.conformance.judge import judge_floats
+from tools.python import fusec
+from tools.python.fusec.aten import TORCH_DTYPES
+
+from .catalog import MODELS, OTHER_MODELS, build
+from .kernel_times import print_kernel_times
+from .prepare import Prepared, fill_inductor_cache, inductor, prepare
+
+ROUNDS = 5
+MOST_PROCESSES = 12  # Each holds a model on the GPU.
 
 
 def parse_options() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(prog="python3 -m tools.models")
+    parser = argparse.ArgumentParser(prog="python3 -m tools.models", description=__doc__)
     add = parser.add_argument
-    add("--models", nargs="+", choices=MODELS, default=list(MODELS))
-    add("--precisions", nargs="+", choices=PRECISIONS, default=PRECISIONS)
-    add("--inductor", nargs="*", choices=PRECISIONS, default=["bf16"], help="where to time it too")
+    add("--models", nargs="+", choices=MODELS | OTHER_MODELS, default=list(MODELS))
+    add("--dtype", choices=["bf16", "f16", "f32"], default="bf16")
+    add("--no-inductor", action="store_true", help="time only fusec and eager")
     add("--fusec", type=Path, default=Path("build/bin/fusec"))
     add("--flags", type=shlex.split, default=[], help="for fusec")
-    add("--profile", nargs="*", choices=PRECISIONS, default=[], help="where to time each kernel")
+    add("--profile", action="store_true", help="time each of fusec's kernels")
+    add("--json", type=Path, help="saves the times, for tools.models.chart")
     add("--build-only", action="store_true", help="needs no GPU")
-    add("--keep", type=Path, help="builds in this folder, and leaves the programs there")
+    add("--keep", type=Path, help="saves the graphs in this folder")
     return parser.parse_args()
 
 
-def caller(model: nn.Module, inputs: dict[str, Tensor], autocasts: bool) -> Callable[[], Tensor]:
-    def call() -> Tensor:
-        with torch.autocast("cuda", torch.bfloat16, autocasts, cache_enabled=False):
-            return model(*inputs.values())
-
-    return call
-
-
-def results_of(model: nn.Module, inputs: dict[str, Tensor], autocasts: bool) -> dict[str, Tensor]:
-    """The output, and the buffers after the call."""
-    return {"output_0": caller(model, inputs, autocasts)(), **dict(model.named_buffers())}
+def is_right(result: Tensor, eager: Tensor, exact: Tensor, dtype: str) -> bool:
+    got, theirs, truth = (x.double().cpu().numpy() for x in (result, eager, exact))
+    fault = judge_floats(dtype, got, theirs, truth, hidden=0)
+    if result.dtype != eager.dtype:
+        fault = f"{result.dtype}, where eager has {eager.dtype}"
+    error, eager_error = (abs(x - truth).max() for x in (got, theirs))
+    verdict = f"WRONG, {fault}" if fault else "right"
+    print(f"  {verdict}: errs by {error:.2e}, and eager by {eager_error:.2e}")
+    return not fault
 
 
-def check(case: Case, model: nn.Module, inputs: dict[str, Tensor], ours: dict[str, Tensor]) -> bool:
-    """Against a run in f64, a tensor may err by twice eager's worst and a unit of its largest."""
-    exact = results_of(copy.deepcopy(model).double(), floats_as(torch.float64, inputs), False)
-    eager = results_of(copy.deepcopy(model), inputs, case.autocasts)
-    is_right = True
-    for name, result in ours.items():
-        error, eager_error = (float((x - exact[name]).abs().max()) for x in (result, eager[name]))
-        unit = float(exact[name].abs().max()) * torch.finfo(result.dtype).eps
-        agrees = result.dtype == eager[name].dtype and error <= 2 * eager_error + unit
-        if name == "output_0" or not agrees:
-            verdict = "right" if agrees else "WRONG"
-            print(f"  {verdict}: {name} errs by {error:.2e}, and eager's by {eager_error:.2e}")
-        is_right &= agrees
-    return is_right
-
-
-def time_peers(call: Callable[[], Tensor], case: Case, options: argparse.Namespace) -> None:
-    print(f"  eager    {measure(call)}", flush=True)
-    if case.precision in options.inductor:
-        torch.compiler.reset()
-        compiled = torch.compile(call, fullgraph=True)
-        print(f"  Inductor {measure(compiled)}", flush=True)
-        if case.precision in options.profile:
-            print_kernel_times(compiled)
-
-
-def run(case: Case, building: Future[Program], options: argparse.Namespace) -> bool:
-    print(case, flush=True)
-    if not options.build_only:
-        model, inputs = case.make("cuda")
-        time_peers(caller(copy.deepcopy(model), inputs, case.autocasts), case, options)
-    program = building.result()
-    print(
-        f"  compiled in {program.compile_seconds:.1f} s to "
-        f"{len(program.manifest['targets'][0]['kernels'])} kernels, "
-        f"with {program.workspace_bytes} bytes of workspace"
+def run(
+    name: str, prepared: Prepared, options: argparse.Namespace
+) -> tuple[bool, dict[str, float]]:
+    """Whether fusec is right, and each contender's microseconds."""
+    dtype = TORCH_DTYPES[options.dtype]
+    model, inputs = build(name, dtype, "cuda")
+    wide = torch.float64 if dtype == torch.float32 else torch.float32
+    exact = copy.deepcopy(model).to(wide)(
+        *(x.to(wide) if x.is_floating_point() else x for x in inputs)
     )
-    if options.build_only:
-        return True
-    results, times = program.run(inputs | model.state_dict())
-    print(f"  fusec    {times}", flush=True)
-    is_right = check(case, model, inputs, results)
-    if case.precision in options.profile:
-        print_kernel_times(stub_call(program, inputs | model.state_dict()))
-    return is_right
+    contenders = {
+        "fusec": fusec.compile(
+            prepared.graph, options.flags, weights=copy.deepcopy(model).state_dict()
+        ),
+        "eager": model,
+    }
+    if not options.no_inductor:
+        torch.compiler.reset()
+        contenders["torch.compile"] = inductor(name, copy.deepcopy(model))
+    calls = {label: functools.partial(each, *inputs) for label, each in contenders.items()}
+    results = {label: call() for label, call in calls.items()}
+    agrees = is_right(results["fusec"], results["eager"], exact, options.dtype)
+
+    recordings = [Recording([call]) for call in calls.values()]
+    times = dict(zip(calls, time_in_turns(recordings, ROUNDS), strict=True))
+    for (label, time), recording in zip(times.items(), recordings, strict=True):
+        print(f"  {label:14} {time / 1000:8.3f} ms in {recording.nodes_per_call()} launches")
+    if options.profile:
+        print_kernel_times(recordings[0])
+    for recording in recordings:
+        recording.release()
+    return agrees, times
+
+
+def prepare_all(options: argparse.Namespace) -> dict[str, Prepared | BaseException]:
+    """All compilers finish before anything is timed."""
+    dtype, device = TORCH_DTYPES[options.dtype], "cpu" if options.build_only else "cuda"
+    processes = min(MOST_PROCESSES, len(os.sched_getaffinity(0)))
+    with ProcessPoolExecutor(
+        processes, multiprocessing.get_context("spawn"), max_tasks_per_child=1
+    ) as pool:
+        for name in [] if options.build_only or options.no_inductor else options.models:
+            pool.submit(fill_inductor_cache, name, dtype)
+        futures = {
+            name: pool.submit(prepare, name, dtype, device, options.flags, options.keep)
+            for name in options.models
+        }
+    return {name: future.exception() or future.result() for name, future in futures.items()}
 
 
 def main() -> int:
     options = parse_options()
-    os.environ["FUSEC_BINARIES"] = str(options.fusec.parent)
+    os.environ["FUSEC_BINARIES"] = str(options.fusec.resolve().parent)
     torch.backends.cudnn.allow_tf32 = False
-    cases = [Case(model, precision) for precision in options.precisions for model in options.models]
-    failures = 0
-    with contextlib.ExitStack() as stack:
-        root = options.keep or Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        # The builders are forked before this process first touches the GPU.
-        pool = stack.enter_context(ProcessPoolExecutor(None, multiprocessing.get_context("fork")))
-        builds = [
-            pool.submit(
-                build, case, options.flags, root.resolve() / f"{case.model}_{case.precision}"
-            )
-            for case in cases
-        ]
-        if not options.build_only:
-            print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}")
-        for case, building in zip(cases, builds, strict=True):
-            try:
-                failures += not run(case, building, options)
-            except Exception:  # The other cases' results are still worth having.
-                traceback.print_exc()
-                failures += 1
+    torch.set_grad_enabled(False)
+    if options.keep:
+        options.keep.mkdir(parents=True, exist_ok=True)
+    all_prepared = prepare_all(options)
+    if not options.build_only:
+        print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}")
+        torch.cuda.set_stream(torch.cuda.Stream())  # The default stream cannot be captured.
+
+    failures, times = 0, {}
+    for name, prepared in all_prepared.items():
+        try:
+            if isinstance(prepared, BaseException):
+                raise prepared
+            library = ", with cuBLASLt" if prepared.uses_cublaslt else ""
+            print(f"{name}: compiled in {prepared.compile_seconds:.1f} s{library}", flush=True)
+            if not options.build_only:
+                agrees, times[name] = run(name, prepared, options)
+                failures += not agrees
+                if options.json:
+                    options.json.write_text(json.dumps(times, indent=1))
+        except Exception:  # The other models' results are still worth having.
+            print(f"{name} failed:", flush=True)
+            traceback.print_exc()
+            failures += 1
+    if times and not options.no_inductor:
+        speedups = [each["torch.compile"] / each["fusec"] for each in times.values()]
+        mean, least = statistics.geometric_mean(speedups), min(speedups)
+        print(
+            f"{mean:.2f} times torch.compile's speed over {len(speedups)}, and {least:.2f} at least"
+        )
     return int(failures > 0)
 
 

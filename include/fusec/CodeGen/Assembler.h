@@ -3,6 +3,7 @@
 
 #include "fusec/CodeGen/Toolkit.h"
 #include "fusec/Kernel/Target.h"
+#include "fusec/Support/Error.h"
 
 namespace fusec {
 
@@ -19,18 +20,25 @@ struct KernelResources {
   int spillLoadBytes = 0;
 };
 
+/// ptxas would run a kernel's warpgroup products one at a time, mostly for want of registers.
+class SerializedProducts : public InternalError {
+public:
+  using InternalError::InternalError;
+};
+
 struct Cubin {
   std::string bytes;
   std::map<std::string, KernelResources, std::less<>> resources; ///< By the kernel's name.
 };
 
-/// A failure is an `Error` that holds ptxas's message.
+/// PTX for sm_90a gives a cubin for sm_90a. A failure is an `Error` that holds ptxas's message, and
+/// a note that warpgroup instructions will be slow is an `InternalError`.
 Cubin assemble(std::string_view ptx, Target target, const Toolkit &toolkit,
                const AssemblerOptions &options = {});
 
 struct FatbinImage {
   Target target;
-  std::string_view cubin, ptx; ///< Each is left out if empty.
+  std::string_view cubin, ptx; ///< Each is left out if empty. PTX for sm_90a marks both so.
 };
 
 std::string makeFatbin(std::span<const FatbinImage> images, const Toolkit &toolkit);

@@ -30,8 +30,11 @@ public:
   void optimize(const Toolkit &toolkit);
   /// The LLVM IR as it stands.
   std::string toString() const;
-  /// Follows `optimize`. It rewrites the IR, so it comes last.
+  /// Follows `optimize`. It rewrites the IR, so it comes last. If any kernel is specific to the
+  /// architecture, so is the PTX, as for sm_90a.
   std::string emitPtx();
+  /// Follows `emitPtx`: the same for later GPUs, without the specific kernels. Empty if none is.
+  const std::string &portablePtx() const;
 
 private:
   struct State;

@@ -17,6 +17,7 @@ struct TargetCode {
   Module module;
   std::string llvm; ///< Empty unless it is an output.
   std::string ptx;
+  std::string portablePtx; ///< For later GPUs, if `ptx` is specific to the architecture.
   std::string cubin;
   std::map<std::string, std::string> resources; ///< Registers and spills, by the kernel's name.
 };

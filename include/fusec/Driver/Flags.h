@@ -1,6 +1,7 @@
 // The compiler's flags, which every tool that compiles a graph accepts.
 #pragma once
 
+#include "fusec/Graph/OpGraph.h"
 #include "fusec/Kernel/Target.h"
 #include "fusec/Support/Options.h"
 
@@ -16,6 +17,7 @@ struct CompileFlags {
   std::optional<std::string> name;       ///< Replaces the graph's.
   SymbolValues fixedSymbols;
   std::vector<std::string> entries; ///< Those to keep; all if there are none.
+  std::vector<SymbolDecl> symbols;  ///< Hints and limits for the dimensions of an ONNX model.
 
   std::string cudaPath;
   std::vector<std::string> ptxasArguments;

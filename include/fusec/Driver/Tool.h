@@ -12,9 +12,6 @@ public:
   using std::runtime_error::runtime_error;
 };
 
-/// Reads a graph's file, or standard input for `-`.
-SourceFile readSource(const std::string &path);
-
 struct CommandResult {
   int status = 0;
   std::string errors; ///< What `runTool` would print.

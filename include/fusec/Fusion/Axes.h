@@ -8,6 +8,9 @@ namespace fusec {
 /// The nest over `extents`, where `axes` gives each old axis in terms of the new ones.
 Nest withAxes(const Nest &nest, const Shape &extents, const Coordinates &axes);
 
+/// Repeats the ops and sinks for each point of `axis`, which is left with an extent of 1.
+Nest unrolled(const Nest &nest, size_t axis);
+
 /// Drops unused axes, splits those that are divided evenly, and joins those that always go
 /// together.
 Nest normalizeAxes(Nest nest);

@@ -50,5 +50,7 @@ Cost costOf(const Nest &nest, const std::vector<NestTensor> &tensors);
 double bytesTouched(const Nest &nest, const std::vector<NestTensor> &tensors);
 /// Roughly, for one point.
 int instructionCount(const NestOp &op);
+/// Likewise for the divisions, clamps and comparisons in an index. Sums cost next to nothing.
+int indexInstructions(const Expr &index);
 
 } // namespace fusec

@@ -15,9 +15,18 @@ constexpr AxisSet only(size_t axis) { return AxisSet{1} << axis; }
 constexpr bool has(AxisSet set, size_t axis) { return (set & only(axis)) != 0; }
 constexpr bool includes(AxisSet set, AxisSet subset) { return (subset & ~set) == 0; }
 
-/// One version of some memory. It is written once, by one sink.
+/// One version of some memory. It is written once, by one nest, though perhaps only in part.
 struct NestTensor {
-  enum class Role : uint8_t { Temporary, Input, Output, Constant, Carried, Update };
+  enum class Role : uint8_t {
+    Temporary,
+    Input,
+    Output,
+    Constant,
+    Carried,
+    Update,
+    Pinned,  ///< A temporary that a call or a subview uses, so it must be in memory.
+    Subview, ///< A part of `parent`, which may be another in each round of a counted loop.
+  };
 
   std::string name;
   DType type = DType::F32;
@@ -29,6 +38,8 @@ struct NestTensor {
   /// that a loop carries.
   int overwrites = -1;
   bool inSlabs = false; ///< As for `prim::Reindex`.
+  int parent = -1;
+  Expr start; ///< Where a subview starts in its parent, in elements. No nest sees it.
 };
 
 /// In a nest's expressions, `d<k>` is the value of the Coordinate op numbered k.
@@ -46,7 +57,7 @@ struct Coordinate {
   bool operator==(const Coordinate &) const = default;
 };
 
-/// Gives any value, and reads nothing, where `guard` is false.
+/// Reads nothing where `guard` is false. A kernel then gives 0, but fusion may give any value.
 struct Load {
   int tensor = 0;
   Expr offset;
@@ -65,8 +76,8 @@ struct Reduce {
   Combiner combiner = Combiner::Sum;
   AxisSet over = 0;
   Accuracy accuracy = Accuracy::Full; ///< Of the exponentials in a Softmax.
-  /// Set for a matrix product that is a library call at some sizes: the type of its factors.
-  std::optional<DType> libraryType;
+  /// Set for a contraction, the sum of a matrix product that can have many rows and columns.
+  std::optional<DType> factorType;
   bool operator==(const Reduce &) const = default;
 };
 
@@ -122,7 +133,8 @@ struct Nest {
   Shape extents;
   std::vector<NestOp> ops; ///< Each comes after those it uses.
   std::vector<Sink> sinks;
-  int stage = 0; ///< Counts the starts and ends of loops before it. Only nests of one stage fuse.
+  /// Counts the calls, and the starts and ends of loops, before it. Only nests of one stage fuse.
+  int stage = 0;
 
   const NestOp &operator[](Value value) const { return ops[value.node]; }
   DType type(Value value) const { return ops[value.node].types[value.result]; }
@@ -142,9 +154,19 @@ struct Cut {
 
 /// Runs the nests of some stages for as long as the 0-d tensor `flag` is true before them.
 /// The last stage holds the updates of the carried tensors, and later ones read those in place.
+/// A counted loop has no flag. Its rounds differ only in where their subviews start.
 struct NestLoop {
   int firstStage = 0, lastStage = 0;
-  int flag = 0;
+  int flag = -1;
+  std::string counter; ///< A symbol that goes from 0 to below `count`.
+  Expr count;
+};
+
+/// Runs before the nests of `stage`, and after those of earlier ones. Its tensors are contiguous.
+struct NestCall {
+  int stage = 0;
+  Callee callee;
+  std::vector<int> operands, results;
 };
 
 struct NestProgram {
@@ -153,14 +175,28 @@ struct NestProgram {
   std::vector<NestTensor> tensors;
   std::vector<Nest> nests; ///< In an order in which they can run.
   std::vector<NestLoop> loops;
+  std::vector<NestCall> calls;
   std::vector<Cut> cuts;
 
-  int lastStage() const { return 2 * static_cast<int>(loops.size()); }
+  int lastStage() const { return static_cast<int>(2 * loops.size() + calls.size()); }
 };
 
 /// Calls `visit` on each expression that an op holds.
 void forEachExpr(NestOp &op, const std::function<void(Expr &)> &visit);
 void forEachExpr(const Nest &nest, const std::function<void(const Expr &)> &visit);
+/// Calls `visit(tensor, offset, guard)` on each load and store, which it may change.
+template <typename NestType, typename Visit> void forEachAccess(NestType &nest, Visit visit) {
+  for (auto &op : nest.ops)
+    if (auto *load = std::get_if<nest::Load>(&op.kind))
+      visit(load->tensor, load->offset, load->guard);
+  for (auto &sink : nest.sinks)
+    if (sink.isStore())
+      visit(sink.tensor, sink.offset, Expr(1));
+}
+/// The operands of `value`, if it computes `op`.
+std::span<const Value> operandsOf(const Nest &nest, Value value, ScalarOp op);
+/// The value of `type` that `value` is converted from, if that type is narrower; else `value`.
+Value beforeWidening(const Nest &nest, Value value, DType type);
 /// The numbers of the ops that an op or sink uses, as operands or through `d<k>`.
 std::vector<int> inputsOf(const NestOp &op);
 std::vector<int> inputsOf(const Sink &sink);

@@ -11,6 +11,6 @@ NestProgram lowerToNests(const Graph &graph, const Options &options);
 
 /// Merges nests wherever a schedule accepts the result and it is estimated to be faster, then
 /// orders them so that each tensor is read before it is overwritten, copying where no order can.
-void fuse(NestProgram &program);
+void fuse(NestProgram &program, const Options &options);
 
 } // namespace fusec

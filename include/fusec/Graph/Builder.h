@@ -43,6 +43,9 @@ public:
   /// `pairs` as for `prim::Loop`.
   Value loop(std::vector<Value> pairs);
   Value finalValue(Value loop, Value carried);
+  Value item(Value sequence, int axis);
+  /// A `prim::Result` of a call or a counted loop.
+  Value result(Value source, int index);
 
   /// Drops a condition that always holds or is already required.
   void require(Requirement requirement);

@@ -2,6 +2,7 @@
 // A complex tensor is two of them, and crosses the interface as a real one with a last axis of 2.
 #pragma once
 
+#include "fusec/Graph/Callee.h"
 #include "fusec/Graph/Combiner.h"
 #include "fusec/Graph/Interface.h"
 
@@ -73,7 +74,7 @@ struct Reindex {
   /// Whether `source` may leave the source's shape, as for padding. Such elements hold any value,
   /// and nothing is read for them: a Select must discard them.
   bool isPartial = false;
-  /// Marks an op's own large tensor, such as patches or scores, which no view looks through. If it
+  /// Marks an op's own large tensor, such as attention's scores, which no view looks through. If it
   /// is stored at all, it is contiguous, and only a slab of its outer axes is held at a time.
   bool inSlabs = false;
   bool operator==(const Reindex &) const = default;
@@ -133,9 +134,47 @@ struct Loop {
   bool operator==(const Loop &) const = default;
 };
 
-/// Operands: a `Loop` and one of its `Carried`, whose value after the last round this is.
+/// In each round of a `CountedLoop`, its operand at the round's index along `axis`. Like a
+/// `Carried`, it starts the loop's body.
+struct Item {
+  int number = 0; ///< Tells apart those with one operand.
+  int axis = 0;
+  bool operator==(const Item &) const = default;
+};
+
+/// Runs a round for each index below `count`. Operands: `carried` pairs as for a `Loop`, then its
+/// `items`, then the values that each round yields. The result is a 0-d bool that only a `Final`
+/// or a `Result` uses.
+struct CountedLoop {
+  Expr count;
+  int carried = 0, items = 0;
+  int axis = 0;            ///< Along which the yields are stacked, each at its round's index.
+  bool isReversed = false; ///< Whether the indices descend.
+  bool operator==(const CountedLoop &) const = default;
+};
+
+/// Operands: a loop and one of its `Carried`, whose value after the last round this is.
 struct Final {
   bool operator==(const Final &) const = default;
+};
+
+/// Has other code compute `results` from the operands. The node's own result is a 0-d bool that
+/// only a `Result` uses.
+struct Call {
+  struct ResultType {
+    DType type = DType::F32;
+    Shape shape;
+    bool operator==(const ResultType &) const = default;
+  };
+  Callee callee;
+  std::vector<ResultType> results;
+  bool operator==(const Call &) const = default;
+};
+
+/// One of the results of a `Call`, or one of the stacked yields of a `CountedLoop`.
+struct Result {
+  int index = 0;
+  bool operator==(const Result &) const = default;
 };
 
 } // namespace prim
@@ -143,7 +182,8 @@ struct Final {
 using Primitive =
     std::variant<prim::Input, prim::Host, prim::Constant, prim::Data, prim::Index, prim::Random,
                  prim::Pointwise, prim::Reindex, prim::Reduce, prim::Scan, prim::ArgSort,
-                 prim::Scatter, prim::Assembly, prim::Carried, prim::Loop, prim::Final>;
+                 prim::Scatter, prim::Assembly, prim::Carried, prim::Loop, prim::Item,
+                 prim::CountedLoop, prim::Final, prim::Call, prim::Result>;
 
 struct Node {
   Primitive primitive;
@@ -203,6 +243,14 @@ void forEachExpr(AnyNode &node, Visit visit) {
     visitAll(view->source);
   else if (auto *scatter = std::get_if<prim::Scatter>(&node.primitive))
     visitAll(scatter->target);
+  else if (auto *loop = std::get_if<prim::CountedLoop>(&node.primitive))
+    visit(loop->count);
+  if (auto *call = std::get_if<prim::Call>(&node.primitive)) {
+    for (auto &result : call->results)
+      visitAll(result.shape);
+    if (auto *function = std::get_if<ExternFunction>(&call->callee))
+      visitAll(function->integers);
+  }
 }
 
 /// A parameter as primitives see it: a complex one becomes real, with a last axis of 2.

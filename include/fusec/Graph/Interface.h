@@ -47,8 +47,10 @@ struct Interface {
   std::vector<Requirement> requirements;
   bool usesRandom = false;   ///< Takes `seed`, `offset` and `device_offset`.
   bool usesStatus = false;   ///< Takes `device_status`.
-  bool synchronizes = false; ///< Has a loop, before each round of which a launch waits.
+  bool synchronizes = false; ///< Has a while loop, before each round of which a launch waits.
   std::string entry;         ///< Empty in a graph without entries.
+  std::vector<std::string> externs; ///< Takes a function for each, and `extern_context`.
+  std::vector<std::string> groups;  ///< Takes a communicator for each.
 };
 
 /// Throws an `Error` unless each symbol has a value within its constraints and each requirement

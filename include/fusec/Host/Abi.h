@@ -39,8 +39,9 @@ struct EntryAbi : Struct {
   const Interface *interface = nullptr;
   std::string prefix; ///< Of its functions and its struct.
   std::vector<FieldRef> inputs, outputs;
-  std::map<std::string, FieldRef> symbols; ///< With the integer host scalars.
-  int firstRequirement = 0;                ///< Its status.
+  std::map<std::string, FieldRef> symbols;                ///< With the integer host scalars.
+  std::map<std::string, FieldRef> externs, communicators; ///< By function, and by group.
+  int firstRequirement = 0;                               ///< Its status.
 };
 
 struct Status {

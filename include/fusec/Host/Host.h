@@ -9,7 +9,8 @@ namespace fusec {
 struct DeviceCode {
   const Module *module = nullptr;
   std::string_view cubin;
-  std::string_view ptx; ///< As text, or in a fatbin.
+  std::string_view ptx;         ///< As text, or in a fatbin.
+  std::string_view portablePtx; ///< Likewise for later GPUs, if some kernels cannot run there.
 };
 
 enum class StubDevice : uint8_t {

@@ -2,33 +2,15 @@
 #pragma once
 
 #include "fusec/Graph/Combiner.h"
+#include "fusec/Kernel/Async.h"
+#include "fusec/Kernel/Mma.h"
 
 #include <functional>
+#include <optional>
 #include <string>
 #include <variant>
 
 namespace fusec {
-
-/// A scalar, assigned once and visible to the end of the body that defines it.
-struct Reg {
-  int id = -1;
-
-  explicit operator bool() const { return id >= 0; }
-  auto operator<=>(const Reg &) const = default;
-};
-
-enum class Space : uint8_t { Global, Shared };
-
-/// The address `base + (offset + displacement) * sizeof(type)`. An access to n elements covers a
-/// power of two of at most 16 bytes, and is aligned to it.
-struct Address {
-  Space space = Space::Global;
-  DType type = DType::F32; ///< A bool takes one byte.
-  Reg base;                ///< Global: an i64 pointer. Shared: an i32 count of bytes.
-  Reg offset;              ///< Signed i32 or i64; optional.
-  int64_t displacement = 0;
-  Reg clusterRank; ///< Optional i32: reach the shared memory of that block of the cluster.
-};
 
 /// A cache hint. `Never`: the data will not be wanted again. `Soon`: the rest of its line will be.
 enum class Reuse : uint8_t { Unknown, Never, Soon };
@@ -56,11 +38,22 @@ struct Special {
   Kind kind = Kind::Thread;
 };
 
+/// True in one lane, which is always the same. All 32 lanes take part.
+struct Elect {
+  Reg result;
+};
+
 struct Compute {
   Reg result;
   ScalarOp op = ScalarOp::Add;
   Accuracy accuracy = Accuracy::Full;
   std::vector<Reg> operands;
+};
+
+/// The same four bytes as elements of another type. It is free, and lets a variable carry several
+/// narrow elements in one register.
+struct Repack {
+  std::vector<Reg> results, operands;
 };
 
 /// As `prim::Assembly`. Only a GPU can run it.
@@ -86,9 +79,9 @@ struct Store {
   Address address;
   Reg mask;
   Reuse reuse = Reuse::Unknown;
-  /// Optional, for one value of 4 or 8 bytes with a rank: that block's mailbox counts it on
-  /// arrival.
-  Reg mailbox;
+  /// Optional, for one value of 4 or 8 bytes with a rank: the mbarrier in that block that counts
+  /// its bytes. Unlike a cluster's barrier, that waits for no earlier stores to global memory.
+  Reg mbarrier;
 };
 
 /// Merges each value into its element of global memory atomically, without ordering. Takes Sum,
@@ -97,13 +90,6 @@ struct Atomic {
   Combiner combiner = Combiner::Sum;
   std::vector<Reg> values;
   Address address;
-  Reg mask;
-};
-
-/// Starts copying 4, 8 or 16 bytes from global to shared memory; zeros when masked off.
-struct AsyncCopy {
-  Address to, from;
-  int count = 1;
   Reg mask;
 };
 
@@ -118,48 +104,6 @@ struct Shuffle {
   Kind kind = Kind::Xor;
   Reg value;
   Reg lane; ///< i32
-};
-
-/// A fragment is a matrix of 8 x 8 that a warp holds: lane `4 * r + c` has the elements `2 * c` and
-/// `2 * c + 1` of row `r`. All 32 lanes take part in the two instructions on fragments.
-constexpr int fragmentSide = 8;
-
-/// Loads four fragments of f16 or bf16 from shared memory. Lane `8 * f + r` gives the address of
-/// row `r` of fragment `f` or, if it transposes, of that column.
-struct LoadFragments {
-  std::vector<Reg> results; ///< Two for each fragment.
-  Address address;
-  bool transposes = false;
-};
-
-/// `results = sums + left * right` on tensor cores, for a left of 16 x 16 and a right of 16 x 8.
-/// The terms are exact, and their sum in f32 may be truncated.
-struct MultiplyFragments {
-  std::vector<Reg> results, sums; ///< Two fragments of f32: the upper and the lower.
-  std::vector<Reg> left;          ///< Four of f16 or bf16: upper left, lower left, then the right.
-  std::vector<Reg> right;         ///< Two, each transposed: the upper and the lower.
-};
-
-/// A mailbox is 8 aligned bytes of shared memory, named by their i32 offset. Unlike a cluster's
-/// barrier, it does not make a thread wait for its earlier stores to global memory.
-constexpr int mailboxBytes = 8;
-
-struct Sync {
-  enum class Kind : uint8_t {
-    Block,          ///< A barrier for the block's threads, which orders their memory accesses.
-    ClusterArrive,  ///< Releases this thread's writes to the cluster.
-    ClusterStarted, ///< An arrival that releases nothing: it tells that this block is running.
-    ClusterWait,    ///< Waits for the arrival of all the cluster's threads, and acquires.
-    AsyncCopies,    ///< Waits for this thread's copies.
-    PriorKernels,   ///< Waits for earlier kernels; see `Kernel::launchesEarly`.
-    ReleaseNext,    ///< Lets the next kernel be launched early.
-    OpenMailbox,    ///< By one thread, before `ClusterStarted`.
-    Mail,           ///< All the cluster's threads wait until their block has received `bytes`.
-  };
-  Kind kind = Kind::Block;
-  Reg mailbox;
-  Reg parity; ///< i32: 0 for a mailbox's first wait, then 1, then 0...
-  int bytes = 0;
 };
 
 /// Variables carry values out of conditions and around loops.
@@ -184,6 +128,9 @@ struct Loop {
   Body body;
 };
 
+/// Ends the thread.
+struct Exit {};
+
 /// A device-side assertion failure.
 struct Trap {
   std::string message;
@@ -192,10 +139,14 @@ struct Trap {
 } // namespace instr
 
 struct Instr
-    : std::variant<instr::Constant, instr::Param, instr::Special, instr::Compute, instr::Assembly,
-                   instr::Load, instr::Store, instr::Atomic, instr::AsyncCopy, instr::Shuffle,
-                   instr::LoadFragments, instr::MultiplyFragments, instr::Sync, instr::Read,
-                   instr::Write, instr::If, instr::Loop, instr::Trap> {
+    : std::variant<instr::Constant, instr::Param, instr::Special, instr::Elect, instr::Compute,
+                   instr::Repack, instr::Assembly, instr::Load, instr::Store, instr::Atomic,
+                   instr::Shuffle, instr::Sync, instr::NamedBarrier, instr::InitMbarrier,
+                   instr::Arrive, instr::Wait, instr::AsyncCopy, instr::TensorCopy, instr::Prefetch,
+                   instr::PrefetchTensorMap, instr::LoadFragments, instr::StoreFragments,
+                   instr::MultiplyFragments, instr::WarpgroupMultiply, instr::WarpgroupWait,
+                   instr::SetRegisters, instr::Read, instr::Write, instr::If, instr::Loop,
+                   instr::Exit, instr::Trap> {
   using variant::variant;
 
   int origin = -1; ///< Into the graph's origins, for profilers. The kernel's text leaves it out.
@@ -208,6 +159,12 @@ struct KernelParam {
   std::string name;        ///< For people only.
   DType type = DType::I64; ///< i32, i64 (pointers too) or f64; a bool travels as i32.
   int arrayLength = 0;     ///< 0 for a scalar.
+  /// If set, the parameter is a tensor map of 128 bytes, and `type` is that of its elements.
+  std::optional<TensorBox> box;
+
+  /// Of one scalar, array element or tensor map.
+  int itemBytes() const { return box ? tensorMapBytes : byteSize(type); }
+  int itemCount() const { return arrayLength > 0 ? arrayLength : 1; }
 };
 
 struct Kernel {
@@ -220,16 +177,28 @@ struct Kernel {
   int threads = 256;      ///< In a block; a multiple of 32.
   int minBlocksPerSm = 1; ///< Bounds the registers of a thread.
   int clusterSize = 1;    ///< Above 8 it needs the driver's non-portable attribute.
-  int maxSharedBytes = 0; ///< All shared memory is dynamic and 16-byte aligned.
+  /// All shared memory is dynamic. It starts on 16 bytes, and on `swizzleAlignment` in a kernel
+  /// with tensor maps or warpgroup instructions.
+  int maxSharedBytes = 0;
   /// Launched with programmatic stream serialization: it may start before earlier kernels finish,
   /// and executes `Sync::PriorKernels` before it touches global memory.
   bool launchesEarly = false;
 
   DType type(Reg reg) const { return regTypes[reg.id]; }
+  /// Padding included.
+  int64_t parameterBytes() const;
+  bool hasTensorMaps() const;
 };
 
+/// That of a condition or loop, or else null.
+const Body *nestedBody(const Instr &instr);
 /// Calls `visit` on each instruction in order, on a condition or loop before its body.
 void forEachInstr(const Body &body, const std::function<void(const Instr &)> &visit);
+
+/// wgmma, its fences and setmaxnreg.
+bool isWarpgroupInstr(const Instr &instr);
+/// Whether it has instructions that later architectures lack, such as those of sm_90a.
+bool isArchitectureSpecific(const Kernel &kernel);
 
 /// One line, without the body of a condition or loop.
 std::string toString(const Kernel &kernel, const Instr &instr);

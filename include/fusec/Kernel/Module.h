@@ -19,6 +19,8 @@ struct Module {
   /// Each once, in the order of the plans.
   std::vector<const Kernel *> kernels() const;
   bool callsLibrary() const;
+  bool callsExterns() const;
+  bool callsNccl() const;
 };
 
 /// Names the kernels of all plans, so that equal ones are compiled once.

@@ -2,6 +2,7 @@
 // Its expressions are over the interface's symbols, `smCount()` and the counters of `Repeat`.
 #pragma once
 
+#include "fusec/Graph/Callee.h"
 #include "fusec/Graph/Interface.h"
 #include "fusec/Kernel/Kernel.h"
 #include "fusec/Kernel/Target.h"
@@ -17,11 +18,12 @@ struct Buffer {
     Constant,     ///< In the device's copy of `Plan::constants`.
     DeviceOffset, ///< The caller's optional pointers, which may be null.
     DeviceStatus,
+    Subview, ///< A part of an earlier buffer, at an offset that may use counters.
   };
   Kind kind = Kind::Input;
-  int index = 0; ///< Of the input or output.
-  Expr offset;   ///< Bytes into the workspace or the constants; a multiple of 256.
-  Expr bytes;    ///< Of a workspace or constant buffer.
+  int index = 0; ///< Of the input, the output, or a subview's parent.
+  Expr offset;   ///< Bytes into the parent, or a multiple of 256 into the workspace or constants.
+  Expr bytes;    ///< Of a workspace buffer, a constant or a subview.
   std::string name;
 };
 
@@ -30,8 +32,23 @@ struct BufferRef {
   auto operator<=>(const BufferRef &) const = default;
 };
 
+/// A strided tensor for a parameter with a `TensorBox`, counted in elements and innermost first.
+/// Wherever its launch has blocks, its extents are from 1 to 2^31, the first stride is 1, and its
+/// address and other strides are multiples of 16 bytes, from 0 to below 2^40.
+struct TensorMap {
+  BufferRef buffer;
+  Expr start;
+  Shape extents, strides;
+  Shape box; ///< Optional: a box with fewer lines than the parameter's.
+  /// In im2col mode, for each spatial dimension: the windows' positions run from the lower corner
+  /// to below the extent plus the upper corner.
+  Shape lowerCorner, upperCorner;
+
+  bool operator==(const TensorMap &) const = default;
+};
+
 /// An integer is truncated to its parameter's type.
-using LaunchArgument = std::variant<BufferRef, Expr, HostValue>;
+using LaunchArgument = std::variant<BufferRef, Expr, HostValue, TensorMap>;
 
 /// Nothing is enqueued when `blocks` is 0.
 struct Launch {
@@ -105,7 +122,19 @@ struct While {
   Steps steps;
 };
 
-struct Step : std::variant<Launch, MatrixProduct, Choice, Repeat, While> {
+/// Calls other code, which enqueues its own work. It stands outside any choice.
+struct HostCall {
+  /// A contiguous tensor.
+  struct Operand {
+    BufferRef buffer;
+    DType type = DType::F32;
+    Shape shape;
+  };
+  Callee callee;
+  std::vector<Operand> inputs, outputs;
+};
+
+struct Step : std::variant<Launch, MatrixProduct, Choice, Repeat, While, HostCall> {
   using variant::variant;
 };
 

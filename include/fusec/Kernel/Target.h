@@ -5,25 +5,46 @@
 
 namespace fusec {
 
+/// The limits and rates of an architecture's largest GPU.
+struct DeviceDescription {
+  enum Feature : uint8_t {
+    AsyncCopy = 1,
+    Fragments = 2,
+    Clusters = 4, ///< With mbarriers, tensor copies and dependent launch.
+    Warpgroups = 8,
+    FastDoubles = 16,
+  };
+
+  int sm = 0;
+  int features = 0;
+  int sharedBytesPerBlock = 0;
+  int multiprocessors = 0;
+
+  // For one multiprocessor and one clock cycle, while all are busy.
+  int tensorMultiplies = 0; ///< Of 16-bit factors.
+  int memoryBytes = 0;
+};
+
 struct Target {
   int sm = 90;
 
-  bool hasAsyncCopy() const { return sm >= 80; }
-  bool hasFragments() const { return sm >= 80; }
-  bool hasClusters() const { return sm >= 90; }
-  bool hasFastDoubles() const { return sm == 80 || sm == 90 || sm == 100; }
-  bool hasDependentLaunch() const { return sm >= 90; }
-  /// The most shared memory that one block may ask for.
-  int sharedBytesPerBlock() const {
-    if (sm < 80)
-      return 64 * 1024;
-    if (sm == 80 || sm == 87)
-      return 163 * 1024;
-    return sm >= 90 && sm < 120 ? 227 * 1024 : 99 * 1024;
-  }
+  /// That of the newest architecture in the table that is no newer than this.
+  const DeviceDescription &device() const;
+
+  bool hasAsyncCopy() const { return has(DeviceDescription::AsyncCopy); }
+  bool hasFragments() const { return has(DeviceDescription::Fragments); }
+  bool hasClusters() const { return has(DeviceDescription::Clusters); }
+  bool hasDependentLaunch() const { return hasClusters(); }
+  /// Kernels that use them run on this architecture alone.
+  bool hasWarpgroups() const { return has(DeviceDescription::Warpgroups); }
+  bool hasFastDoubles() const { return has(DeviceDescription::FastDoubles); }
+  int sharedBytesPerBlock() const { return device().sharedBytesPerBlock; }
   /// What every device offers that can load this target's code, be it from the PTX.
-  int portableSharedBytes() const { return sm < 80 ? 64 * 1024 : 99 * 1024; }
+  int portableSharedBytes() const;
   int portableClusterSize() const { return hasClusters() ? 8 : 1; }
+
+private:
+  bool has(DeviceDescription::Feature feature) const { return (device().features & feature) != 0; }
 };
 
 /// The device's count of multiprocessors, which a launch plan may use like any other symbol.

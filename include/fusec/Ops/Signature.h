@@ -70,8 +70,8 @@ struct Param {
 };
 
 /// In the order in which a name without one is looked up.
-constexpr std::array<std::string_view, 4> opNamespaces{"aten", "prims", "quantized_decomposed",
-                                                       "fusec"};
+constexpr std::array<std::string_view, 6> opNamespaces{
+    "aten", "prims", "quantized_decomposed", "_c10d_functional", "torchvision", "fusec"};
 
 /// `[namespace.]name[.overload](parameters)[ -> results]`, where the namespace defaults to `aten`.
 struct Signature {

@@ -15,7 +15,7 @@ class Memory;
 class TensorFile;
 
 /// What an error says of an operand.
-struct Operand {
+struct NamedOperand {
   std::string parameter;
   std::string name;
   DType type = DType::F32;
@@ -103,7 +103,7 @@ private:
   void require(const Expr &condition, Requirement complaint);
 
   std::unique_ptr<Memory> storage;
-  std::deque<Operand> operands;
+  std::deque<NamedOperand> operands;
   const Call *graphCall = nullptr; ///< The op of the graph that is running.
   bool autocastsCalls = false;
   std::map<std::pair<Value, DType>, Val> autocasts;

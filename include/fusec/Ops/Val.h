@@ -10,7 +10,7 @@ namespace fusec {
 
 class Trace;
 struct Alias;
-struct Operand;
+struct NamedOperand;
 
 /// A tensor or a Python number, real or complex. A C++ number converts to a Python number.
 class Val {
@@ -66,7 +66,7 @@ private:
   std::optional<Expr> symbolic;
   DType dtype = DType::Bool;
   bool scalar = false;
-  const Operand *source = nullptr; ///< The operand to blame for this value's shape or type.
+  const NamedOperand *source = nullptr; ///< The operand to blame for this value's shape or type.
   const Alias *alias = nullptr;
 };
 

@@ -72,7 +72,8 @@ protected:
 
   explicit Runner(Module module);
 
-  void open(const RtDevice &device, void *context, std::string cubin, std::string ptx);
+  void open(const RtDevice &device, void *context, std::string cubin, std::string ptx,
+            std::string portablePtx = {});
   /// For the destructor of the device's owner.
   void close();
 
@@ -100,7 +101,7 @@ private:
 
   const host::Abi abi;
   const host::Tables tables;
-  std::string cubin, ptx;
+  std::string cubin, ptx, portablePtx;
   RtImage image{};
   RtModule loaded{};
   std::vector<uint64_t> weights; ///< Their allocations.
@@ -128,7 +129,9 @@ protected:
   using Runner::Runner;
 };
 
-/// `cubin` may be empty. Without a GPU it throws an `Error`.
-std::unique_ptr<GpuRunner> makeGpuRunner(Module module, std::string cubin, std::string ptx);
+/// The code is that of a `TargetCode`, and `cubin` may be empty. Without a GPU it throws an
+/// `Error`.
+std::unique_ptr<GpuRunner> makeGpuRunner(Module module, std::string cubin, std::string ptx,
+                                         std::string portablePtx = {});
 
 } // namespace fusec

@@ -30,6 +30,10 @@ enum RtStatus {
   RtErrorFile,
   RtErrorWeights,
   RtErrorName,
+  RtErrorNullExtern,
+  RtErrorExtern,
+  RtErrorCommunicator,
+  RtErrorNccl,
   RtErrorDriver = 1000000000 /* Plus the CUresult. */
 };
 
@@ -45,6 +49,8 @@ typedef struct RtImage {
   const void *ptx;
   const void *constants;
   size_t constantBytes;
+  /* For later GPUs, without the kernels that they lack. Starts with 0 if they can load `ptx`. */
+  const void *portablePtx;
 } RtImage;
 
 /* An RtMatrix and an RtProduct at the sizes of one launch. They have no padding. */
@@ -82,6 +88,8 @@ typedef struct RtDevice {
   /* Whether the library has an algorithm. This is no status. */
   int (*canMultiply)(RtCall *, const RtMatmul *);
   int (*multiply)(RtCall *, const RtProduct *, const RtMatmul *);
+  /* Fills an argument of the launch that is enqueued next. `to` is on RtTensorMapAlignment. */
+  int (*encodeTensorMap)(RtCall *, const RtTensorMap *, void *to);
 } RtDevice;
 
 typedef struct RtFunction {
@@ -92,6 +100,7 @@ typedef struct RtFunction {
 struct RtModule {
   const RtDevice *device;
   void *context, *code, *library; /* The device's own. */
+  int driverVersion;              /* Likewise. */
   const RtImage *image;
   int64_t multiprocessors;
   RtFunction *functions; /* One for each kernel. */

@@ -51,7 +51,15 @@ typedef struct RtBuffer {
   RtValueId base, offset, bytes;
 } RtBuffer;
 
-enum RtStepKind { RtStepLaunch, RtStepProduct, RtStepChoice, RtStepRepeat, RtStepWhile };
+enum RtStepKind {
+  RtStepLaunch,
+  RtStepProduct,
+  RtStepChoice,
+  RtStepRepeat,
+  RtStepWhile,
+  RtStepExtern,
+  RtStepCollective
+};
 
 /* The records of each kind mirror those of Kernel/Plan.h. */
 typedef struct RtStep {
@@ -62,8 +70,23 @@ typedef struct RtStep {
 typedef struct RtLaunch {
   int32_t kernel;
   RtValueId blocks, sharedBytes;
-  RtList arguments; /* Words: an RtValueId, or else ~slot for a buffer's address. */
+  /* Words: an RtValueId, ~slot for a buffer's address, or the RtPlace of an RtTensorMap. */
+  RtList arguments;
 } RtLaunch;
+
+enum { RtTensorMapBytes = 128, RtTensorMapAlignment = 64, RtMostTensorMapRank = 5 };
+
+/* Its lists are innermost first. */
+typedef struct RtTensorMap {
+  RtSlot buffer;
+  int32_t type;
+  RtValueId startBytes;
+  RtList extents, strideBytes; /* Of RtValueId. */
+  RtList box;                  /* Likewise. */
+  int32_t swizzleBytes;
+  /* Of RtValueId, for each spatial dimension. Empty unless the map is for im2col mode. */
+  RtList pixelSteps, lowerCorner, upperCorner;
+} RtTensorMap;
 
 typedef struct RtMatrix {
   RtSlot buffer; /* Negative if there is no such matrix. */
@@ -107,6 +130,32 @@ typedef struct RtWhile {
   RtList steps;
 } RtWhile;
 
+enum { RtMostExternTensors = 64, RtMostExternNumbers = 512 };
+
+typedef struct RtExternTensor {
+  RtSlot buffer;
+  RtPlace type; /* Its name. */
+  RtList shape; /* Of RtValueId. */
+} RtExternTensor;
+
+typedef struct RtExtern {
+  RtValueId function, context;
+  RtList tensors; /* The inputs, then the outputs. */
+  int32_t inputCount;
+  RtList integers, floats; /* Of RtValueId. A float's value is its bits. */
+} RtExtern;
+
+/* As in Graph/Callee.h. */
+enum RtCollectiveKind { RtAllReduce, RtAllGather, RtReduceScatter };
+enum RtReduction { RtSum, RtProductOfRanks, RtMax, RtMin, RtAverage };
+
+typedef struct RtCollective {
+  int32_t kind, reduction, type, ranks;
+  RtValueId communicator;
+  RtValueId count; /* The elements of the smaller tensor. */
+  RtSlot input, output;
+} RtCollective;
+
 /* A step at the top level of a plan. */
 typedef struct RtStage {
   RtStep step;
@@ -134,6 +183,7 @@ typedef struct RtEntry {
   RtValueId workspaceBytes;
 } RtEntry;
 
+/* One of RtTensorMapBytes is a tensor map. */
 typedef struct RtParam {
   int32_t bytes, count;
 } RtParam;
@@ -141,6 +191,7 @@ typedef struct RtParam {
 typedef struct RtKernel {
   RtPlace name;
   int32_t threads, clusterSize, mostSharedBytes, launchesEarly;
+  int32_t isArchitectureSpecific; /* Later GPUs lack it. */
   RtList params;
 } RtKernel;
 
@@ -148,12 +199,15 @@ typedef struct RtKernel {
 enum RtType {
   RtBool,
   RtU8,
+  RtU16,
+  RtU32,
   RtI8,
   RtI16,
   RtI32,
   RtI64,
   RtF8E4M3,
   RtF8E5M2,
+  RtF8E8M0,
   RtF16,
   RtBF16,
   RtF32,

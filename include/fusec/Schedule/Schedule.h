@@ -7,18 +7,13 @@
 
 namespace fusec {
 
-/// Several nests as one, whose tensors in between are never stored.
-struct JoinedNest {
-  Nest nest;
-  std::string label; ///< Of the variant that runs it in their place.
-};
-
 /// The plan's top-level steps that run some nests.
 struct ScheduledGroup {
   std::vector<int> nests;
   size_t firstStep = 0;
   size_t stepCount = 0;
-  std::optional<JoinedNest> joined;
+  /// The nests as one, if the tensors in between are never stored.
+  std::optional<Nest> joined;
 };
 
 struct Schedule {

@@ -10,12 +10,15 @@ namespace fusec {
 enum class DType : uint8_t {
   Bool,
   U8,
+  U16,
+  U32,
   I8,
   I16,
   I32,
   I64,
   F8E4M3,
   F8E5M2,
+  F8E8M0, ///< A power of two, or NaN. Its casts become integer operations as ops are decomposed.
   F16,
   BF16,
   F32,
@@ -26,6 +29,8 @@ enum class DType : uint8_t {
 
 /// Integers, without bool.
 constexpr bool isInteger(DType type) { return type >= DType::U8 && type <= DType::I64; }
+/// Bool, and the integers without a sign.
+constexpr bool isUnsigned(DType type) { return type <= DType::U32; }
 /// Real floating-point types.
 constexpr bool isFloat(DType type) { return type >= DType::F8E4M3 && type <= DType::F64; }
 /// Floats that are only stored; their arithmetic runs in f32.

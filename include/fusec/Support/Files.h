@@ -36,6 +36,7 @@ private:
 struct OutputFile {
   std::string path;
   std::string contents;
+  std::vector<std::string_view> tail = {}; ///< More contents, which are too large to copy.
 };
 
 /// Writes all the files or none: a failure or an interrupt leaves earlier versions whole and no

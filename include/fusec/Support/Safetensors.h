@@ -29,4 +29,16 @@ private:
 /// The format has no name for c128, which is written as "C128".
 std::string toSafetensors(const NamedTensors &tensors);
 
+/// A tensor whose elements lie elsewhere.
+struct TensorView {
+  std::string name;
+  DType type = DType::F32;
+  std::vector<int64_t> shape;
+  std::string_view bytes;
+};
+
+/// The start of a file of these tensors, whose bytes must follow in the order that this gives them.
+std::string safetensorsHeader(std::vector<TensorView> &tensors,
+                              const std::map<std::string, std::string> &metadata = {});
+
 } // namespace fusec

@@ -42,7 +42,7 @@ Target parseArch(std::string_view name) {
   // Each target gets both a cubin and PTX.
   if (!number.consume_back("-real"))
     number.consume_back("-virtual");
-  // No kernel uses the features of one architecture or family alone.
+  // The kernels decide whether a module needs the features of one architecture alone.
   if (!number.consume_back("a"))
     number.consume_back("f");
 

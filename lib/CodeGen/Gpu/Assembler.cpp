@@ -1,6 +1,7 @@
 // Runs ptxas and fatbinary.
 #include "fusec/CodeGen/Assembler.h"
 
+#include "PtxText.h"
 #include "fusec/Support/Error.h"
 #include "fusec/Support/Files.h"
 #include "fusec/Support/Process.h"
@@ -46,6 +47,24 @@ auto parseResources(llvm::StringRef report) {
   return resources;
 }
 
+/// The number of the target, and the letter that its PTX may add, as in `90a`.
+std::string architectureFor(std::string_view ptx, Target target) {
+  const bool isSpecific = !ptx.empty() && codegen::declaredTarget(ptx).ends_with('a');
+  return fmt::format("{}{}", target.sm, isSpecific ? "a" : "");
+}
+
+/// ptxas only remarks on it when it serializes wgmma or ignores setmaxnreg, which costs most of a
+/// kernel's speed. Those notes have numbers from C7500 to C7599.
+void refuseSlowWarpgroups(llvm::StringRef report) {
+  std::string notes;
+  for (const llvm::StringRef line : llvm::split(report, '\n'))
+    if (line.contains("(C75"))
+      notes += "\n" + line.str();
+  if (!notes.empty())
+    throw SerializedProducts("ptxas cannot keep a kernel's warpgroup instructions as they are:" +
+                             notes);
+}
+
 } // namespace
 
 Cubin assemble(std::string_view ptx, Target target, const Toolkit &toolkit,
@@ -56,13 +75,14 @@ Cubin assemble(std::string_view ptx, Target target, const Toolkit &toolkit,
   writeFiles({{input, std::string(ptx)}});
   const CudaProgram ptxas = toolkit.ptxas();
   std::vector<std::string> arguments{
-      ptxas.path, fmt::format("-arch=sm_{}", target.sm), "-v", input, "-o", output};
+      ptxas.path, "-arch=sm_" + architectureFor(ptx, target), "-v", input, "-o", output};
   if (ptxas.release >= CudaRelease{12, 8})
     arguments.emplace_back("--split-compile=0");
   if (options.lineInfo)
     arguments.emplace_back("-lineinfo");
   arguments.insert(arguments.end(), options.ptxasArguments.begin(), options.ptxasArguments.end());
   const std::string report = runTool(arguments);
+  refuseSlowWarpgroups(report);
   return {readFile(output), parseResources(report)};
 }
 
@@ -75,16 +95,17 @@ std::string makeFatbin(std::span<const FatbinImage> images, const Toolkit &toolk
   // later.
   if (fatbinary.release >= CudaRelease{13, 0})
     arguments.emplace_back("--compress-mode=speed");
-  const auto add = [&](const char *kind, Target target, std::string_view contents) {
+  const auto add = [&](const char *kind, const std::string &sm, std::string_view contents) {
     if (contents.empty())
       return;
-    const std::string path = directory.file(fmt::format("sm_{}.{}", target.sm, kind));
+    const std::string path = directory.file(fmt::format("sm_{}.{}", sm, kind));
     writeFiles({{path, std::string(contents)}});
-    arguments.push_back(fmt::format("--image3=kind={},sm={},file={}", kind, target.sm, path));
+    arguments.push_back(fmt::format("--image3=kind={},sm={},file={}", kind, sm, path));
   };
   for (const FatbinImage &image : images) {
-    add("elf", image.target, image.cubin);
-    add("ptx", image.target, image.ptx);
+    const std::string sm = architectureFor(image.ptx, image.target);
+    add("elf", sm, image.cubin);
+    add("ptx", sm, image.ptx);
   }
   runTool(arguments);
   return readFile(output);

@@ -3,11 +3,11 @@
 
 #include "../Backend.h"
 #include "NvptxMachine.h"
+#include "PtxText.h"
 #include "PtxVersion.h"
 #include "fusec/Support/Error.h"
 
 #include <llvm-c/Core.h>
-#include <llvm/ADT/StringExtras.h>
 #include <llvm/IRReader/IRReader.h>
 #include <llvm/Linker/Linker.h>
 #include <llvm/Support/SourceMgr.h>
@@ -23,7 +23,7 @@ constexpr const char *libdevicePipeline =
     "function(sroa,sccp,simplifycfg,instsimplify),always-inline";
 constexpr const char *kernelPipeline = "function(sroa,early-cse,simplifycfg,adce),globaldce";
 
-codegen::Backend::Description describe(Target target) {
+codegen::Backend::Description describe(Target target, bool isSpecific) {
   static std::once_flag initialized;
   std::call_once(initialized, [] {
     LLVMInitializeNVPTXTargetInfo();
@@ -31,7 +31,7 @@ codegen::Backend::Description describe(Target target) {
     LLVMInitializeNVPTXTargetMC();
     LLVMInitializeNVPTXAsmPrinter();
   });
-  return {"nvptx64-nvidia-cuda", fmt::format("sm_{}", target.sm),
+  return {"nvptx64-nvidia-cuda", fmt::format("sm_{}{}", target.sm, isSpecific ? "a" : ""),
           fmt::format("+ptx{}", codegen::newestPtxVersion(target))};
 }
 
@@ -76,24 +76,28 @@ void linkLibdevice(llvm::Module &module, Target target, const std::string &path)
   answerReflection(module, target);
 }
 
-/// Drops the two comments that LLVM puts around each piece of inline assembly.
-std::string withoutAssemblyMarks(llvm::StringRef ptx) {
-  std::string text;
-  for (const llvm::StringRef line : llvm::split(ptx.rtrim(), '\n'))
-    if (line != "\t// begin inline asm" && line != "\t// end inline asm")
-      text.append(line.begin(), line.end()) += '\n';
-  return text;
+std::vector<std::string> specificNames(std::span<const Kernel> kernels) {
+  std::vector<std::string> names;
+  for (const Kernel &kernel : kernels)
+    if (isArchitectureSpecific(kernel))
+      names.push_back(kernel.name);
+  return names;
 }
 
 } // namespace
 
 struct GpuModule::State {
-  explicit State(Target target) : target(target), backend(describe(target)) {
+  State(std::span<const Kernel> kernels, Target target)
+      : target(target), leastPtxVersion(codegen::ptxVersionFor(kernels, target)),
+        specificKernels(specificNames(kernels)),
+        backend(describe(target, !specificKernels.empty())) {
     backend.adopt(module);
   }
 
   Target target;
-  int leastPtxVersion = 0;
+  int leastPtxVersion;
+  std::vector<std::string> specificKernels;
+  std::string portablePtx;
   codegen::Backend backend;
   llvm::LLVMContext context;
   llvm::Module module{"fusec", context};
@@ -101,8 +105,7 @@ struct GpuModule::State {
 
 GpuModule::GpuModule(std::span<const Kernel> kernels, Target target,
                      const std::optional<SourceLines> &lines)
-    : state(std::make_unique<State>(target)) {
-  state->leastPtxVersion = codegen::ptxVersionFor(kernels, target);
+    : state(std::make_unique<State>(kernels, target)) {
   codegen::Builder builder(state->module);
   codegen::NvptxMachine machine(builder, target, lines);
   for (const Kernel &kernel : kernels)
@@ -129,9 +132,17 @@ std::string GpuModule::toString() const {
 std::string GpuModule::emitPtx() {
   if (const llvm::Function *function = findUndefined(state->module))
     bug("the kernels call {}, which nothing defines", function->getName().str());
-  std::string ptx = withoutAssemblyMarks(state->backend.generate(state->module, LLVMAssemblyFile));
-  codegen::declareOldestVersion(ptx, state->target, state->leastPtxVersion);
-  return ptx;
+  const auto finish = [&](std::string_view marked) {
+    std::string ptx = codegen::withoutAssemblyMarks(marked);
+    codegen::declareOldestVersion(ptx, state->target, state->leastPtxVersion);
+    return ptx;
+  };
+  const std::string marked = state->backend.generate(state->module, LLVMAssemblyFile);
+  if (!state->specificKernels.empty())
+    state->portablePtx = finish(codegen::withoutSpecificKernels(marked, state->specificKernels));
+  return finish(marked);
 }
+
+const std::string &GpuModule::portablePtx() const { return state->portablePtx; }
 
 } // namespace fusec

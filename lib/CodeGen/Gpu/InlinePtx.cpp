@@ -27,6 +27,14 @@ std::string operandList(size_t first, size_t count) {
 
 } // namespace
 
+InlinePtx InlinePtx::updating(Builder &builder, ValueList values) {
+  InlinePtx ptx(builder);
+  for (Value *value : values)
+    ptx.resultTypes.push_back(value->getType());
+  ptx.initialResults.assign(values.begin(), values.end());
+  return ptx;
+}
+
 std::string InlinePtx::results() const { return operandList(0, resultTypes.size()); }
 
 std::string InlinePtx::input(Value *value) { return inputs(value); }
@@ -38,8 +46,16 @@ std::string InlinePtx::inputs(ValueList values) {
 }
 
 void InlinePtx::predicate(Value *mask) {
-  if (mask)
-    guard = "@" + input(mask) + " ";
+  if (!mask)
+    return;
+  guard = "@" + input(mask) + " ";
+  for (llvm::Type *type : resultTypes)
+    initialResults.push_back(llvm::Constant::getNullValue(type));
+}
+
+Values InlinePtx::emitConvergent(const std::string &text) {
+  isConvergent = true;
+  return emit(text.empty() ? text : text + ";", true);
 }
 
 Values InlinePtx::emit(const std::string &text, bool hasEffects) {
@@ -48,9 +64,9 @@ Values InlinePtx::emit(const std::string &text, bool hasEffects) {
     constraints.push_back("=" + registerClass(type));
   for (Value *operand : operands)
     constraints.push_back(registerClass(operand->getType()));
-  for (size_t i = 0; !guard.empty() && i < resultTypes.size(); ++i) {
+  for (size_t i = 0; i < initialResults.size(); ++i) {
     constraints.push_back(std::to_string(i));
-    operands.push_back(llvm::Constant::getNullValue(resultTypes[i]));
+    operands.push_back(initialResults[i]);
   }
   if (hasEffects)
     constraints.emplace_back("~{memory}");
@@ -68,6 +84,8 @@ Values InlinePtx::emit(const std::string &text, bool hasEffects) {
   call->addFnAttr(llvm::Attribute::WillReturn);
   if (!hasEffects)
     call->setDoesNotAccessMemory();
+  if (isConvergent)
+    call->setConvergent();
 
   if (resultTypes.size() == 1)
     return {call};

@@ -12,6 +12,8 @@ public:
       : builder(builder), resultTypes(results, resultType) {}
   explicit InlinePtx(Builder &builder, llvm::ArrayRef<llvm::Type *> resultTypes = {})
       : builder(builder), resultTypes(resultTypes) {}
+  /// An instruction whose results start as `values`, in the same registers.
+  static InlinePtx updating(Builder &builder, ValueList values);
 
   /// Each gives the text that stands for its operands; several are a vector, in braces.
   std::string results() const;
@@ -24,6 +26,9 @@ public:
   Values emitPure(const std::string &text) { return emit(text + ";", false); }
   /// An instruction that keeps its place among the others of its kind.
   Values emitOrdered(const std::string &text) { return emit(text + ";", true); }
+  /// Likewise, and LLVM keeps together the lanes that run it. Without text it only fixes where the
+  /// operands are ready.
+  Values emitConvergent(const std::string &text);
   /// Pure statements, whose names of registers and labels are their own.
   Values emitScope(const std::string &text) { return emit("{\n" + text + "\n}", false); }
   Values emitOrderedScope(const std::string &text) { return emit("{\n" + text + "\n}", true); }
@@ -33,8 +38,9 @@ private:
 
   Builder &builder;
   llvm::SmallVector<llvm::Type *, 4> resultTypes;
-  Values operands;
+  Values operands, initialResults;
   std::string guard;
+  bool isConvergent = false;
 };
 
 /// `opcode result, operands...;`

@@ -28,20 +28,9 @@ Values NvptxMachine::assemble(const std::string &text, llvm::ArrayRef<llvm::Type
   return ptx.emitScope(text);
 }
 
-Values NvptxMachine::multiplyFragments(const Instr &, DType type, ValueList factors,
-                                       ValueList sums) {
-  InlinePtx ptx(builder, builder.getFloatTy(), 4);
-  std::string text = fmt::format("mma.sync.aligned.m16n8k16.row.col.f32.{0}.{0}.f32 {1}",
-                                 toString(type), ptx.results());
-  for (ValueList operand : {factors.take_front(4), factors.drop_front(4), sums})
-    text += ", " + ptx.inputs(operand);
-  // LLVM must not move it under a condition that only some lanes meet.
-  return ptx.emitOrdered(text);
-}
-
 Value *NvptxMachine::tryCompute(ScalarOp op, Accuracy accuracy, DType type, ValueList operands) {
   if (op == ScalarOp::MulHighUnsigned && byteSize(type) >= 4)
-    return purePtx(builder, type == DType::I32 ? "mul.hi.u32" : "mul.hi.u64", builder.typeOf(type),
+    return purePtx(builder, byteSize(type) == 4 ? "mul.hi.u32" : "mul.hi.u64", builder.typeOf(type),
                    operands);
   return type == DType::F32 ? approximate(builder, op, accuracy, operands) : nullptr;
 }
@@ -97,6 +86,13 @@ Value *NvptxMachine::roundPair(DType type, Value *low, Value *high) {
       type == DType::F8E4M3 ? "cvt.rn.satfinite.e4m3x2.f32" : "cvt.rn.satfinite.e5m2x2.f32";
   Value *word = b.CreateZExt(purePtx(b, opcode, b.getInt16Ty(), {high, low}), b.getInt32Ty());
   return type == DType::F8E4M3 ? word : overflowE5m2(b, overflowE5m2(b, word, low, 0), high, 1);
+}
+
+Value *NvptxMachine::fmaPairs(DType type, Value *a, Value *b, Value *c) {
+  if (target.sm < 80)
+    return portableFmaPairs(builder, type, a, b, c);
+  return purePtx(builder, fmt::format("fma.rn.{}x2", toString(type)), builder.getInt32Ty(),
+                 {a, b, c});
 }
 
 Value *NvptxMachine::widen(DType type, Value *word, int lane) {

@@ -33,15 +33,16 @@ std::string dataType(const Access &access) {
                           : vectorOf(access.words()) + ".b32";
 }
 
-Value *sharedMemoryStart(Builder &b) {
-  constexpr const char *name = "fusec$shared";
+/// Both names stand for the start of dynamic shared memory.
+Value *sharedMemoryStart(Builder &b, bool isSwizzled) {
+  const char *name = isSwizzled ? "fusec$swizzled" : "fusec$shared";
   llvm::GlobalVariable *memory = b.module.getNamedGlobal(name);
   if (!memory) {
     memory = new llvm::GlobalVariable(b.module, llvm::ArrayType::get(b.getInt8Ty(), 0), false,
                                       llvm::GlobalValue::ExternalLinkage, nullptr, name, nullptr,
                                       llvm::GlobalValue::NotThreadLocal,
                                       llvm::NVPTXAS::ADDRESS_SPACE_SHARED);
-    memory->setAlignment(llvm::Align(16));
+    memory->setAlignment(llvm::Align(isSwizzled ? swizzleAlignment : 16));
   }
   return b.CreatePtrToInt(memory, b.getInt32Ty());
 }
@@ -75,7 +76,7 @@ Value *NvptxMachine::undisplaced(const Access &access) {
   Builder &b = builder;
   Value *address = access.base;
   if (access.space == Space::Shared) {
-    address = b.CreateAdd(sharedMemoryStart(b), address);
+    address = b.CreateAdd(sharedMemoryStart(b, alignsSharedForSwizzles), address);
     if (access.clusterRank)
       address =
           purePtx(b, "mapa.shared::cluster.u32", b.getInt32Ty(), {address, access.clusterRank});
@@ -105,61 +106,18 @@ Values NvptxMachine::load(const Access &access) {
                                      dataType(access), ptx.results(), from));
 }
 
-Values NvptxMachine::loadFragments(const Access &row, bool transposes) {
-  InlinePtx ptx(builder, builder.getInt32Ty(), 4);
-  const std::string from = address(ptx, row);
-  return ptx.emitOrdered(fmt::format("ldmatrix.sync.aligned.m8n8.x4{}.shared.b16 {}, {}",
-                                     transposes ? ".trans" : "", ptx.results(), from));
-}
-
 void NvptxMachine::store(const Access &access, ValueList words) {
   InlinePtx ptx(builder);
   ptx.predicate(access.mask);
   std::string operands = address(ptx, access);
   operands += ", " + ptx.inputs(words);
-  if (access.mailbox)
+  if (access.mbarrier)
     ptx.emitOrdered(fmt::format("st.async.shared::cluster.mbarrier::complete_tx::bytes{} {}, {}",
                                 dataType(access), operands,
-                                mailboxAddress(ptx, access.mailbox, access.clusterRank)));
+                                mbarrierAddress(ptx, access.mbarrier, access.clusterRank)));
   else
     ptx.emitOrdered(fmt::format("st.{}{}{} {}", stateSpace(access), storeHint(access),
                                 dataType(access), operands));
-}
-
-std::string NvptxMachine::mailboxAddress(InlinePtx &ptx, Value *mailbox, Value *clusterRank) {
-  return address(ptx, {.space = Space::Shared, .base = mailbox, .clusterRank = clusterRank});
-}
-
-void NvptxMachine::openMailbox(Value *mailbox) {
-  InlinePtx ptx(builder);
-  ptx.emitOrdered(fmt::format("mbarrier.init.shared.b64 {}, 1", mailboxAddress(ptx, mailbox)));
-  InlinePtx(builder).emitOrdered("fence.mbarrier_init.release.cluster");
-}
-
-void NvptxMachine::awaitMail(Value *mailbox, Value *parity, int bytes) {
-  InlinePtx expect(builder);
-  expect.predicate(builder.CreateIsNull(special(instr::Special::Kind::Thread)));
-  expect.emitOrdered(fmt::format("mbarrier.arrive.expect_tx.shared.b64 _, {}, {}",
-                                 mailboxAddress(expect, mailbox), bytes));
-  // Around a loop of its own, LLVM would move selections away from the sums that they mask.
-  InlinePtx wait(builder);
-  const std::string address = mailboxAddress(wait, mailbox);
-  wait.emitOrderedScope(
-      fmt::format(".reg .pred done;\nagain:\n"
-                  "mbarrier.try_wait.parity.acquire.cluster.shared.b64 done, {}, {};\n"
-                  "@!done bra again;",
-                  address, wait.input(parity)));
-}
-
-void NvptxMachine::asyncCopy(const Access &to, const Access &from) {
-  InlinePtx ptx(builder);
-  // Only a copy of 16 bytes can bypass the L1 cache.
-  std::string text =
-      fmt::format("cp.async.{}.shared.global {}", to.bytes == 16 ? "cg" : "ca", address(ptx, to));
-  text += fmt::format(", {}, {}", address(ptx, from), to.bytes);
-  if (from.mask)
-    text += ", " + ptx.input(builder.CreateNot(from.mask));
-  ptx.emitOrdered(text);
 }
 
 bool NvptxMachine::tryAtomic(const Access &access, Combiner combiner, DType type, ValueList words) {

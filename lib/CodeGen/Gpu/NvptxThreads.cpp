@@ -1,4 +1,5 @@
 // Entry points, thread indices and synchronization on a GPU.
+#include "InlinePtx.h"
 #include "NvptxMachine.h"
 
 #include <llvm/IR/IntrinsicsNVPTX.h>
@@ -9,11 +10,11 @@ namespace {
 
 namespace Intrinsic = llvm::Intrinsic;
 
-/// Keeps an array in the parameter space, where it can be indexed without a copy.
-void passByValue(llvm::Argument &argument, llvm::Type *element, int length) {
+/// Keeps an array in the parameter space, where it can be indexed or addressed without a copy.
+void passByValue(llvm::Argument &argument, llvm::Type *element, int length, int alignment) {
   llvm::AttrBuilder attributes(argument.getContext());
   attributes.addByValAttr(llvm::ArrayType::get(element, length));
-  attributes.addAlignmentAttr(element->getScalarSizeInBits() / 8);
+  attributes.addAlignmentAttr(alignment);
   attributes.addAttribute("nvvm.grid_constant");
   argument.addAttrs(attributes);
 }
@@ -23,7 +24,8 @@ void passByValue(llvm::Argument &argument, llvm::Type *element, int length) {
 void NvptxMachine::beginKernel(const Kernel &kernel) {
   std::vector<llvm::Type *> types;
   for (const KernelParam &param : kernel.params)
-    types.push_back(param.arrayLength > 0 ? builder.getPtrTy() : builder.typeOf(param.type));
+    types.push_back(param.arrayLength > 0 || param.box ? builder.getPtrTy()
+                                                       : builder.typeOf(param.type));
   function = llvm::Function::Create(llvm::FunctionType::get(builder.getVoidTy(), types, false),
                                     llvm::Function::ExternalLinkage, kernel.name, builder.module);
   function->setCallingConv(llvm::CallingConv::PTX_Kernel);
@@ -38,9 +40,14 @@ void NvptxMachine::beginKernel(const Kernel &kernel) {
   for (llvm::Argument &argument : function->args()) {
     const KernelParam &param = kernel.params[argument.getArgNo()];
     argument.setName(param.name);
-    if (param.arrayLength > 0)
-      passByValue(argument, builder.typeOf(param.type), param.arrayLength);
+    if (param.box)
+      passByValue(argument, builder.getInt8Ty(), tensorMapBytes, tensorMapAlignment);
+    else if (param.arrayLength > 0)
+      passByValue(argument, builder.typeOf(param.type), param.arrayLength, param.itemBytes());
   }
+  usesWarpgroups = isArchitectureSpecific(kernel);
+  alignsSharedForSwizzles = usesWarpgroups || kernel.hasTensorMaps();
+  warpgroupFence = nullptr;
   builder.SetInsertPoint(llvm::BasicBlock::Create(builder.getContext(), "entry", function));
   if (lineTable)
     lineTable->begin(*function, kernel);
@@ -78,22 +85,44 @@ Value *NvptxMachine::shuffle(const Instr &shuffle, Value *word, Value *lane) {
   }
 }
 
-void NvptxMachine::sync(const Instr &sync, Value *mailbox, Value *parity) {
+Value *NvptxMachine::elect(const Instr &) {
+  return builder.CreateExtractValue(
+      builder.CreateIntrinsic(Intrinsic::nvvm_elect_sync, {builder.getInt32(~0U)}), 1);
+}
+
+void NvptxMachine::sync(const Instr &sync) {
   using Kind = instr::Sync::Kind;
   const auto call = [&](Intrinsic::ID id, ValueList operands = {}) {
     builder.CreateIntrinsic(id, operands);
   };
+  Value *pending = builder.getInt32(std::get<instr::Sync>(sync).pending);
   switch (std::get<instr::Sync>(sync).kind) {
+  case Kind::Warp: return call(Intrinsic::nvvm_bar_warp_sync, builder.getInt32(~0U));
   case Kind::Block: return call(Intrinsic::nvvm_barrier_cta_sync_aligned_all, builder.getInt32(0));
   case Kind::ClusterArrive: return call(Intrinsic::nvvm_barrier_cluster_arrive_aligned);
   case Kind::ClusterStarted: return call(Intrinsic::nvvm_barrier_cluster_arrive_relaxed_aligned);
   case Kind::ClusterWait: return call(Intrinsic::nvvm_barrier_cluster_wait_aligned);
-  case Kind::AsyncCopies: return call(Intrinsic::nvvm_cp_async_wait_all);
   case Kind::PriorKernels: return call(Intrinsic::nvvm_griddepcontrol_wait);
   case Kind::ReleaseNext: return call(Intrinsic::nvvm_griddepcontrol_launch_dependents);
-  case Kind::OpenMailbox: return openMailbox(mailbox);
-  case Kind::Mail: return awaitMail(mailbox, parity, std::get<instr::Sync>(sync).bytes);
+  case Kind::MbarrierFence:
+    InlinePtx(builder).emitOrdered("fence.mbarrier_init.release.cluster");
+    return;
+  case Kind::ProxyFence: InlinePtx(builder).emitOrdered("fence.proxy.async.shared::cta"); return;
+  case Kind::AsyncCopies: return call(Intrinsic::nvvm_cp_async_wait_all);
+  case Kind::CommitCopies: return call(Intrinsic::nvvm_cp_async_commit_group);
+  case Kind::CopyGroups: return call(Intrinsic::nvvm_cp_async_wait_group, pending);
+  case Kind::CommitStores: return call(Intrinsic::nvvm_cp_async_bulk_commit_group);
+  case Kind::StoreGroups: return call(Intrinsic::nvvm_cp_async_bulk_wait_group_read, pending);
+  case Kind::WarpgroupFence: return fenceWarpgroup();
+  case Kind::CommitProducts: return call(Intrinsic::nvvm_wgmma_commit_group_sync_aligned);
   }
+}
+
+void NvptxMachine::namedBarrier(const Instr &barrier, Value *number) {
+  const auto &named = std::get<instr::NamedBarrier>(barrier);
+  builder.CreateIntrinsic(named.waits ? Intrinsic::nvvm_barrier_cta_sync_aligned_count
+                                      : Intrinsic::nvvm_barrier_cta_arrive_aligned_count,
+                          {number, builder.getInt32(named.threads)});
 }
 
 Value *NvptxMachine::stringConstant(const std::string &text) {
@@ -105,15 +134,23 @@ Value *NvptxMachine::stringConstant(const std::string &text) {
   return pointer;
 }
 
-void NvptxMachine::trap(const Instr &trap) {
+void NvptxMachine::failAssertion(const std::string &message) {
   llvm::Type *text = builder.getPtrTy();
   const llvm::FunctionCallee assertFail =
       builder.module.getOrInsertFunction(assertFailName, builder.getVoidTy(), text, text,
                                          builder.getInt32Ty(), text, builder.getInt64Ty());
   // The message, file, line, function and size of a character.
-  builder.CreateCall(assertFail, {stringConstant(std::get<instr::Trap>(trap).message),
-                                  stringConstant("fusec"), builder.getInt32(0),
-                                  stringConstant(function->getName().str()), builder.getInt64(1)});
+  builder.CreateCall(assertFail,
+                     {stringConstant(message), stringConstant("fusec"), builder.getInt32(0),
+                      stringConstant(function->getName().str()), builder.getInt64(1)});
+}
+
+void NvptxMachine::trap(const Instr &trap) {
+  // One call into the driver would make ptxas serialize every wgmma, so the message is given up.
+  if (usesWarpgroups)
+    builder.CreateIntrinsic(Intrinsic::trap, {});
+  else
+    failAssertion(std::get<instr::Trap>(trap).message);
   // Since the call never returns, no register has to survive it.
   builder.CreateUnreachable();
   builder.SetInsertPoint(builder.createBlock("trapped"));

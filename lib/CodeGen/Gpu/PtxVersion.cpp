@@ -23,6 +23,11 @@ struct Feature {
 constexpr Feature features[] = {
     {"barrier.cluster.arrive.relaxed", 80},
     {"mbarrier", 80},
+    {"cp.async.bulk", 80},
+    {"elect.sync", 80},
+    {"fence.proxy.async", 80},
+    {"prefetch.tensormap", 80},
+    {".target sm_90a", 80},
     {".relu", 80},
     {".s16x2", 80},
     {".u16x2", 80},
@@ -31,16 +36,11 @@ constexpr Feature features[] = {
     {"red.global.add.noftz.v", 81},
     {".e4m3x2", 81, 89},
     {".e5m2x2", 81, 89},
+    {".s32.s8.u8", 84},
+    {".s32.u8.s8", 84},
 };
 
-bool hasLargeParameters(const Kernel &kernel) {
-  int64_t bytes = 0;
-  for (const KernelParam &param : kernel.params) {
-    const int64_t size = byteSize(param.type);
-    bytes = (bytes + size - 1) / size * size + size * std::max(param.arrayLength, 1);
-  }
-  return bytes > 4096;
-}
+bool hasLargeParameters(const Kernel &kernel) { return kernel.parameterBytes() > 4096; }
 
 bool hasUsersPtx(const Kernel &kernel) {
   bool found = false;

@@ -51,6 +51,7 @@ HostKernel HostJit::compile(const Kernel &kernel) {
   codegen::Builder builder(module);
   codegen::HostMachine machine(builder, name, state->sites);
   codegen::emitKernel(kernel, machine);
+  machine.moveSumsToHost();
   codegen::verify(module);
 
   const std::string object = state->backend.generate(module, LLVMObjectFile);

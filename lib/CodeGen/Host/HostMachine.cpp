@@ -16,7 +16,8 @@ constexpr int bufferWords = sizeof(FragmentProduct) / sizeof(uint32_t);
 /// What compiled kernels call.
 namespace runtime {
 
-HostAccess locate(const Access &site, int64_t base, int64_t offset, int64_t rank = 0) {
+HostAccess locate(const Access &site, int64_t base, int64_t offset, int64_t rank = 0,
+                  int64_t mbarrier = 0) {
   auto address =
       static_cast<int64_t>(uint64_t(base) + uint64_t(offset) * site.scale + site.displacement);
   if (site.space == Space::Shared)
@@ -24,20 +25,22 @@ HostAccess locate(const Access &site, int64_t base, int64_t offset, int64_t rank
   HostAccess access{site.instr, site.space, site.bytes, base, address};
   if (site.clusterRank)
     access.clusterRank = static_cast<int>(rank);
+  if (site.mbarrier)
+    access.mbarrier = static_cast<int>(mbarrier);
   return access;
 }
 
 void load(HostThread *host, const Access *site, int64_t base, int64_t offset, int64_t rank,
-          int64_t isOn, void *buffer) {
+          int64_t mbarrier, int64_t isOn, void *buffer) {
   std::memset(buffer, 0, sizeof(Fragments));
   if (isOn)
-    host->load(locate(*site, base, offset, rank), buffer);
+    host->load(locate(*site, base, offset, rank, mbarrier), buffer);
 }
 
 void store(HostThread *host, const Access *site, int64_t base, int64_t offset, int64_t rank,
-           int64_t isOn, const void *buffer) {
+           int64_t mbarrier, int64_t isOn, const void *buffer) {
   if (isOn)
-    host->store(locate(*site, base, offset, rank), buffer);
+    host->store(locate(*site, base, offset, rank, mbarrier), buffer);
 }
 
 void asyncCopy(HostThread *host, const Access *to, int64_t toBase, int64_t toOffset,
@@ -45,6 +48,14 @@ void asyncCopy(HostThread *host, const Access *to, int64_t toBase, int64_t toOff
   const HostAccess source = locate(*from, fromBase, fromOffset);
   host->asyncCopy(locate(*to, toBase, toOffset), isOn ? &source : nullptr);
 }
+
+void tensorCopy(HostThread *host, const Access *site, int64_t base, int64_t offset,
+                int64_t mbarrier, int64_t multicast, const int32_t *corner) {
+  host->tensorCopy(locate(*site, base, offset, 0, mbarrier), corner,
+                   static_cast<uint32_t>(multicast));
+}
+
+uint64_t elect(HostThread *host, const Instr *instr) { return host->elect(*instr); }
 
 uint64_t shuffle(HostThread *host, const Instr *instr, int64_t word, int64_t lane) {
   return host->shuffle(*instr, static_cast<uint32_t>(word), static_cast<int>(lane));
@@ -55,8 +66,54 @@ void loadFragments(HostThread *host, const Access *site, int64_t base, int64_t o
   *fragments = host->loadFragments(locate(*site, base, offset));
 }
 
+void storeFragments(HostThread *host, const Access *site, int64_t base, int64_t offset,
+                    const Fragments *fragments) {
+  host->storeFragments(locate(*site, base, offset), *fragments);
+}
+
 void multiplyFragments(HostThread *host, const Instr *instr, FragmentProduct *product) {
   host->multiplyFragments(*instr, *product);
+}
+
+void warpgroupMultiply(HostThread *host, const Access *left, int64_t leftBase, int64_t leftOffset,
+                       const Access *right, int64_t rightBase, int64_t rightOffset,
+                       int64_t accumulates, const Fragments *leftFragments) {
+  host->warpgroupMultiply(*left->instr,
+                          {static_cast<int>(locate(*left, leftBase, leftOffset).address),
+                           static_cast<int>(locate(*right, rightBase, rightOffset).address)},
+                          *leftFragments, accumulates != 0);
+}
+
+void warpgroupWait(HostThread *host, const Instr *instr) { host->warpgroupWait(*instr); }
+void setRegisters(HostThread *host, const Instr *instr) { host->setRegisters(*instr); }
+
+uint64_t readSum(HostThread *host, int64_t variable) {
+  return host->readSum(static_cast<int>(variable));
+}
+
+void writeSum(HostThread *host, int64_t variable, int64_t bits) {
+  host->writeSum(static_cast<int>(variable), static_cast<uint32_t>(bits));
+}
+
+void namedBarrier(HostThread *host, const Instr *instr, int64_t id) {
+  host->namedBarrier(*instr, static_cast<int>(id));
+}
+
+void initMbarrier(HostThread *host, const Instr *instr, int64_t offset) {
+  host->initMbarrier(*instr, static_cast<int>(offset));
+}
+
+void arrive(HostThread *host, const Instr *instr, int64_t offset, int64_t bytes, int64_t rank,
+            int64_t isOn) {
+  std::optional<int> clusterRank;
+  if (std::get<instr::Arrive>(*instr).clusterRank)
+    clusterRank = static_cast<int>(rank);
+  if (isOn)
+    host->arrive(*instr, static_cast<int>(offset), static_cast<int>(bytes), clusterRank);
+}
+
+void wait(HostThread *host, const Instr *instr, int64_t offset, int64_t parity) {
+  host->wait(*instr, static_cast<int>(offset), static_cast<int>(parity));
 }
 
 void sync(HostThread *host, const Instr *instr) { host->sync(*instr); }
@@ -87,8 +144,8 @@ template <typename Function> Value *HostMachine::call(Function *callee, ValueLis
 
 template <typename Function>
 void HostMachine::callWithAccess(Function *callee, const Access &access) {
-  call(callee, {function->getArg(Host), pointerTo(&sites.emplace_back(access)), orZero(access.base),
-                orZero(access.offset), orZero(access.clusterRank), isOn(access.mask), buffer});
+  call(callee, {function->getArg(Host), siteOf(access), orZero(access.base), orZero(access.offset),
+                orZero(access.clusterRank), orZero(access.mbarrier), isOn(access.mask), buffer});
 }
 
 Value *HostMachine::orZero(Value *integer) {
@@ -120,7 +177,7 @@ void HostMachine::beginKernel(const Kernel &newKernel) {
   kernel = &newKernel;
   firstArguments = {0};
   for (const KernelParam &param : kernel->params)
-    firstArguments.push_back(firstArguments.back() + std::max(param.arrayLength, 1));
+    firstArguments.push_back(firstArguments.back() + param.itemCount());
   auto *type = llvm::FunctionType::get(
       b.getVoidTy(), {b.getPtrTy(), b.getPtrTy(), b.getInt32Ty(), b.getInt32Ty()}, false);
   function = llvm::Function::Create(type, llvm::Function::ExternalLinkage, functionName, b.module);
@@ -146,6 +203,10 @@ Value *HostMachine::special(instr::Special::Kind kind) {
   return function->getArg(kind == instr::Special::Kind::Thread ? Thread : Block);
 }
 
+Value *HostMachine::elect(const Instr &elect) {
+  return builder.CreateIsNotNull(call(runtime::elect, {function->getArg(Host), pointerTo(&elect)}));
+}
+
 Values HostMachine::load(const Access &access) {
   callWithAccess(runtime::load, access);
   return readBuffer(builder.getInt32Ty(), access.words());
@@ -157,10 +218,15 @@ void HostMachine::store(const Access &access, ValueList words) {
 }
 
 void HostMachine::asyncCopy(const Access &to, const Access &from) {
-  call(runtime::asyncCopy,
-       {function->getArg(Host), pointerTo(&sites.emplace_back(to)), orZero(to.base),
-        orZero(to.offset), pointerTo(&sites.emplace_back(from)), orZero(from.base),
-        orZero(from.offset), isOn(from.mask)});
+  call(runtime::asyncCopy, {function->getArg(Host), siteOf(to), orZero(to.base), orZero(to.offset),
+                            siteOf(from), orZero(from.base), orZero(from.offset), isOn(from.mask)});
+}
+
+void HostMachine::tensorCopy(const Access &shared, ValueList coordinates, Value *multicast) {
+  fillBuffer(coordinates);
+  call(runtime::tensorCopy,
+       {function->getArg(Host), siteOf(shared), orZero(shared.base), orZero(shared.offset),
+        orZero(shared.mbarrier), orZero(multicast), buffer});
 }
 
 Machine::Exchange HostMachine::compareAndSwap(const Access &access, Value *expected,
@@ -182,9 +248,15 @@ Value *HostMachine::shuffle(const Instr &shuffle, Value *word, Value *lane) {
 }
 
 Values HostMachine::loadFragments(const Access &row, bool) {
-  call(runtime::loadFragments, {function->getArg(Host), pointerTo(&sites.emplace_back(row)),
-                                orZero(row.base), orZero(row.offset), buffer});
+  call(runtime::loadFragments,
+       {function->getArg(Host), siteOf(row), orZero(row.base), orZero(row.offset), buffer});
   return readBuffer(builder.getInt32Ty(), row.words());
+}
+
+void HostMachine::storeFragments(const Access &row, bool, ValueList words) {
+  fillBuffer(words);
+  call(runtime::storeFragments,
+       {function->getArg(Host), siteOf(row), orZero(row.base), orZero(row.offset), buffer});
 }
 
 Values HostMachine::multiplyFragments(const Instr &multiply, DType, ValueList factors,
@@ -193,11 +265,71 @@ Values HostMachine::multiplyFragments(const Instr &multiply, DType, ValueList fa
   product.append(factors.begin(), factors.end());
   fillBuffer(product);
   call(runtime::multiplyFragments, {function->getArg(Host), pointerTo(&multiply), buffer});
-  return readBuffer(builder.getFloatTy(), static_cast<int>(sums.size()));
+  return readBuffer(sums[0]->getType(), static_cast<int>(sums.size()));
 }
 
-void HostMachine::sync(const Instr &sync, Value *, Value *) {
+void HostMachine::warpgroupMultiply(const WarpgroupOperands &operands) {
+  const Access &right = operands.right, left = operands.left.value_or(right);
+  const std::vector<int> &variables = std::get<instr::WarpgroupMultiply>(*right.instr).sums;
+  for (size_t i = 0; i < variables.size(); ++i)
+    sumSlots[variables[i]] = operands.sums[i];
+  Values words;
+  for (Value *slot : operands.leftFragments)
+    words.push_back(builder.CreateLoad(builder.getInt32Ty(), slot));
+  fillBuffer(words);
+  call(runtime::warpgroupMultiply,
+       {function->getArg(Host), siteOf(left), orZero(left.base), orZero(left.offset), siteOf(right),
+        orZero(right.base), orZero(right.offset), isOn(operands.accumulates), buffer});
+}
+
+void HostMachine::moveSumsToHost() {
+  Builder &b = builder;
+  for (const auto &[variable, slot] : sumSlots) {
+    while (!slot->use_empty()) {
+      auto *use = llvm::cast<llvm::Instruction>(slot->user_back());
+      b.SetInsertPoint(use);
+      if (auto *write = llvm::dyn_cast<llvm::StoreInst>(use)) {
+        call(runtime::writeSum,
+             {function->getArg(Host), b.getInt64(variable),
+              orZero(b.CreateBitCast(write->getValueOperand(), b.getInt32Ty()))});
+      } else {
+        Value *bits = call(runtime::readSum, {function->getArg(Host), b.getInt64(variable)});
+        use->replaceAllUsesWith(
+            b.CreateBitCast(b.CreateTrunc(bits, b.getInt32Ty()), use->getType()));
+      }
+      use->eraseFromParent();
+    }
+  }
+}
+
+void HostMachine::warpgroupWait(const Instr &wait, ValueList) {
+  call(runtime::warpgroupWait, {function->getArg(Host), pointerTo(&wait)});
+}
+
+void HostMachine::setRegisters(const Instr &set) {
+  call(runtime::setRegisters, {function->getArg(Host), pointerTo(&set)});
+}
+
+void HostMachine::sync(const Instr &sync) {
   call(runtime::sync, {function->getArg(Host), pointerTo(&sync)});
+}
+
+void HostMachine::namedBarrier(const Instr &barrier, Value *number) {
+  call(runtime::namedBarrier, {function->getArg(Host), pointerTo(&barrier), orZero(number)});
+}
+
+void HostMachine::initMbarrier(const Instr &init, Value *mbarrier) {
+  call(runtime::initMbarrier, {function->getArg(Host), pointerTo(&init), orZero(mbarrier)});
+}
+
+void HostMachine::arrive(const Instr &arrive, Value *mbarrier, Value *bytes, Value *clusterRank,
+                         Value *mask) {
+  call(runtime::arrive, {function->getArg(Host), pointerTo(&arrive), orZero(mbarrier),
+                         orZero(bytes), orZero(clusterRank), isOn(mask)});
+}
+
+void HostMachine::wait(const Instr &wait, Value *mbarrier, Value *parity) {
+  call(runtime::wait, {function->getArg(Host), pointerTo(&wait), orZero(mbarrier), orZero(parity)});
 }
 
 void HostMachine::trap(const Instr &trap) {
@@ -234,6 +366,10 @@ Value *HostMachine::join(WordPart low, WordPart high, int bytes) {
 
 Value *HostMachine::roundPair(DType type, Value *low, Value *high) {
   return portableRoundPair(builder, type, low, high);
+}
+
+Value *HostMachine::fmaPairs(DType type, Value *a, Value *b, Value *c) {
+  return portableFmaPairs(builder, type, a, b, c);
 }
 
 Value *HostMachine::widen(DType type, Value *word, int lane) {

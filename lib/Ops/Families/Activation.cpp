@@ -31,9 +31,10 @@ void addPiecewiseLinear(OpTable &ops) {
   ops.add("hardtanh(Tensor self, Scalar min_val=-1, Scalar max_val=1)", Promote::Common,
           [](Val x, Val low, Val high) {
             expectNotBool(expectReal(x));
-            if (x.type() == DType::U8)
+            if (isUnsigned(x.type()))
               for (const Val &limit : {low, high})
-                expect(limit, limit.constant().value_or(0) >= 0, "no negative limit for u8");
+                expect(limit, limit.constant().value_or(0) >= 0,
+                       "no negative limit for an unsigned dtype");
             return clamp(x, numberFor(x, low), numberFor(x, high));
           });
   ops.add("hardsigmoid(Tensor self)", Promote::Common,

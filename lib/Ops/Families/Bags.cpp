@@ -1,4 +1,4 @@
-// Sums, means and maxima over bags of embeddings.
+// Sums, means and maxima over bags of embeddings, and their gradients.
 #include "Families.h"
 #include "Selection.h"
 #include "fusec/Ops/Maths.h"
@@ -7,6 +7,12 @@ namespace fusec {
 namespace {
 
 enum class Pooling : uint8_t { Sum, Mean, Max };
+
+Pooling poolingOf(Trace &trace, int64_t mode) {
+  if (mode < 0 || mode > 2)
+    trace.fail("mode", fmt::format("expected 0 (sum), 1 (mean) or 2 (max), not {}", mode));
+  return Pooling(mode);
+}
 
 /// Which bag each index belongs to.
 struct Bags {
@@ -47,9 +53,7 @@ Val winners(const Bags &bags, const Val &rows, const Val &maxima, const Val &ind
 
 Vals embeddingBag(Trace &trace, Val weight, Val indices, Val offsets, Arg, int64_t mode, Arg,
                   std::optional<Val> factors, bool hasLastOffset, Expr padding) {
-  if (mode < 0 || mode > 2)
-    trace.fail("mode", fmt::format("expected 0 (sum), 1 (mean) or 2 (max), not {}", mode));
-  auto pooling = Pooling(mode);
+  const Pooling pooling = poolingOf(trace, mode);
   expectRank(expectFloat(weight), 2, 2);
   expectRank(expectIndices(indices), 1, 2);
   expectRank(expectIndices(offsets), 1, 1);
@@ -88,6 +92,78 @@ Vals embeddingBagFromEnd(Trace &trace, Val weight, Val indices, Val offsets, Arg
                       hasLastOffset, padding ? mod(*padding, count) : -1);
 }
 
+/// Each index's bag, for a gradient with a row for each bag. The CPU build may not have kept these.
+Val bagNumbers(const Val &gradient, const Val &indices, const Val &offsets) {
+  expectRank(gradient, 2, 2);
+  expectRank(expectIndices(indices), 1, 1);
+  expectRank(expectIndices(offsets), 1, 1);
+  expect(offsets, ge(offsets.size(0), gradient.size(0)), "an offset for each row of the gradient");
+  return Bags(indices, slice(offsets, 0, 0, gradient.size(0)), false, true).numbers;
+}
+
+Val rowsAt(const Val &x, const Val &numbers) {
+  return Selection::ofSlices(x, 0, expectIndices(numbers), Bounds::Strict).read(x);
+}
+
+Val weightGradient(Trace &trace, Val gradient, Val indices, Val numbers, Val sizes, Val best,
+                   Expr count, bool dividesByCount, int64_t mode, std::optional<Val> factors,
+                   Expr padding) {
+  expectRank(expectFloat(gradient), 2, 2);
+  expectRank(indices, 1, 1);
+  expectSizes(trace, {count}, "num_weights");
+  const Pooling pooling = poolingOf(trace, mode);
+  Val wide = widen(gradient);
+  if (pooling != Pooling::Sum) {
+    expectRank(sizes, 1, 1);
+    sizes = unsqueeze(rowsAt(sizes, iota(trace, {gradient.size(0)}, 0)), 1);
+  }
+  if (pooling == Pooling::Max) {
+    Val zeros = full(trace, {count, gradient.size(1)}, 0, wide.type());
+    best = withShape(expectIndices(best), gradient.shape());
+    Selection places = Selection::ofElements(zeros, 0, best, Bounds::Strict, gt(sizes, 0));
+    return narrowTo(places.write(zeros, wide, Combiner::Sum), gradient.type());
+  }
+  if (pooling == Pooling::Mean)
+    wide = wide / maximum(sizes, 1);
+  Val rows = rowsAt(wide, withShape(numbers, indices.shape()));
+  if (factors)
+    rows = rows * unsqueeze(withShape(*factors, indices.shape()), 1);
+  return narrowTo(
+      trace.call("embedding_dense_backward", {rows, indices, count, padding, dividesByCount}),
+      gradient.type());
+}
+
+Val factorGradient(Trace &trace, Val gradient, Val weight, Val indices, Val offsets, Arg,
+                   int64_t mode, Expr padding) {
+  if (poolingOf(trace, mode) != Pooling::Sum)
+    trace.fail("mode", "only the mode 0 (sum) takes weights");
+  Val rows = rowsAt(expectFloat(gradient), bagNumbers(gradient, indices, offsets));
+  weight = withShape(weight, {weight.size(0), gradient.size(1)});
+  Val products = sum(rows * rowsAt(weight, indices), {1});
+  return narrowTo(where(eq(indices, trace.scalar(padding)), 0, products), gradient.type());
+}
+
+void addBagGradients(OpTable &ops) {
+  ops.add("_embedding_bag_dense_backward(Tensor grad, Tensor indices, Tensor offset2bag, "
+          "Tensor bag_size, Tensor maximum_indices, SymInt num_weights, bool scale_grad_by_freq, "
+          "int mode, Tensor? per_sample_weights, int padding_idx=-1)",
+          weightGradient);
+  ops.add("_embedding_bag_backward(Tensor grad, Tensor indices, Tensor offsets, Tensor offset2bag, "
+          "Tensor bag_size, Tensor maximum_indices, SymInt num_weights, bool scale_grad_by_freq, "
+          "int mode, bool sparse, Tensor? per_sample_weights, int padding_idx=-1)",
+          [](Trace &trace, Val gradient, Val indices, Val offsets, Arg, Val sizes, Val best,
+             Expr count, bool dividesByCount, int64_t mode, bool isSparse,
+             std::optional<Val> factors, Expr padding) {
+            if (isSparse)
+              trace.fail("sparse", "expected False, since fusec has no sparse tensors");
+            return weightGradient(trace, gradient, indices, bagNumbers(gradient, indices, offsets),
+                                  sizes, best, count, dividesByCount, mode, factors, padding);
+          });
+  ops.add("_embedding_bag_per_sample_weights_backward(Tensor grad, Tensor weight, Tensor indices, "
+          "Tensor offsets, Tensor offset2bag, int mode, int padding_idx=-1)",
+          factorGradient);
+}
+
 Val renormRows(Trace &trace, Val weight, Val indices, double limit, double p) {
   expectRank(expectFloat(weight), 2, 2);
   indices = reshape(expectIndices(indices), {indices.numel()});
@@ -114,6 +190,7 @@ void addBagOps(OpTable &ops) {
   ops.add("embedding_renorm(Tensor self, Tensor indices, float max_norm, float norm_type)",
           renormRows)
       .inPlace();
+  addBagGradients(ops);
 }
 
 } // namespace fusec

@@ -146,6 +146,7 @@ Val nextAfter(const Val &from, const Val &to) {
   DType type = expectFloat(from).type();
   if (!isNarrowFloat(type))
     return pointwise(ScalarOp::NextAfter, {from, to});
+  expect(from, type != DType::F8E8M0, "a float that has a sign");
   // A float's neighbours are those of its bits. Zero's are the least denormals.
   DType word = byteSize(type) == 2 ? DType::I16 : DType::I8;
   Val bits = bitcast(from, word);

@@ -133,32 +133,6 @@ Val cross(Val a, Val b, int64_t dim) {
   return narrowTo(forward - parts[2] * parts[3], a.type());
 }
 
-/// Scales are one for the tensor, or one for each row of `a` and each column of `b`.
-Val scaledProduct(Val a, Val b, Val scaleOfA, Val scaleOfB, std::optional<Val> bias,
-                  std::optional<Val> scaleOfResult, std::optional<DType> type) {
-  for (const Val &x : {a, b})
-    expect(x, isFloat(x.type()) && byteSize(x.type()) == 1, "an 8-bit float tensor");
-  if (type && !isFloat(*type))
-    a.trace().fail("out_dtype", "expected a float dtype");
-  // Every 8-bit float is a bf16, which lets the two kinds mix.
-  Val wideA = cast(a, DType::BF16);
-  Val total = productOfRanks(wideA, 2, cast(b, DType::BF16), 2);
-  auto checked = [](const Val &scale, const Shape &shape) {
-    expect(scale, scale.type() == DType::F32, "the dtype f32");
-    return scale.numel() == 1 ? reshape(scale, {}) : withShape(scale, shape);
-  };
-  total = total * checked(scaleOfA, {a.size(0), 1});
-  total = total * checked(scaleOfB, {1, b.size(1)});
-  if (bias) {
-    expect(expectFloat(*bias), eq(bias->numel(), b.size(1)), "an element for each column");
-    total = total + cast(reshape(*bias, {b.size(1)}), DType::F32);
-  }
-  DType resultType = type.value_or(a.type());
-  if (scaleOfResult && byteSize(resultType) == 1)
-    total = total * checked(*scaleOfResult, {});
-  return narrowTo(total, resultType);
-}
-
 void addPlainProducts(OpTable &ops) {
   ops.add("matmul(Tensor self, Tensor other)", Promote::None, Autocast::Lower,
           [](Val a, Val b) { return narrowTo(matmul(a, b), a.type()); });
@@ -191,9 +165,6 @@ void addPlainProducts(OpTable &ops) {
           Autocast::Promote, tensordot);
   ops.add("bilinear(Tensor input1, Tensor input2, Tensor weight, Tensor? bias=None)", Promote::None,
           Autocast::Promote, bilinear);
-  ops.add("_scaled_mm(Tensor self, Tensor mat2, Tensor scale_a, Tensor scale_b, Tensor? bias=None, "
-          "Tensor? scale_result=None, ScalarType? out_dtype=None, bool use_fast_accum=False)",
-          scaledProduct);
   ops.add("linalg_cross(Tensor self, Tensor other, *, int dim=-1)", cross);
   ops.add("cross(Tensor self, Tensor other, int? dim=None)", Promote::None, Autocast::Promote,
           [](Val a, Val b, std::optional<int64_t> dim) {

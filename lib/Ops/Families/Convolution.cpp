@@ -1,6 +1,7 @@
-// Convolutions and their gradients, as products of the weights with the image's patches.
+// Convolutions and their gradients, as products whose one factor is read through a window.
 #include "../Strides.h"
 #include "Families.h"
+#include "Phases.h"
 #include "Product.h"
 
 #include <algorithm>
@@ -43,49 +44,59 @@ public:
   Shape imageShape() const { return chain({{batch, settings.groups * channels}, imageSizes}); }
   Shape featureShape() const { return chain({{batch, settings.groups * outputs}, featureSizes}); }
 
-  Val toFeatures(const Val &image, const Val &weight) const {
-    auto [left, right] = stripsPay() ? asStrips(image, weight)
-                                     : std::pair(patches(image, byPosition()), grouped(weight));
-    Val features = contract(left, right, featureLabels(), image.type());
-    return reshape(features, featureShape());
+  Val toFeatures(const Val &image, const Val &weight, const std::optional<Val> &bias = {}) const {
+    Labels pixels = chain({{Batch}, positionLabels(), {Group, Output}});
+    Val sums = contractInOrder(patches(image), grouped(weight), pixels);
+    return channelsFirst(narrowTo(withBias(sums, bias), image.type()), featureSizes);
   }
 
   Val toWeight(const Val &image, const Val &features) const {
-    Factor groups = groupedFeatures(features);
-    Val weight = contract(groups, patches(image, byChannel()), weightLabels(), image.type());
-    return reshape(weight, chain({{settings.groups * outputs, channels}, taps}));
+    Labels order = chain({{Group, Output}, tapLabels(), {Channel}});
+    Val weight = contractInOrder(groupedFeatures(features), patches(image), order, image.type());
+    return reshape(Factor{weight, order}.ordered(weightLabels()),
+                   chain({{settings.groups * outputs, channels}, taps}));
   }
 
-  /// Makes every patch, and then each element of the image sums its places in them.
-  Val toImage(const Val &features, const Val &weight) const {
-    Factor weights = grouped(weight);
-    Val all = inSlabs(contract(groupedFeatures(features), weights, byPosition()));
-    Grid i(trace, chain({{batch, settings.groups, channels}, imageSizes, taps}));
-    Coordinates tap, position;
-    Expr isHit = 1;
+  /// An ordinary convolution for each phase of the stride. The phases are the product's batch.
+  Val toImage(const Val &features, const Val &weight, const std::optional<Val> &bias = {}) const {
+    std::vector<Phases> phases;
+    Labels pixels{Batch};
     for (int k = 0; k < count; ++k) {
-      tap.push_back(i[3 + count + k]);
-      Expr start = i[3 + k] + settings.padding[k] - tap[k] * settings.dilation[k];
-      position.push_back(floorDiv(start, settings.stride[k]));
-      isHit = isHit && eq(mod(start, settings.stride[k]), 0);
+      phases.emplace_back(taps[k], settings.stride[k], settings.dilation[k], settings.padding[k]);
+      pixels.insert(pixels.end(), {positionLabels()[k], phaseLabels()[k]});
     }
-    Val terms = i.readOr(all, chain({{i[1], i[0]}, position, tap, {i[2]}}), 0);
-    Val image = sum(where(i.holds(isHit), terms, 0), labelRange(3 + count, count));
-    return reshape(narrowTo(image, features.type()), imageShape());
+    auto [window, weights] = phaseFactors(features, weight, phases);
+    Val sums = contractInOrder(window, weights, chain({pixels, {Group, Channel}}));
+    Val all = narrowTo(withBias(sums, bias), features.type());
+
+    Grid i(trace, chain({{batch}, imageSizes, {settings.groups, channels}}));
+    Coordinates source{i[0]};
+    for (int k = 0; k < count; ++k)
+      source.insert(source.end(),
+                    {floorDiv(i[1 + k], phases[k].count), mod(i[1 + k], phases[k].count)});
+    return channelsFirst(i.read(all, chain({source, {i[-2], i[-1]}})), imageSizes);
   }
 
 private:
-  enum Label : int { Batch, Group, Channel, Output, Strip, FirstTap };
+  enum Label : int { Batch, Group, Channel, Output, FirstTap };
   Labels tapLabels() const { return labelRange(FirstTap, count); }
   Labels positionLabels() const { return labelRange(FirstTap + count, count); }
+  Labels phaseLabels() const { return labelRange(FirstTap + 2 * count, count); }
   Labels weightLabels() const { return chain({{Group, Output, Channel}, tapLabels()}); }
   Labels featureLabels() const { return chain({{Batch, Group, Output}, positionLabels()}); }
-  /// The two orders of patches. Each starts with axes that its product does not sum, as slabs must.
-  Labels byPosition() const {
-    return chain({{Group, Batch}, positionLabels(), tapLabels(), {Channel}});
+
+  /// For sums `[..., G, C]`, before they are rounded.
+  Val withBias(const Val &sums, const std::optional<Val> &bias) const {
+    if (!bias)
+      return sums;
+    Grid i(trace, sums.shape());
+    return sums + i.read(withShape(*bias, {sums.size(-2) * sums.size(-1)}),
+                         {i[-2] * sums.size(-1) + i[-1]});
   }
-  Labels byChannel() const {
-    return chain({{Group, Channel}, tapLabels(), {Batch}, positionLabels()});
+
+  /// From `[N, sizes..., G, C]`.
+  Val channelsFirst(const Val &x, const Shape &sizes) const {
+    return moveAxis(reshape(x, chain({{batch}, sizes, {x.size(-2) * x.size(-1)}})), count + 1, 1);
   }
 
   void checkSettings() {
@@ -127,63 +138,62 @@ private:
     return {i.read(features, chain({{i[0], i[1] * outputs + i[2]}, rest})), featureLabels()};
   }
 
-  /// The place in the image, along spatial axis `k`.
-  Expr reach(int k, const Expr &position, const Expr &tap) const {
-    return position * settings.stride[k] + tap * settings.dilation[k] - settings.padding[k];
-  }
-
-  bool overlapsAlong(int k) const { return !always(le(taps[k], settings.stride[k])); }
-
-  Factor patches(const Val &image, const Labels &order) const {
+  Factor patches(const Val &image) const {
     Grid i(trace, chain({{settings.groups, batch}, featureSizes, taps, {channels}}));
     Coordinates source{i[1], i[0] * channels + i[-1]};
     for (int k = 0; k < count; ++k)
-      source.push_back(reach(k, i[2 + k], i[2 + count + k]));
-    Val all = Factor{i.readOr(image, source, 0), byPosition()}.ordered(order);
-    bool overlap =
-        std::ranges::any_of(labelRange(0, count), [&](int k) { return overlapsAlong(k); });
-    return {overlap ? inSlabs(all) : all, order};
+      source.push_back(i[2 + k] * settings.stride[k] + i[2 + count + k] * settings.dilation[k] -
+                       settings.padding[k]);
+    return {i.readOr(image, source, 0),
+            chain({{Group, Batch}, positionLabels(), tapLabels(), {Channel}})};
   }
 
-  /// The channels and the taps of all spatial axes but the last.
-  Shape stripShape() const { return chain({Shape(taps.begin(), taps.end() - 1), {channels}}); }
+  /// The windows over the features, and the weights that each phase multiplies them by.
+  std::pair<Factor, Factor> phaseFactors(const Val &features, const Val &weight,
+                                         std::span<const Phases> phases) const {
+    Shape phaseCounts, positions, terms;
+    for (int k = 0; k < count; ++k) {
+      phaseCounts.push_back(phases[k].count);
+      positions.push_back(ceilDiv(imageSizes[k], phases[k].count));
+      terms.push_back(phases[k].mostTaps);
+    }
+    // On one axis, a phase's own taps come first, and a product can stop after them.
+    const bool joinsTaps = atHints(channels) > trace.options.fewRows &&
+                           std::ranges::any_of(phases, &Phases::areUneven);
+    if (joinsTaps)
+      terms = {product(terms)};
+    const Labels termLabels = chain({labelRange(FirstTap, int(terms.size())), {Output}});
+    auto tapsIn = [&](const Grid &i) {
+      const Coordinates &axes = i.coordinates();
+      return tapsOfPhases(phases, std::span(axes).first(count),
+                          std::span(axes).last(terms.size() + 1).first(terms.size()));
+    };
 
-  bool stripsPay() const {
-    constexpr int rowsOfOneTile = 64;
-    Expr rows = batch * product(std::span(featureSizes).first(count - 1));
-    return settings.groups == 1 && settings.dilation.back() == 1 && overlapsAlong(count - 1) &&
-           product(stripShape()).constant().value_or(0) > 0 && atHints(rows) >= rowsOfOneTile &&
-           atHints(outputs) > trace.options.fewRows;
+    Grid i(trace, chain({phaseCounts, {settings.groups, batch}, positions, terms, {outputs}}));
+    const PhaseTaps moved = tapsIn(i);
+    Coordinates source{i[count + 1], i[count] * outputs + i[-1]};
+    Expr isHit = moved.exist;
+    for (int k = 0; k < count; ++k) {
+      const Expr reach = i[count + 2 + k] + moved.shifts[k];
+      source.push_back(floorDiv(reach, phases[k].spacing));
+      isHit = isHit && eq(mod(reach, phases[k].spacing), 0);
+    }
+
+    Grid j(trace, chain({phaseCounts, {settings.groups, channels}, terms, {outputs}}));
+    const PhaseTaps used = tapsIn(j);
+    const Coordinates element = chain({{j[count] * outputs + j[-1], j[count + 1]}, used.taps});
+    return {{readWhere(i, isHit, features, source),
+             chain({phaseLabels(), {Group, Batch}, positionLabels(), termLabels})},
+            {readWhere(j, used.exist, weight, element),
+             chain({phaseLabels(), {Group, Channel}, termLabels})}};
   }
 
-  /// Unfolds the image along all spatial axes but the last. A patch is then a run of neighbouring
-  /// strips, which it shares with the next patch, and the product reads it in place.
-  std::pair<Factor, Factor> asStrips(const Val &image, const Val &weight) const {
-    int last = count - 1;
-    Shape lines = chain({{batch}, Shape(featureSizes.begin(), featureSizes.end() - 1)});
-    Expr width = (featureSizes[last] - 1) * settings.stride[last] + taps[last];
-    Grid i(trace, chain({lines, {width}, stripShape()}));
-    Coordinates source{i[0], i[-1]};
-    for (int k = 0; k < last; ++k)
-      source.push_back(reach(k, i[1 + k], i[1 + count + k]));
-    source.push_back(i[count] - settings.padding[last]);
-    Val strips = inSlabs(flattenStrips(i.readOr(image, source, 0)));
-
-    Grid j(trace, chain({lines, {featureSizes[last], taps[last], strips.size(-1)}}));
-    Coordinates line(j.coordinates().begin(), j.coordinates().begin() + count);
-    Val all = j.read(strips, chain({line, {j[-3] * settings.stride[last] + j[-2], j[-1]}}));
-    Val weights = flattenStrips(permute(weight, chain({{0, 2 + last}, labelRange(2, last), {1}})));
-    return {{all, chain({{Batch}, positionLabels(), {FirstTap + last, Strip}})},
-            {unsqueeze(weights, 0), {Group, Output, FirstTap + last, Strip}}};
-  }
-
-  /// Makes one axis of the last, which are a strip, with zeros up to whole vectors of 16 bytes.
-  Val flattenStrips(const Val &x) const {
-    Shape outer(x.shape().begin(), x.shape().end() - count);
-    Expr length = product(stripShape());
-    int grain = std::max(16 / byteSize(x.type()), 1);
-    Grid i(trace, chain({outer, {ceilDiv(length, grain) * grain}}));
-    return i.readOr(reshape(x, chain({outer, {length}})), i.coordinates(), 0);
+  /// Zero outside `x`, and wherever `condition` is false.
+  static Val readWhere(const Grid &i, const Expr &condition, const Val &x, const Coordinates &at) {
+    if (always(condition))
+      return i.readOr(x, at, 0);
+    return where(i.holds(condition && contains(x.shape(), at)), i.readPartial(x, at),
+                 full(x.trace(), {}, 0, x.type()));
   }
 
   Trace &trace;
@@ -202,13 +212,11 @@ Val laidOut(const Val &result, const Val &x, const Val &weight) {
 Val convolve(const Val &x, const Val &weight, const std::optional<Val> &bias,
              const Settings &settings) {
   Convolution convolution(x, weight, settings);
-  Val y =
-      settings.isTransposed ? convolution.toImage(x, weight) : convolution.toFeatures(x, weight);
-  if (bias) {
-    Val offsets = withShape(expectTypeOf(x, *bias), {y.size(1)});
-    y = narrowTo(y + broadcastInDim(offsets, y.shape(), {1}), x.type());
-  }
-  return laidOut(y, x, weight);
+  if (bias)
+    expectTypeOf(x, *bias);
+  return laidOut(settings.isTransposed ? convolution.toImage(x, weight, bias)
+                                       : convolution.toFeatures(x, weight, bias),
+                 x, weight);
 }
 
 /// As `convolve`, for `count` spatial axes and an optional batch axis.

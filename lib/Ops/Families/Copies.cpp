@@ -71,6 +71,11 @@ void addCopyOps(OpTable &ops) {
           [](Val x, Format format) { return copyAs(x, {}, format); });
   ops.add("lift_fresh_copy(Tensor self)",
           [](Val x) { return copyAs(x, {}, MemoryFormat::Contiguous); });
+  ops.add("narrow_copy(Tensor self, int dim, SymInt start, SymInt length)",
+          [](Trace &trace, Val x, Arg dim, Arg start, Arg length) {
+            return copyAs(trace.call("narrow", {x, dim, start, length}), {},
+                          MemoryFormat::Contiguous);
+          });
   ops.add("prims.copy_strided(Tensor a, SymInt[] stride)", [](Val x, Shape strides) {
     expectRank(x, int(strides.size()), int(strides.size()));
     expectSizes(x.trace(), strides, "stride");

@@ -93,14 +93,6 @@ Val eye(Trace &trace, const Expr &rows, const Expr &columns, Type type) {
   return cast(i.holds(eq(i[0], i[1])), type.value_or(trace.defaultType));
 }
 
-Val fromData(Trace &trace, const Tensor &tensor) {
-  Parameter view =
-      realView({.type = tensor.type, .shape = {tensor.shape.begin(), tensor.shape.end()}});
-  prim::Data data{std::make_shared<const std::string>(tensor.bytes)};
-  Val x(trace, trace.builder.add(data, {}, view.shape, {view.type}));
-  return isComplex(tensor.type) ? viewAsComplex(x) : x;
-}
-
 /// Appends the numbers in nested lists of the given shape.
 void flatten(Trace &trace, const Arg &data, std::span<const int64_t> shape, Vals &numbers) {
   const auto *items = data.as<Arg::List>();
@@ -253,6 +245,14 @@ void addSequences(OpTable &ops) {
 }
 
 } // namespace
+
+Val fromData(Trace &trace, const Tensor &tensor) {
+  Parameter view =
+      realView({.type = tensor.type, .shape = {tensor.shape.begin(), tensor.shape.end()}});
+  prim::Data data{std::make_shared<const std::string>(tensor.bytes)};
+  Val x(trace, trace.builder.add(data, {}, view.shape, {view.type}));
+  return isComplex(tensor.type) ? viewAsComplex(x) : x;
+}
 
 void addCreateOps(OpTable &ops) {
   addFills(ops);

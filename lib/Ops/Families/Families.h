@@ -2,6 +2,7 @@
 #pragma once
 
 #include "fusec/Ops/OpTable.h"
+#include "fusec/Support/Tensor.h"
 
 namespace fusec {
 
@@ -25,12 +26,20 @@ void addScatterOps(OpTable &ops);
 void addScanOps(OpTable &ops);
 void addSortOps(OpTable &ops);
 void addSearchOps(OpTable &ops);
+void addHistogramOps(OpTable &ops);
 void addPoolOps(OpTable &ops);
 void addResampleOps(OpTable &ops);
+void addResampleGradientOps(OpTable &ops);
+void addPlacementOps(OpTable &ops);
+void addSegmentOps(OpTable &ops);
 void addContractionOps(OpTable &ops);
+void addIntegerProductOps(OpTable &ops);
+void addScaledProductOps(OpTable &ops);
+void addGroupedProductOps(OpTable &ops);
 void addEinsumOps(OpTable &ops);
 void addConvolutionOps(OpTable &ops);
 void addAttentionOps(OpTable &ops);
+void addFlexibleAttentionOps(OpTable &ops);
 void addRecurrentOps(OpTable &ops);
 void addQuantOps(OpTable &ops);
 void addForeachOps(OpTable &ops);
@@ -39,14 +48,21 @@ void addCriterionOps(OpTable &ops);
 void addDistanceOps(OpTable &ops);
 void addBagOps(OpTable &ops);
 void addGridSampleOps(OpTable &ops);
+void addRoiAlignOps(OpTable &ops);
+void addFourierOps(OpTable &ops);
+void addSpectrogramOps(OpTable &ops);
 void addSpecialOps(OpTable &ops);
 void addGammaOps(OpTable &ops);
 void addBesselOps(OpTable &ops);
 void addControlOps(OpTable &ops);
-void addWhileOps(OpTable &ops);
+void addLoopOps(OpTable &ops);
+void addCallOps(OpTable &ops);
 void addAssemblyOps(OpTable &ops);
 void addAssertOps(OpTable &ops);
 void addPrimitiveOps(OpTable &ops);
+
+/// A constant that the module holds.
+Val fromData(Trace &trace, const Tensor &tensor);
 
 /// Adds a node, unless it breaks a rule of the primitive graph.
 Vals addNode(Trace &trace, Primitive primitive, const Vals &operands, Shape shape,

@@ -19,7 +19,7 @@ void addComparisons(OpTable &ops) {
 }
 
 Val signBit(const Val &x) {
-  if (!isFloat(expectReal(x).type()))
+  if (!isFloat(expectReal(x).type()) || x.type() == DType::F8E8M0)
     return lt(x, 0);
   // Converting a NaN may lose its sign.
   for (DType word : {DType::I8, DType::I16, DType::I32})
@@ -53,6 +53,9 @@ void addBitwise(OpTable &ops) {
   ops.add(scalarOnEitherSide("bitwise_right_shift", "Tensor_Scalar") +
               binary("prims.shift_right_arithmetic"),
           Promote::Common, [](Val x, Val count) { return expectInteger(x) >> count; });
+  ops.add(binary("prims.shift_right_logical"), Promote::Common, [](Val x, Val count) {
+    return pointwise(ScalarOp::ShrUnsigned, {expectInteger(x), count});
+  });
 }
 
 } // namespace

@@ -3,6 +3,7 @@
 #include "Families.h"
 
 #include <algorithm>
+#include <utility>
 
 namespace fusec {
 namespace {
@@ -91,15 +92,59 @@ Val pad(const Val &x, const Shape &amounts, const std::string &mode,
   return i.read(x, source);
 }
 
-/// The op that pads `count` spatial axes in one mode.
+/// Sums the gradients of each element's copies along one axis, which had `size` elements.
+Val gatherCopies(const Val &gradient, int axis, bool isReflected, const Expr &size,
+                 const Expr &before) {
+  Shape shape = gradient.shape();
+  const Expr length = std::exchange(shape[axis], size), last = size - 1;
+  Grid i(gradient.trace(), shape);
+  auto copyAt = [&](const Expr &position) {
+    Coordinates source = i.coordinates();
+    source[axis] = before + position;
+    return i.readOr(gradient, source, 0);
+  };
+  auto within = [&](const Expr &position) { return min(max(before + position, 0), length); };
+  auto margin = [&](const Expr &from, const Expr &to) {
+    return sum(slice(gradient, axis, from, to - from), {axis}, true);
+  };
+  Val left = isReflected ? copyAt(-i[axis]) : margin(0, within(0));
+  Val right = isReflected ? copyAt(2 * last - i[axis]) : margin(within(size), length);
+  // Reflection copies all but the element at an end, and replication that one alone.
+  auto isCopied = [&](const Expr &end) {
+    return i.holds(isReflected ? ne(i[axis], end) : eq(i[axis], end));
+  };
+  Val total = copyAt(i[axis]);
+  total = total + where(isCopied(0), left, 0);
+  return total + where(isCopied(last), right, 0);
+}
+
+Val padBackward(const Val &gradient, const Val &x, const Shape &amounts, const std::string &mode) {
+  expect(gradient, gradient.type() == x.type(), "the dtype of self");
+  Val total = widen(withShape(gradient, pad(x, amounts, mode, {}).shape()));
+  for (int k = 0, axis = x.rank() - 1; k < int(amounts.size()); k += 2, --axis)
+    total = gatherCopies(total, axis, mode == "reflect", x.size(axis), amounts[k]);
+  return narrowTo(total, x.type());
+}
+
+void expectPadding(const Val &x, const Shape &amounts, int count) {
+  expectRank(x, count + 1, count + 2);
+  expect(x, gt(x.size(-count - 1), 0), "at least one channel");
+  if (std::ssize(amounts) != 2 * count)
+    x.trace().fail("padding", fmt::format("expected {} amounts", 2 * count));
+}
+
+/// The op that pads `count` spatial axes in one mode, and its gradient.
 void addPadding(OpTable &ops, const char *name, const char *mode, int count) {
   ops.add(fmt::format("{}_pad{}d(Tensor self, SymInt[{}] padding)", name, count, 2 * count),
-          [=](Trace &trace, Val x, Shape amounts) {
-            expectRank(x, count + 1, count + 2);
-            expect(x, gt(x.size(-count - 1), 0), "at least one channel");
-            if (std::ssize(amounts) != 2 * count)
-              trace.fail("padding", fmt::format("expected {} amounts", 2 * count));
+          [=](Val x, Shape amounts) {
+            expectPadding(x, amounts, count);
             return pad(x, amounts, mode, {});
+          });
+  ops.add(fmt::format("{}_pad{}d_backward(Tensor grad_output, Tensor self, SymInt[{}] padding)",
+                      name, count, 2 * count),
+          [=](Val gradient, Val x, Shape amounts) {
+            expectPadding(x, amounts, count);
+            return padBackward(gradient, x, amounts, mode);
           });
 }
 

@@ -60,8 +60,8 @@ Windows slidingWindows(const Val &x, int count, Shape kernel, Shape stride, Shap
                   "expected padding of at most half the kernel size");
     Expr room = w.input + 2 * w.padding - w.span();
     // Rounding up never adds a window that starts in the padding.
-    w.output = roundsUp ? min(ceilDiv(room, w.stride) + 1, ceilDiv(w.input + w.padding, w.stride))
-                        : floorDiv(room, w.stride) + 1;
+    Expr spare = roundsUp ? min(w.stride, w.span() - w.padding) - 1 : 0;
+    w.output = floorDiv(room + spare, w.stride) + 1;
     expect(x, gt(w.output, 0), "spatial axes that hold at least one window");
     windows.push_back(w);
   }
@@ -324,6 +324,9 @@ void addMaxPools(OpTable &ops, int n) {
                   maxPool(x, slidingWindows(x, n, kernel, stride, padding, dilation, roundsUp));
               return hasIndices ? Results(results) : Results(results[0]);
             });
+}
+
+void addOtherMaxPools(OpTable &ops, int n) {
   ops.add(fmt::format("max_pool{0}d_with_indices_backward(Tensor grad_output, Tensor self, "
                       "int[{0}] kernel_size, int[{0}] stride, int[{0}] padding, int[{0}] dilation, "
                       "bool ceil_mode, Tensor indices)",
@@ -390,8 +393,10 @@ void addPoolOps(OpTable &ops) {
   ops.add("col2im(Tensor self, SymInt[2] output_size, int[2] kernel_size, int[2] dilation, "
           "int[2] padding, int[2] stride)",
           foldPatches);
-  for (int spatialAxes : {2, 3}) {
+  for (int spatialAxes : {1, 2, 3})
     addMaxPools(ops, spatialAxes);
+  for (int spatialAxes : {2, 3}) {
+    addOtherMaxPools(ops, spatialAxes);
     addAveragePools(ops, spatialAxes);
   }
 }

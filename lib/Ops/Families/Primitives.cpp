@@ -1,5 +1,6 @@
 // The primitives as `fusec.` ops, so that a dump of a primitive graph compiles again.
 #include "Families.h"
+#include "fusec/Graph/Loops.h"
 #include "fusec/Ops/Memory.h"
 #include "fusec/Ops/SizeParser.h"
 
@@ -199,6 +200,23 @@ void addFolds(OpTable &ops) {
   });
 }
 
+Val addCountedLoop(Trace &trace, Expr count, Vals pairs, Vals items, Vals yields, int64_t axis,
+                   bool isReversed) {
+  expectSizes(trace, {count}, "count");
+  if (pairs.size() % 2 != 0)
+    trace.fail("pairs", "expected a next value for each carried one");
+  for (const Val &x : items) {
+    const Node &node = trace.builder[real(x).node()];
+    if (const auto *item = node.as<prim::Item>())
+      expect(x, eq(trace.builder.shape(node.operands[0])[item->axis], count), "an item a round");
+  }
+  const prim::CountedLoop loop{count, int(pairs.size() / 2), int(items.size()), int(axis),
+                               isReversed};
+  pairs.insert(pairs.end(), items.begin(), items.end());
+  pairs.insert(pairs.end(), yields.begin(), yields.end());
+  return addNode(trace, loop, pairs, {}, {DType::Bool})[0];
+}
+
 void addLoops(OpTable &ops) {
   ops.add("fusec.carried(Tensor start)", [](Val start) {
     expect(start, !isComplex(start.type()), "real numbers");
@@ -207,6 +225,21 @@ void addLoops(OpTable &ops) {
   ops.add("fusec.loop(Tensor[] pairs)", [](Trace &trace, Vals pairs) {
     trace.builder.interface().synchronizes = true;
     return addNode(trace, prim::Loop{}, pairs, {}, {DType::Bool})[0];
+  });
+  ops.add("fusec.item(Tensor sequence, int axis)", [](Val sequence, int64_t axis) {
+    expect(sequence, !isComplex(sequence.type()) && sequence.rank() > 0, "an axis of real numbers");
+    return Val(sequence.trace(),
+               sequence.trace().builder.item(sequence.node(), axisOf(sequence, axis, "axis")));
+  });
+  ops.add("fusec.counted_loop(SymInt count, Tensor[] pairs, Tensor[] items, Tensor[] yields, "
+          "int axis, bool reverse)",
+          addCountedLoop);
+  ops.add("fusec.stacked(Tensor loop, int index)", [](Val loop, int64_t index) {
+    Builder &builder = loop.trace().builder;
+    const Node &node = builder[loop.node()];
+    expect(loop, node.as<prim::CountedLoop>() && size_t(index) < LoopOperands(node).yields.size(),
+           "a counted loop with this yield");
+    return Val(loop.trace(), builder.result(loop.node(), int(index)));
   });
   ops.add("fusec.final(Tensor loop, Tensor carried)", [](Val loop, Val carried) {
     return addNode(loop.trace(), prim::Final{}, {loop, carried}, carried.shape(),

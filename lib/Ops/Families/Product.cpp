@@ -88,8 +88,14 @@ void expectAxis(const Val &x, int axis, const Expr &size) {
 }
 
 Val contract(const Factor &a, const Factor &b, const Labels &result, std::optional<DType> type) {
+  const Labels kept = asMatrices(a, b, result);
+  return Factor{contractInOrder(a, b, kept, type), kept}.ordered(result);
+}
+
+Val contractInOrder(const Factor &a, const Factor &b, const Labels &result,
+                    std::optional<DType> type) {
   expectTypeOf(a.value, b.value);
-  Labels kept = asMatrices(a, b, result), all = kept;
+  Labels all = result;
   for (int label : chain({a.labels, b.labels}))
     if (positionOf(all, label) < 0)
       all.push_back(label);
@@ -100,8 +106,8 @@ Val contract(const Factor &a, const Factor &b, const Labels &result, std::option
   Grid grid(a.value.trace(), extents);
   Val first = spread(a, grid, all), second = spread(b, grid, all);
   Val total =
-      sumOfProducts(first, second, labelRange(int(kept.size()), int(all.size() - kept.size())));
-  return Factor{type ? narrowTo(total, *type) : total, kept}.ordered(result);
+      sumOfProducts(first, second, labelRange(int(result.size()), int(all.size() - result.size())));
+  return type ? narrowTo(total, *type) : total;
 }
 
 Val inSlabs(const Val &x) {

@@ -32,6 +32,9 @@ struct Factor {
 /// literal 1 broadcasts. The result has the dtype `type`, by default that of the sum.
 Val contract(const Factor &a, const Factor &b, const Labels &result,
              std::optional<DType> type = {});
+/// As `contract`, whose sums lie in memory as a batch of matrices. These lie in the result's order.
+Val contractInOrder(const Factor &a, const Factor &b, const Labels &result,
+                    std::optional<DType> type = {});
 
 /// `x`, marked as too large to be stored whole: see `prim::Reindex::inSlabs`.
 Val inSlabs(const Val &x);

@@ -1,6 +1,9 @@
-// Affine quantization, with the signatures and the arithmetic of `quantized_decomposed`.
+// Affine quantization, with the arithmetic of `quantized_decomposed` and of `fake_quantize`.
 #include "Families.h"
 #include "fusec/Ops/Maths.h"
+
+#include <algorithm>
+#include <array>
 
 namespace fusec {
 namespace {
@@ -18,8 +21,11 @@ Val perChannel(const Val &parameters, const Val &x, int64_t dim) {
 }
 
 void expectQuantizedRange(Trace &trace, DType type, const Val &low, const Val &high) {
-  if (byteSize(type) != 1 ? type != DType::I16 && type != DType::I32 : type == DType::Bool)
-    trace.fail("dtype", fmt::format("expected u8, i8, i16, i32 or an f8, not {}", toString(type)));
+  using enum DType;
+  constexpr std::array quantized{U8, U16, I8, I16, I32, F8E4M3, F8E5M2};
+  if (std::ranges::count(quantized, type) == 0)
+    trace.fail("dtype", fmt::format("expected u8, u16, i8, i16, i32, f8e4m3 or f8e5m2, not {}",
+                                    toString(type)));
   constexpr double largestE5M2 = 57344;
   double least = type == DType::F8E5M2 ? -largestE5M2 : Literal::lowest(type).toFloat();
   double most = type == DType::F8E5M2 ? largestE5M2 : Literal::highest(type).toFloat();
@@ -65,9 +71,67 @@ Val exponentRoundedUp(Val x) {
   return laidOutLike(cast((magnitude + ((1 << fractionBits) - 1)) >> fractionBits, DType::U8), x);
 }
 
+/// `x` quantized and restored, and whether each element was in range.
+Vals fakeQuantize(const Val &x, const Val &givenScale, const Val &zero, int64_t low, int64_t high,
+                  bool roundsWithZero = false) {
+  if (low > high)
+    x.trace().fail("quant_min", "expected at most quant_max");
+  Val wide = widen(expectFloat(x)), scale = cast(givenScale, DType::F32);
+  Val exact = wide * (1 / scale), shift = cast(zero, wide.type());
+  Val steps = roundsWithZero ? roundEven(exact + shift) : roundEven(exact) + shift;
+  Val isHighEnough = ge(steps, low); // NaN is not.
+  Val restored = (where(isHighEnough, minimum(steps, high), low) - shift) * scale;
+  return {laidOutLike(narrowTo(restored, x.type()), x),
+          laidOutLike(isHighEnough & le(steps, high), x)};
+}
+
+Vals fakeQuantizeTensor(Trace &trace, Val x, Val scale, Val zero, int64_t low, int64_t high) {
+  if (std::optional<Expr> point = zero.asSize())
+    trace.require(ge(*point, low) && le(*point, high), "zero_point",
+                  "expected a value from quant_min to quant_max");
+  scale = single(scale);
+  return fakeQuantize(x, scale, single(zero), low, high);
+}
+
+Vals fakeQuantizeChannels(Val x, Val scales, Val zeros, int64_t axis, int64_t low, int64_t high) {
+  scales = perChannel(expectFloat(scales), x, axis);
+  return fakeQuantize(x, scales, perChannel(zeros, x, axis), low, high, isFloat(zeros.type()));
+}
+
+void addFakeQuantization(OpTable &ops) {
+  auto signature = [](const char *name, const char *parameters, bool hasMask) {
+    return fmt::format("{}(Tensor self, {}, int quant_min, int quant_max){}", name, parameters,
+                       hasMask ? " -> (Tensor output, Tensor mask)" : "");
+  };
+  const char *numbers = "float scale, int zero_point", *tensors = "Tensor scale, Tensor zero_point";
+  const char *channels = "Tensor scale, Tensor zero_point, int axis";
+  ops.add({signature("fake_quantize_per_tensor_affine", numbers, false),
+           signature("fake_quantize_per_tensor_affine.tensor_qparams", tensors, false)},
+          [](Trace &trace, Val x, Val scale, Val zero, int64_t low, int64_t high) {
+            return fakeQuantizeTensor(trace, x, scale, zero, low, high)[0];
+          });
+  ops.add(signature("fake_quantize_per_tensor_affine_cachemask", numbers, true),
+          fakeQuantizeTensor);
+  ops.add(signature("_fake_quantize_per_tensor_affine_cachemask_tensor_qparams",
+                    "Tensor scale, Tensor zero_point, Tensor fake_quant_enabled", true),
+          [](Trace &trace, Val x, Val scale, Val zero, Val isEnabled, int64_t low, int64_t high) {
+            Vals results = fakeQuantizeTensor(trace, x, scale, zero, low, high);
+            Val isIdle = eq(single(isEnabled), 0);
+            return Vals{laidOutLike(where(isIdle, x, results[0]), x),
+                        laidOutLike(isIdle | results[1], x)};
+          });
+  ops.add(signature("fake_quantize_per_channel_affine", channels, false),
+          [](Val x, Val scales, Val zeros, int64_t axis, int64_t low, int64_t high) {
+            return fakeQuantizeChannels(x, scales, zeros, axis, low, high)[0];
+          });
+  ops.add(signature("fake_quantize_per_channel_affine_cachemask", channels, true),
+          fakeQuantizeChannels);
+}
+
 } // namespace
 
 void addQuantOps(OpTable &ops) {
+  addFakeQuantization(ops);
   ops.add(perTensor("quantize_per_tensor", ""),
           [](Val x, Val scale, Val zero, Val low, Val high, DType type) {
             scale = single(scale);

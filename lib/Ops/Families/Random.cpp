@@ -1,4 +1,6 @@
 // Random tensors and dropout. Most draws take one 32-bit word of Philox for each element.
+#include "Random.h"
+
 #include "Families.h"
 #include "fusec/Ops/Maths.h"
 
@@ -11,11 +13,6 @@ namespace {
 using OptionalType = std::optional<DType>;
 using OptionalFormat = std::optional<MemoryFormat>;
 
-Val longWords(Trace &trace, const Shape &shape) {
-  Val high = cast(randomBits(trace, shape), DType::I64) << 32;
-  return high | (cast(randomBits(trace, shape), DType::I64) & 0xffffffffLL);
-}
-
 int precision(DType type) { return type == DType::F64 ? 53 : 24; }
 
 /// In [0, 1): f32 from i32 words, and f64 from i64 ones.
@@ -27,7 +24,7 @@ Val toUnitInterval(const Val &words) {
 
 /// In [0, 1), in the opmath type of `type`.
 Val drawUnit(Trace &trace, const Shape &shape, DType type) {
-  return toUnitInterval(type == DType::F64 ? longWords(trace, shape) : randomBits(trace, shape));
+  return toUnitInterval(type == DType::F64 ? randomLongs(trace, shape) : randomBits(trace, shape));
 }
 
 /// Rounding may reach the open end of an interval; such values move to the closed one.
@@ -51,10 +48,6 @@ void expectThat(const Val &number, const Val &condition, const std::string &what
     expect(number, *holds != 0, what);
   else
     condition.trace().assertThat(condition, "expected " + what);
-}
-
-void expectProbability(const Val &p) {
-  expectThat(p, ge(p, 0) & le(p, 1), "a probability between 0 and 1");
 }
 
 Val uniform(Trace &trace, const Shape &shape, DType type, const Val &low, const Val &high) {
@@ -115,7 +108,7 @@ Val randomInteger(Trace &trace, const Shape &shape, DType type, const Val &low, 
     trace.fail("high", fmt::format("expected a range that {} can hold", toString(type)));
   Val range = cast(high, DType::I64) - low;
   bool isShort = range.constant() > 0 && range.constant() <= 0x1p24;
-  Val words = isShort ? randomBits(trace, shape) : longWords(trace, shape);
+  Val words = isShort ? randomBits(trace, shape) : randomLongs(trace, shape);
   Val offset = pointwise(ScalarOp::MulHighUnsigned, {words, cast(range, words.type())});
   return cast(cast(offset, DType::I64) + low, type);
 }
@@ -293,7 +286,7 @@ void addDropout(OpTable &ops) {
 Val permutation(Trace &trace, Expr n, OptionalType dtype) {
   expectSizes(trace, {n}, "n");
   DType type = dtype.value_or(DType::I64);
-  Val order = argSort(longWords(trace, {n}));
+  Val order = argSort(randomLongs(trace, {n}));
   // A float holds every whole number up to the first power of two that its successor rounds to.
   int64_t most = isInexact(type) ? 1 : Literal::highest(type).toInt();
   while (isInexact(type) &&
@@ -305,6 +298,15 @@ Val permutation(Trace &trace, Expr n, OptionalType dtype) {
 }
 
 } // namespace
+
+Val randomLongs(Trace &trace, const Shape &shape) {
+  Val high = cast(randomBits(trace, shape), DType::I64) << 32;
+  return high | (cast(randomBits(trace, shape), DType::I64) & 0xffffffffLL);
+}
+
+void expectProbability(const Val &p) {
+  expectThat(p, ge(p, 0) & le(p, 1), "a probability between 0 and 1");
+}
 
 void addRandomOps(OpTable &ops) {
   ops.add({"randperm(SymInt n, *, ScalarType? dtype=None)",

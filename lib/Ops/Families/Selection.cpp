@@ -216,18 +216,25 @@ Val Selection::writeInOrder(const Val &base, const Val &updates,
   return grid.scatter(base, target, cast(totals, base.type()), combiner, endsRun);
 }
 
-Val checkIndex(const Val &index, const Expr &extent, const Val &isUsed) {
-  Trace &trace = index.trace();
+void reportBadIndices(const Val &isGood, const std::string &message) {
+  Trace &trace = isGood.trace();
   IndexErrors policy = trace.options.indexErrors;
   if (policy == IndexErrors::Ignore)
+    return;
+  bool setsStatus = policy == IndexErrors::Flag;
+  trace.builder.interface().usesStatus |= setsStatus;
+  trace.assertThat(isGood, message, setsStatus);
+}
+
+Val checkIndex(const Val &index, const Expr &extent, const Val &isUsed) {
+  Trace &trace = index.trace();
+  if (trace.options.indexErrors == IndexErrors::Ignore)
     return true;
   Val wide = cast(index, DType::I64);
   Val isInside = ge(wide, 0) & lt(wide, trace.scalar(extent));
-  bool setsStatus = policy == IndexErrors::Flag;
-  trace.builder.interface().usesStatus |= setsStatus;
-  trace.assertThat(isAlwaysTrue(isUsed) ? isInside : isInside | ~isUsed,
-                   fmt::format("an index is out of range for an axis of size {}", toString(extent)),
-                   setsStatus);
+  reportBadIndices(
+      isAlwaysTrue(isUsed) ? isInside : isInside | ~isUsed,
+      fmt::format("an index is out of range for an axis of size {}", toString(extent)));
   return isInside;
 }
 

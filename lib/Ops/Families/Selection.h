@@ -77,6 +77,8 @@ private:
   Val isInRange = true;
 };
 
+/// Reports `message` on the device, as `--index-errors` says, unless all of `isGood` is true.
+void reportBadIndices(const Val &isGood, const std::string &message);
 /// Reports, as the options say, the indices outside `extent` where `isUsed` holds. Gives which are
 /// inside, or just true where errors are ignored.
 Val checkIndex(const Val &index, const Expr &extent, const Val &isUsed = true);

@@ -8,6 +8,11 @@
 namespace fusec {
 namespace {
 
+/// Whether `RankedElement` can hold an element of the type, and get it back from its key.
+bool isPackable(DType type) {
+  return byteSize(type) <= 4 && type != DType::U16 && type != DType::U32 && type != DType::F8E8M0;
+}
+
 /// Whether a top-k is best done as a reduction whose every thread keeps `count` elements in
 /// registers. Any other is the start of a sort, which `pushSlices` shortens.
 bool fitsRegisters(const Val &x, int axis, int64_t count) {
@@ -18,7 +23,7 @@ bool fitsRegisters(const Val &x, int axis, int64_t count) {
   // A partial sort spends some microseconds of a block on each row.
   const bool hasManyRows = atHints(product(rows)) > 1024;
   const int64_t most = isShort ? 32 : (hasManyRows ? 8 : 1);
-  return count > 0 && count <= most && byteSize(x.type()) <= 4 &&
+  return count > 0 && count <= most && isPackable(x.type()) &&
          !always(gt(extent, int64_t{1} << 31));
 }
 
@@ -35,6 +40,10 @@ DType wordOf(DType type) {
 /// Integers of at least 32 bits, in the order of the values. Both zeros have the same key.
 Val orderKeys(const Val &x) {
   DType type = byteSize(expectReal(x).type()) > 4 ? DType::I64 : DType::I32;
+  if (x.type() == DType::U32)
+    return bitcast(x, type) ^ INT32_MIN;
+  if (x.type() == DType::F8E8M0)
+    return cast(bitcast(x, DType::U8), type);
   if (!isFloat(x.type()))
     return cast(x, type);
   DType word = wordOf(x.type());
@@ -170,17 +179,27 @@ Val medianPosition(const Val &x, int axis) {
   return where(isNan(greatest[0]), greatest[1], position);
 }
 
-Vals medianAlong(Val self, int64_t dim, bool keepDim) {
+/// The position of the lower middle one of the elements that are not NaN, which sort first.
+Val nanMedianPosition(const Val &x, int axis) {
+  if (!isFloat(x.type()) || isAlwaysEmpty(x))
+    return medianPosition(x, axis);
+  Val count = sum(cast(~isNan(x), DType::I64), {axis}, true);
+  return takeAlong(sortOrder(x, axis, false), axis, (maximum(count, 1) - 1) >> 1);
+}
+
+using MedianFinder = Val (*)(const Val &x, int axis);
+
+Vals medianAlong(const Val &self, int64_t dim, bool keepDim, MedianFinder find) {
   int axis = axisOf(self, dim);
   Val x = atLeastVector(self);
   expect(x, gt(x.size(axis), 0), "elements along the axis");
-  return reshapedFor(self, axis, keepDim, valuesAndPositions(x, axis, medianPosition(x, axis)));
+  return reshapedFor(self, axis, keepDim, valuesAndPositions(x, axis, find(x, axis)));
 }
 
-Val median(Trace &trace, Val self) {
+Val median(const Val &self, MedianFinder find) {
   Val x = reshape(self, {self.numel()});
-  Val middle = selectAt(takeAlong(x, 0, medianPosition(x, 0)), 0, 0);
-  return where(trace.truth(gt(x.numel(), 0)), middle, cast(notANumber, x.type()));
+  Val middle = selectAt(takeAlong(x, 0, find(x, 0)), 0, 0);
+  return where(x.trace().truth(gt(x.numel(), 0)), middle, cast(notANumber, x.type()));
 }
 
 /// The least of the most frequent values, and the last place that holds it.
@@ -217,8 +236,13 @@ void addSortOps(OpTable &ops) {
           topK);
   ops.add("kthvalue(Tensor self, SymInt k, int dim=-1, bool keepdim=False)" + both, kthValue);
   ops.add("mode(Tensor self, int dim=-1, bool keepdim=False)" + both, mode);
-  ops.add("median(Tensor self)", median);
-  ops.add("median.dim(Tensor self, int dim, bool keepdim=False)" + both, medianAlong);
+  for (const std::string name : {"median", "nanmedian"}) {
+    const MedianFinder find = name == "median" ? medianPosition : nanMedianPosition;
+    ops.add(name + "(Tensor self)", [find](Val x) { return median(x, find); });
+    ops.add(
+        fmt::format("{}.dim(Tensor self, int dim, bool keepdim=False){}", name, both),
+        [find](Val x, int64_t dim, bool keepDim) { return medianAlong(x, dim, keepDim, find); });
+  }
 }
 
 } // namespace fusec

@@ -1,6 +1,7 @@
 // Views that see a tensor's storage: by other strides, as another dtype, or as complex parts.
 #include "../Strides.h"
 #include "Families.h"
+#include "fusec/Ops/Maths.h"
 #include "fusec/Ops/Memory.h"
 
 #include <algorithm>
@@ -185,6 +186,13 @@ void addComplexViews(OpTable &ops) {
     expect(im, im.type() == re.type(), "the dtype of the real part");
     Val z = makeComplex(re, im);
     return withStrides(z, elementwiseStrides(z.shape(), {re, im}));
+  });
+  ops.add("polar(Tensor abs, Tensor angle)", [](Val length, Val angle) {
+    expect(length, length.type() == DType::F32 || length.type() == DType::F64, "f32 or f64");
+    expect(angle, angle.type() == length.type(), "the dtype of abs");
+    Val re = length * cos(angle);
+    Val z = makeComplex(re, length * sin(angle));
+    return withStrides(z, elementwiseStrides(z.shape(), {length, angle}));
   });
 }
 

@@ -1,11 +1,10 @@
 // Schedules the threads of a cluster.
 #include "Cluster.h"
 
-#include "Fault.h"
 #include "fusec/Support/Error.h"
 
-#include <algorithm>
 #include <bit>
+#include <set>
 #include <utility>
 
 namespace fusec::emulator {
@@ -13,11 +12,12 @@ namespace {
 
 constexpr int randomBits = std::bit_width(std::minstd_rand::max());
 
-int smallestSharedAccess(const Kernel &kernel) {
-  size_t smallest = 16;
+} // namespace
+
+Cluster::Needs::Needs(const Kernel &kernel) {
   const auto note = [&](const Address &address, size_t count) {
     if (address.space == Space::Shared)
-      smallest = std::min(smallest, count * byteSize(address.type));
+      grain = std::min(grain, static_cast<int>(count) * byteSize(address.type));
   };
   forEachInstr(kernel.body, [&](const Instr &instr) {
     if (const auto *load = std::get_if<instr::Load>(&instr))
@@ -26,20 +26,26 @@ int smallestSharedAccess(const Kernel &kernel) {
       note(store->address, store->values.size());
     else if (const auto *copy = std::get_if<instr::AsyncCopy>(&instr))
       note(copy->to, copy->count);
+    else if (std::holds_alternative<instr::Exit>(instr))
+      hasExit = true;
+    else if (std::holds_alternative<instr::WarpgroupMultiply>(instr) ||
+             std::holds_alternative<instr::WarpgroupWait>(instr))
+      sums = kernel.variableTypes.size();
   });
-  return static_cast<int>(smallest);
 }
 
-} // namespace
-
 Cluster::Cluster(const KernelLaunch &launch, std::minstd_rand &random, std::deque<Stack> &stacks)
-    : launch(launch), random(random), stacks(stacks) {
-  const Kernel &kernel = launch.kernel;
-  blocks.assign(kernel.clusterSize,
-                {SharedMemory(launch.sharedBytes, smallestSharedAccess(kernel))});
-  for (int number = 0; number < kernel.clusterSize * kernel.threads; ++number)
-    threads.emplace_back(*this, number, number / kernel.threads);
-  warps.resize(threads.size() / warpSize);
+    : launch(launch), needs(launch.kernel), random(random), stacks(stacks),
+      order(launch.kernel.clusterSize, launch.kernel.threads) {
+  const size_t blockSize = launch.kernel.threads, count = launch.kernel.clusterSize * blockSize;
+  threads.reserve(count);
+  while (threads.size() < count)
+    threads.emplace_back(*this, static_cast<int>(threads.size()));
+  for (size_t first = 0; first < count; first += blockSize)
+    blocks.push_back({SharedMemory(order, launch.sharedBytes, needs.grain),
+                      std::span(threads).subspan(first, blockSize)});
+  warps.resize(count / warpSize);
+  warpgroups.resize(count / warpSize);
 }
 
 void Cluster::run(int first) {
@@ -51,16 +57,25 @@ void Cluster::run(int first) {
     if (failure)
       std::rethrow_exception(failure);
   }
-  checkEnd();
+  checkForDeadlock();
+  for (const Block &block : blocks)
+    checkEnd(block);
 }
 
 void Cluster::reset() {
+  order.reset();
   for (Block &block : blocks) {
     block.memory.reset();
-    block.usedUntil = 0;
-    block.mail.clear();
+    block.participants = launch.kernel.threads;
+    block.namedBarriers.clear();
+    block.mbarriers.clear();
+    block.visits.clear();
+    block.spareRegisters = 0;
   }
-  barrier = {};
+  for (Thread &thread : threads)
+    thread.reset();
+  participants = static_cast<int>(threads.size());
+  barrier = {.agent = Order::clusterBarrier, .expected = participants};
 }
 
 void Cluster::resumeAny() {
@@ -92,41 +107,51 @@ Fiber *Cluster::takeFiber() {
   return &fibers.emplace_back(stacks[fibers.size()], serve);
 }
 
-bool Cluster::arrive(Meeting &meeting, const Instr &instr, int expected) const {
-  if (meeting.arrived > 0 && meeting.instr != &instr)
-    throw Fault{fmt::format("threads diverge: others wait at another `{}`",
-                            toString(launch.kernel, *meeting.instr))};
-  meeting.instr = &instr;
-  if (++meeting.arrived < expected)
-    return false;
-  meeting.arrived = 0;
-  return true;
-}
-
 void Cluster::wake(std::span<Thread> group) {
   for (Thread &thread : group)
-    ready.push_back(&thread);
+    if (!thread.state.hasEnded)
+      ready.push_back(&thread);
 }
 
-std::span<Thread> Cluster::threadsOfBlock(int rank) {
-  const size_t count = launch.kernel.threads;
-  return std::span(threads).subspan(rank * count, count);
+void Cluster::wake(std::vector<Thread *> &blocked) {
+  ready.insert(ready.end(), blocked.begin(), blocked.end());
+  blocked.clear();
 }
 
-void Cluster::checkEnd() const {
-  std::vector<uint32_t> waits(blocks.size());
+/// Any of the waits may be the cause, so the message has a line for each.
+void Cluster::checkForDeadlock() const {
+  std::set<std::pair<const Instr *, const Mbarrier *>> reported;
+  std::string message;
   for (const Thread &thread : threads) {
-    if (thread.fiber)
-      throw InternalError(thread.describe(*thread.waitingAt,
-                                          "deadlock: the threads that it waits for never arrive"));
-    waits[thread.clock.block] = std::max(waits[thread.clock.block], thread.clock.clusterWaits);
+    const Mbarrier *mbarrier = thread.state.awaited;
+    if (!thread.fiber || !reported.emplace(thread.waitingAt, mbarrier).second)
+      continue;
+    const std::string cause =
+        mbarrier ? mbarrier->describeDeadlock() : "the threads that it waits for never arrive";
+    message += message.empty() ? "" : "\n";
+    message += thread.describe(*thread.waitingAt, "deadlock: " + cause);
   }
-  for (size_t rank = 0; rank < blocks.size(); ++rank)
-    if (waits[rank] < blocks[rank].usedUntil)
-      bug("in kernel {}, at `{}`: block {} may have exited, since it waits at no later cluster "
-          "barrier",
-          launch.kernel.name, toString(launch.kernel, *blocks[rank].lastRemoteAccess),
-          firstBlock + rank);
+  if (!message.empty())
+    throw InternalError(message);
+}
+
+void Cluster::checkEnd(const Block &block) const {
+  const auto report = [&](const Instr &instr, std::string_view problem) {
+    bug("in kernel {}, at `{}`: block {} {}", launch.kernel.name, toString(launch.kernel, instr),
+        firstBlock + block.threads[0].rank, problem);
+  };
+  if (block.spareRegisters < 0)
+    report(*block.lastIncrease, "would hang, since it asks for more registers than it gives up");
+  if (block.visits.empty())
+    return;
+  Release release;
+  for (const Thread &thread : block.threads)
+    release.add(thread.view, order.now());
+  const View end{release.finish()};
+  for (const auto &[agent, visit] : block.visits)
+    if (!order.hasRun({agent, visit.time}, end))
+      report(*visit.instr, "may have exited, since it waits neither at a later cluster barrier "
+                           "nor for an mbarrier that counts this");
 }
 
 } // namespace fusec::emulator

@@ -2,11 +2,10 @@
 // take turns in a random order, and each runs until it has to wait for others.
 #pragma once
 
-#include "Fiber.h"
 #include "GlobalMemory.h"
-#include "SharedMemory.h"
+#include "TensorMap.h"
+#include "Thread.h"
 
-#include <array>
 #include <deque>
 #include <exception>
 #include <map>
@@ -14,67 +13,48 @@
 
 namespace fusec::emulator {
 
-constexpr int warpSize = 32;
-
 struct KernelLaunch {
   const Kernel &kernel;
   HostKernel code;
-  std::vector<uint64_t> arguments;
   int sharedBytes;
-  const GlobalMemory &memory;
+  std::vector<uint64_t> arguments;
+  GlobalMemory memory;
+  std::map<int, TensorMap> tensorMaps; ///< By parameter.
 };
 
-class Cluster;
+/// A point that a number of threads must all reach, through the same instruction.
+struct Meeting {
+  const Instr *instr = nullptr;
+  int arrived = 0;
+};
 
-class Thread final : public HostThread {
-public:
-  Thread(Cluster &cluster, int16_t number, int16_t rank);
+/// A named barrier, or the cluster's.
+struct SplitBarrier {
+  int agent = 0;
+  Time phase = 0;
+  int arrived = 0, expected = 0;
+  Release release;
+  std::vector<Thread *> blocked;
+};
 
-  void load(const HostAccess &access, void *to) override;
-  void store(const HostAccess &access, const void *from) override;
-  void asyncCopy(const HostAccess &to, const HostAccess *from) override;
-  uint32_t shuffle(const Instr &shuffle, uint32_t word, int lane) override;
-  Fragments loadFragments(const HostAccess &row) override;
-  void multiplyFragments(const Instr &multiply, FragmentProduct &product) override;
-  void sync(const Instr &sync) override;
-  void trap(const Instr &trap) override;
-
-private:
-  friend class Cluster;
-
-  struct PendingCopy {
-    HostAccess to;
-    const std::byte *from; ///< Null for zeros.
+struct Block {
+  /// An access that must be over before the block ends.
+  struct Visit {
+    Time time;
+    const Instr *instr;
   };
 
-  void run();
-  /// Runs `action`, and stops the launch if it throws a `Fault`.
-  template <typename Action> void checked(const Instr &instr, Action action);
-  std::string describe(const Instr &instr, std::string_view problem) const;
-  int indexInBlock() const;
-  int blockInGrid() const;
+  SharedMemory memory;
+  std::span<Thread> threads;
+  Meeting barrier;
+  int participants = 0; ///< In that barrier.
+  std::map<int, SplitBarrier> namedBarriers;
+  std::map<int, Mbarrier> mbarriers; ///< By offset.
+  std::map<int, Visit> visits;       ///< The last of each agent.
+  int spareRegisters = 0;            ///< Summed over the warpgroups, for one thread of each.
+  const Instr *lastIncrease = nullptr;
 
-  std::byte *globalBytes(const HostAccess &access, bool writes) const;
-  SharedMemory &sharedMemory(const HostAccess &access) const;
-  /// Waits for all lanes of the warp. The last to arrive does `exchange` for them all.
-  void meetWarp(const Instr &instr, const std::function<void(std::span<Thread>)> &exchange);
-  void finishCopies();
-  void waitForBlock(const Instr &instr);
-  void arriveAtCluster(bool releases);
-  void waitForCluster(const Instr &instr);
-  void waitForMail(const Instr &instr);
-  void pause(const Instr &instr);
-
-  Cluster &cluster;
-  Clock clock;
-  Fiber *fiber = nullptr; ///< From the thread's start to its end.
-  const Instr *waitingAt = nullptr;
-  bool maySeePriorKernels = false;
-  uint32_t shuffled = 0; ///< The word offered, and then the word received.
-  int sourceLane = 0;
-  Fragments fragments{};              ///< The row offered, and then the fragments received.
-  FragmentProduct *product = nullptr; ///< On the thread's stack, while it waits for its warp.
-  std::vector<PendingCopy> copies;
+  void noteVisit(Event end, const Instr &instr) { visits[end.agent] = {end.time, &instr}; }
 };
 
 class Cluster {
@@ -88,44 +68,47 @@ public:
 private:
   friend class Thread;
 
-  /// A point that a number of threads must all reach, through the same instruction.
-  struct Meeting {
-    const Instr *instr = nullptr;
-    int arrived = 0;
-  };
-  struct Block {
-    SharedMemory memory;
-    Meeting barrier;
-    /// Other blocks may use the memory until this many cluster barriers have completed.
-    uint32_t usedUntil = 0;
-    const Instr *lastRemoteAccess = nullptr;
-    std::map<uint32_t, int> mail; ///< The bytes sent to it, by the cluster barriers before them.
-  };
-  struct Barrier {
-    int arrived = 0;
-    bool releases = false;
-    uint32_t completed = 0;
-    uint32_t released = 0; ///< The last completed one that released writes.
-    std::vector<Thread *> waiting;
+  /// What the kernel's instructions call for.
+  struct Needs {
+    explicit Needs(const Kernel &kernel);
+
+    int grain = chunkBytes; ///< The smallest access to shared memory.
+    bool hasExit = false;
+    size_t sums = 0;
   };
 
   void reset();
   void resumeAny();
   Fiber *takeFiber();
-  /// Whether the caller is the last of `expected` threads to arrive.
-  bool arrive(Meeting &meeting, const Instr &instr, int expected) const;
   void wake(std::span<Thread> group);
-  void checkEnd() const;
-  std::span<Thread> threadsOfBlock(int rank);
+  /// Empties the list.
+  void wake(std::vector<Thread *> &blocked);
+  void checkForDeadlock() const;
+  void checkEnd(const Block &block) const;
+
+  // Barriers.cpp
+  void arrive(Meeting &meeting, const Instr &instr) const;
+  /// Orders the accesses of those of the threads that have not ended.
+  void synchronize(std::span<Thread> group);
+  /// Each lets the waiters go if nobody is missing.
+  void tryOpen(Block &block);
+  void tryOpenClusterBarrier();
+  /// Barriers no longer wait for the thread.
+  void excuse(const Thread &thread);
 
   const KernelLaunch &launch;
+  const Needs needs;
   std::minstd_rand &random;
   std::deque<Stack> &stacks;
   int firstBlock = 0;
+  Order order;
   std::vector<Thread> threads;
   std::vector<Block> blocks;
-  std::vector<Meeting> warps;
-  Barrier barrier;
+  /// By warp. A warpgroup uses the place of its first.
+  std::vector<Meeting> warps, warpgroups;
+  SplitBarrier barrier;
+  int participants = 0;  ///< In the barrier's next phase.
+  Acquire previousPhase; ///< Of the barrier.
 
   std::vector<Thread *> ready;
   Thread *running = nullptr;

@@ -28,6 +28,8 @@ std::span<std::byte> bytesOf(RtCall *call, RtSlot slot) {
 }
 
 bool isWritable(const Plan &plan, const Buffer &buffer) {
+  if (buffer.kind == Buffer::Kind::Subview)
+    return isWritable(plan, plan.buffers[buffer.index]);
   if (buffer.kind == Buffer::Kind::Input)
     return plan.interface.inputs[buffer.index].isUpdated;
   return buffer.kind != Buffer::Kind::Constant && buffer.kind != Buffer::Kind::DeviceOffset;
@@ -65,10 +67,8 @@ public:
           blocks, sharedBytes);
     if (!compiled[launch.kernel])
       compiled[launch.kernel] = jit.compile(kernel);
-    emulator::GlobalMemory memory;
-    const emulator::KernelLaunch grid{kernel, compiled[launch.kernel],
-                                      unpackArguments(call, launch, memory),
-                                      static_cast<int>(sharedBytes), memory};
+    emulator::KernelLaunch grid{kernel, compiled[launch.kernel], static_cast<int>(sharedBytes)};
+    unpackArguments(call, launch, grid);
     std::vector<int> order(blocks / kernel.clusterSize);
     std::iota(order.begin(), order.end(), 0);
     std::ranges::shuffle(order, random);
@@ -81,27 +81,34 @@ public:
 
 private:
   /// Kernels see each buffer at an address of its own.
-  std::vector<uint64_t> unpackArguments(RtCall *call, const RtLaunch &launch,
-                                        emulator::GlobalMemory &memory) const {
+  void unpackArguments(RtCall *call, const RtLaunch &launch, emulator::KernelLaunch &grid) const {
     const RtList entries = RT_TABLES(call->words)->entries;
     const Plan &plan = *plans[call->entry - RT_ITEMS(RtEntry, call->words, entries)];
     const int32_t *source = RT_ITEMS(int32_t, call->words, launch.arguments);
-    std::vector<uint64_t> arguments;
-    void *const *packed = call->params;
-    for (const KernelParam &param : kernels[launch.kernel]->params) {
+    for (int index = 0; index < std::ssize(grid.kernel.params); ++index) {
+      const KernelParam &param = grid.kernel.params[index];
+      const auto *packed = static_cast<const char *>(call->params[index]);
+      if (param.box) {
+        emulator::EncodedTensorMap map{};
+        std::memcpy(&map, packed, sizeof(map));
+        const Buffer &buffer = plan.buffers[call->slots[map.buffer]];
+        grid.tensorMaps.try_emplace(index, map, buffer.name, bytesOf(call, map.buffer),
+                                    isWritable(plan, buffer));
+        grid.arguments.emplace_back();
+        ++source;
+        continue;
+      }
       const size_t size = byteSize(param.type);
-      for (int i = 0; i < std::max(param.arrayLength, 1); ++i, ++source) {
-        uint64_t &bits = arguments.emplace_back();
-        std::memcpy(&bits, static_cast<const char *>(*packed) + i * size, size);
+      for (int i = 0; i < param.itemCount(); ++i, ++source) {
+        uint64_t &bits = grid.arguments.emplace_back();
+        std::memcpy(&bits, packed + i * size, size);
         if (*source >= 0)
           continue;
         const Buffer &buffer = plan.buffers[call->slots[~*source]];
-        bits = memory.map(buffer.name, {toPointer(bits), bytesOf(call, ~*source).size()},
-                          isWritable(plan, buffer));
+        bits = grid.memory.map(buffer.name, {toPointer(bits), bytesOf(call, ~*source).size()},
+                               isWritable(plan, buffer));
       }
-      ++packed;
     }
-    return arguments;
   }
 
   std::vector<const Plan *> plans;
@@ -177,6 +184,12 @@ const RtDevice &EmulatedDevice::functions() {
               emulator::multiply(*product, *matmul, std::bind_front(bytesOf, call));
             });
           },
+      // The launch checks the map, since it can say what is wrong.
+      .encodeTensorMap = [](RtCall *call, const RtTensorMap *map, void *to) -> int {
+        const auto encoded = emulator::EncodedTensorMap::encode(call, *map);
+        std::memcpy(to, &encoded, sizeof(encoded));
+        return RtSuccess;
+      },
   };
   return device;
 }

@@ -2,48 +2,70 @@
 // a race whatever the order in which the threads happened to run.
 #pragma once
 
-#include "fusec/CodeGen/HostJit.h"
+#include "Clocks.h"
 
 #include <cstddef>
+#include <span>
 
 namespace fusec::emulator {
 
-/// Who makes an access, and after how many barriers.
-struct Stamp {
-  static constexpr int16_t nobody = -1, several = -2;
+/// What a swizzle moves as one.
+constexpr int chunkBytes = 16;
 
-  int16_t thread = nobody; ///< Counted through the cluster.
-  int16_t block = nobody;  ///< The rank in the cluster.
-  uint32_t blockBarriers = 0;
-  uint32_t clusterArrivals = 0;
-};
+/// Where the byte at `address` really lies, among rows of `rowBytes`, or 0 for no swizzle.
+constexpr int64_t swizzle(int64_t address, int rowBytes) {
+  return rowBytes == 0 ? address : address ^ (address >> 3 & (rowBytes - chunkBytes));
+}
 
-/// A thread's place in the order that barriers impose.
-struct Clock : Stamp {
-  uint32_t clusterWaits = 0;
-  uint32_t acquired = 0; ///< The last of those waits at which the arrivals released their writes.
+/// Who makes an access.
+struct Accessor {
+  enum class Kind : uint8_t {
+    Thread,
+    Landing,    ///< The end of an `AsyncCopy`, whose start wrote with the time `never`.
+    Sent,       ///< A store that an mbarrier counts.
+    AsyncProxy, ///< A tensor copy or a warpgroup product.
+  };
+  const View &view; ///< What precedes the access.
+  Event end;        ///< What others must see to come after it.
+  Kind kind = Kind::Thread;
 };
 
 /// Accesses throw a `Fault` if they are misaligned, out of bounds or in a race.
 class SharedMemory {
 public:
   /// `grain` is the size of the kernel's smallest access.
-  SharedMemory(int size, int grain);
+  SharedMemory(const Order &order, int size, int grain);
 
   /// Poisons the memory for a new block.
   void reset();
-  void read(const HostAccess &access, const Clock &clock, void *to);
+  void read(int64_t address, int size, const Accessor &by, void *to);
   /// Threads that write the same bytes are in no race with each other.
-  void write(const HostAccess &access, const Clock &clock, const void *from);
+  void write(int64_t address, int size, const Accessor &by, const void *from);
+  /// From now on, no access may touch these bytes.
+  void reserveMbarrier(int64_t address, const View &view);
 
 private:
-  struct History {
-    Stamp write, read;
+  /// A list, the latest first.
+  struct Read {
+    Event event;
+    int earlier = -1; ///< Into `earlierReads`.
   };
-  std::span<History> historyOf(const HostAccess &access);
+  struct History {
+    Event write;
+    Read read; ///< Those since the write, without some that later ones follow.
+  };
 
+  std::span<History> historyOf(int64_t address, int size);
+  void checkAfterWrite(Event write, int64_t address, const Accessor &by) const;
+  void checkAndDropReads(History &history, int64_t address, const Accessor &by);
+  void push(Read &list, Event event);
+  void pop(Read &list);
+
+  const Order &order;
   std::vector<std::byte> bytes;
   std::vector<History> histories;
+  std::vector<Read> earlierReads;
+  int firstFree = -1; ///< The unused ones of those form a list too.
   int grainBits;
 };
 

@@ -1,12 +1,13 @@
-// The instructions in which the lanes of an emulated warp exchange values.
+// The instructions that the lanes of an emulated warp execute together.
 #include "Cluster.h"
-
-#include <numeric>
 
 namespace fusec::emulator {
 namespace {
 
 constexpr int side = instr::fragmentSide;
+constexpr int fragmentCount = std::tuple_size_v<Fragments>;
+/// A fragment's row has a word for each of them.
+constexpr int lanesPerRow = warpSize / side;
 
 int sourceOf(instr::Shuffle::Kind kind, int lane, int operand) {
   operand &= warpSize - 1;
@@ -17,14 +18,38 @@ int sourceOf(instr::Shuffle::Kind kind, int lane, int operand) {
   }
 }
 
-/// Where in a fragment a lane's first or second element lies.
-std::pair<int, int> placeOf(int lane, int element) { return {lane / 4, 2 * (lane % 4) + element}; }
-
 } // namespace
+
+std::span<Thread> Thread::gather(Meeting &meeting, const Instr &instr, int size) {
+  cluster.arrive(meeting, instr);
+  if (meeting.arrived < size)
+    return {};
+  meeting.arrived = 0;
+  const std::span group = ownBlock().threads.subspan(indexInBlock() - indexInBlock() % size, size);
+  const Time time = cluster.order.tick();
+  for (Thread &thread : group)
+    thread.view.warp.time = time;
+  return group;
+}
+
+void Thread::meetWarp(const Instr &instr, const Exchange &exchange) {
+  checked(instr, [&] {
+    const std::span<Thread> warp = gather(cluster.warps[number / warpSize], instr, warpSize);
+    if (!warp.empty())
+      exchange(warp);
+    cluster.wake(warp);
+  });
+  pause(instr);
+}
+
+bool Thread::elect(const Instr &elect) {
+  meetWarp(elect);
+  return number % warpSize == 0;
+}
 
 uint32_t Thread::shuffle(const Instr &shuffle, uint32_t word, int lane) {
   shuffled = word;
-  sourceLane = sourceOf(std::get<instr::Shuffle>(shuffle).kind, clock.thread % warpSize, lane);
+  sourceLane = sourceOf(std::get<instr::Shuffle>(shuffle).kind, number % warpSize, lane);
   meetWarp(shuffle, [](std::span<Thread> warp) {
     std::array<uint32_t, warpSize> offered{};
     for (int i = 0; i < warpSize; ++i)
@@ -35,55 +60,81 @@ uint32_t Thread::shuffle(const Instr &shuffle, uint32_t word, int lane) {
   return shuffled;
 }
 
+void Thread::spreadRows(std::span<Thread> warp) {
+  std::array<Fragments, warpSize> rows{};
+  std::ranges::transform(warp, rows.begin(), &Thread::fragments);
+  for (int lane = 0; lane < warpSize; ++lane)
+    for (int f = 0; f < fragmentCount; ++f)
+      warp[lane].fragments[f] = rows[side * f + lane / lanesPerRow][lane % lanesPerRow];
+}
+
+void Thread::collectRows(std::span<Thread> warp) {
+  std::array<Fragments, warpSize> parts{};
+  std::ranges::transform(warp, parts.begin(), &Thread::fragments);
+  for (int lane = 0; lane < warpSize; ++lane)
+    for (int f = 0; f < fragmentCount; ++f)
+      warp[side * f + lane / lanesPerRow].fragments[lane % lanesPerRow] = parts[lane][f];
+}
+
+void Thread::transposeFragments(std::span<Thread> warp) {
+  std::array<Fragments, warpSize> parts{};
+  std::ranges::transform(warp, parts.begin(), &Thread::fragments);
+  for (int lane = 0; lane < warpSize; ++lane) {
+    const int row = lane / lanesPerRow, column = 2 * (lane % lanesPerRow);
+    for (int f = 0; f < fragmentCount; ++f) {
+      const auto element = [&](int down, int across) {
+        return parts[lanesPerRow * down + across / 2][f] >> 16 * (across % 2) & 0xffff;
+      };
+      warp[lane].fragments[f] = element(column, row) | element(column + 1, row) << 16;
+    }
+  }
+}
+
 Fragments Thread::loadFragments(const HostAccess &row) {
-  load(row, &fragments);
+  checked(*row.instr, [&] {
+    // The whole warp has read once any lane has its result.
+    const Event end{view.warp.agent, cluster.order.now()};
+    ownBlock().memory.read(row.address, row.bytes, {view, end}, &fragments);
+  });
   const bool transposes = std::get<instr::LoadFragments>(*row.instr).transposes;
   meetWarp(*row.instr, [transposes](std::span<Thread> warp) {
-    std::array<Fragments, warpSize> rows{};
-    for (int lane = 0; lane < warpSize; ++lane)
-      rows[lane] = warp[lane].fragments;
-    for (int lane = 0; lane < warpSize; ++lane) {
-      for (int element = 0; element < 2; ++element) {
-        auto [down, across] = placeOf(lane, element);
-        if (transposes)
-          std::swap(down, across);
-        for (int number = 0; number < 4; ++number)
-          warp[lane].fragments[number][element] =
-              rows[side * number + down][across / 2][across % 2];
-      }
-    }
+    spreadRows(warp);
+    if (transposes)
+      transposeFragments(warp);
   });
   return fragments;
 }
 
+void Thread::storeFragments(const HostAccess &row, const Fragments &given) {
+  fragments = given;
+  const bool transposes = std::get<instr::StoreFragments>(*row.instr).transposes;
+  meetWarp(*row.instr, [transposes](std::span<Thread> warp) {
+    if (transposes)
+      transposeFragments(warp);
+    collectRows(warp);
+  });
+  store(row, &fragments);
+}
+
 void Thread::multiplyFragments(const Instr &multiply, FragmentProduct &operands) {
   product = &operands;
-  const DType type =
-      cluster.launch.kernel.type(std::get<instr::MultiplyFragments>(multiply).left[0]);
-  meetWarp(multiply, [type](std::span<Thread> warp) {
-    using Line = std::array<double, size_t{2} * side>;
-    std::array<Line, size_t{2} * side> rows{};
-    std::array<Line, side> columns{};
+  meetWarp(multiply, [&](std::span<Thread> warp) {
+    std::array<FactorLine, size_t{2} * side> rows{};
+    std::array<FactorLine, side> columns{};
     for (int lane = 0; lane < warpSize; ++lane) {
       const FragmentProduct &own = *warp[lane].product;
-      for (int element = 0; element < 2; ++element) {
-        const auto [down, across] = placeOf(lane, element);
-        for (int number = 0; number < 4; ++number)
-          rows[number % 2 * side + down][number / 2 * side + across] =
-              Literal{type, own.left[number][element]}.toFloat();
-        for (int number = 0; number < 2; ++number)
-          columns[down][number * side + across] =
-              Literal{type, own.right[number][element]}.toFloat();
-      }
+      placeLeftFragments(rows, lane, own.left);
+      for (int f = 0; f < std::ssize(own.right); ++f)
+        placeWord(columns[lane / lanesPerRow], f, lane, own.right[f]);
     }
+    const Kernel &kernel = cluster.launch.kernel;
+    const auto &factors = std::get<instr::MultiplyFragments>(multiply);
+    const MmaProduct terms(kernel.type(factors.left[0]), rows, kernel.type(factors.right[0]),
+                           columns);
     for (int lane = 0; lane < warpSize; ++lane) {
-      for (int k = 0; k < 4; ++k) {
-        const auto [down, across] = placeOf(lane, k % 2);
-        const Line &row = rows[k / 2 * side + down];
-        float &sum = warp[lane].product->sums[k];
-        sum = static_cast<float>(
-            std::inner_product(row.begin(), row.end(), columns[across].begin(), double{sum}));
-      }
+      auto &sums = warp[lane].product->sums;
+      for (int i = 0; i < std::ssize(sums); ++i)
+        sums[i] = terms.addTo(sums[i], lane, i);
     }
   });
 }

@@ -3,34 +3,84 @@
 
 #include "../Planner.h"
 
+#include "fusec/Fusion/Strided.h"
+
 namespace fusec {
 
-/// The three nests as one. It weights the values by the exponentials, and divides afterwards.
+/// What a kernel for gradients does in place of a softmax. It recomputes the weights from the log
+/// of their total, and sums products of its keys or its values with something made of those.
+struct Gradient {
+  struct Sum {
+    Value weight, sum;
+    bool takesKeys = false; ///< Or else the values.
+  };
+
+  Value logTotal, power; ///< The second is the exponential of the softmax's input less the first.
+  /// Optional: a second factor for each row, and its product with a value.
+  Value secondQuery, secondProduct;
+  std::vector<Sum> sums;
+  /// For the gradients of keys and values, the kernel's rows are the graph's keys. Its "keys" and
+  /// "values" are then the graph's queries and the result's gradient.
+  bool isTransposed = false;
+};
+
+/// The nests as one. It weights the values by the exponentials, and divides afterwards.
+///
+/// The softmax takes `scale * score + bias` for the keys from `firstKey` to before `endKey` that
+/// are `shown`, and -inf for all others.
 struct Attention {
-  /// The axes are the batch's, and then the four below.
+  /// The axes are those of the rows of scores, then one of extent 1, the keys, the
+  /// queries' head and the values'.
   Nest nest;
   DType type = DType::BF16; ///< Of the factors.
-  Value query, key, value;
-  Value product;       ///< Of a query and a key.
-  Value score;         ///< What the softmax takes, wherever the limits hold.
-  Value peak, total;   ///< The largest score, and the sum of the exponentials.
-  Value weighted;      ///< The sum of the values times the exponentials.
-  Accuracy accuracy{}; ///< Of the exponentials.
-  /// A query sees a key only where none is negative. Each is linear, and steps by 1 or -1 in keys.
-  std::vector<Expr> limits;
+  /// The rows along `queries` share their keys and values, as the heads of a group do too.
+  AxisRun batch, queries;
+  int keyAxis = 0;
+  AxisRun groups; ///< Each row walks over its keys once for each point of these.
 
-  int queryAxis() const { return static_cast<int>(nest.extents.size()) - 4; }
-  int keyAxis() const { return queryAxis() + 1; }
-  int depthAxis() const { return queryAxis() + 2; }
-  int columnAxis() const { return queryAxis() + 3; }
+  Value query, key, value;
+  Value product;      ///< Of a query and a key.
+  Value peak, total;  ///< The softmax's largest input, and the sum of its exponentials.
+  Value weighted;     ///< The sum of the values times the exponentials.
+  Value weightFactor; ///< Optional: multiplies an exponential there, as dropout does.
+  std::optional<Gradient> gradient; ///< In place of those four.
+
+  Value input; ///< Of the softmax.
+  Value score;
+  double scale = 1;       ///< Positive.
+  Value bias, shown;      ///< Optional. Neither depends on the product.
+  Value firstKey, endKey; ///< For each row: i64, from 0 to the count of keys.
+  /// Optional, for each row: whether all keys within its bounds are shown, with a bias of 0.
+  Value isPlain;
+
+  /// Has an extent of 1, and stands for the queries if no rows share their keys.
+  int unitAxis() const { return static_cast<int>(nest.extents.size()) - 4; }
+  int depthAxis() const { return unitAxis() + 2; }
+  int columnAxis() const { return unitAxis() + 3; }
+
+  Expr size(const AxisRun &run) const { return nest.size(toSet(run)); }
+  const Expr &keys() const { return nest.extents[keyAxis]; }
+  /// A head's size, in whole instructions.
+  int paddedSize(int axis) const {
+    constexpr int step = 16;
+    return static_cast<int>(ceilDiv(nest.extents[axis], step).constantTerm()) * step;
+  }
+  bool boundsVaryWithQueries() const {
+    return ((nest[firstKey].axes | nest[endKey].axes) & toSet(queries)) != 0;
+  }
+  bool hasSecondProduct() const { return gradient && gradient->secondProduct; }
+  /// The axis of each result's columns.
+  std::vector<int> resultAxes() const;
+  bool needsLoads(Value root) const;
 };
 
 /// For nests that each read the one store of the nest before, which no other nest does.
 std::optional<Attention> asAttention(const Nest &scoring, const Nest &softmax, const Nest &mixing,
                                      const Planner &planner);
 
-constexpr const char *fusedAttentionLabel = "fused attention";
-
-void offerAttention(const Attention &attention, Offers &offers);
+/// For all the nests around some scores, in order, and the tensors that only those touch. Gives an
+/// attention for each kernel, or none.
+std::vector<Attention> asAttentionGradients(std::span<const Nest> nests, const std::set<int> &own,
+                                            const Planner &planner);
 
 } // namespace fusec

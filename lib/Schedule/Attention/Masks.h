@@ -1,21 +1,25 @@
-// The parts of an attention's mask that depend on positions alone, and so hide whole tiles.
+// Takes apart what a graph does to its scores, since bounds on the keys let a kernel skip tiles.
 #pragma once
 
 #include "Attention.h"
 
+#include "fusec/Fusion/NestBuilder.h"
+
 namespace fusec {
 
-/// A bool op that has one value wherever a score is anything but -inf.
-struct Mask {
-  bool whenShown = true;
-  Expr shows; ///< Where it has that value.
+/// Sets the attention's score, scale, bias, mask and bounds from the softmax's input. `builder`
+/// holds the attention's ops.
+void separateMasks(Attention &attention, NestBuilder &builder);
+
+struct Scaled {
+  Value value;
+  double factor = 1;
 };
+/// For a product with a positive number, or a quotient by one.
+std::optional<Scaled> asScaled(const Nest &nest, Value value);
 
-/// By the number of the op.
-std::map<int, Mask> findMasks(const Nest &nest, Value score);
-
-/// A condition in the axes of the attention's nest as `Attention::limits`, or none.
-std::vector<Expr> asLimits(const Expr &condition, const Attention &attention);
+/// Whether the scores are a tanh, times a scale that keeps them small.
+bool isCapped(const Attention &attention);
 
 bool isNumber(const Nest &nest, Value value, double number);
 

@@ -1,119 +1,178 @@
-// Picks the tiles of an attention kernel, and copies keys and values that it cannot read in place.
-#include "EmitAttention.h"
+// The variants are, in order: two for a few queries, with the keys split and whole; warpgroups; a
+// kernel that later GPUs can run too; and one for any size and alignment.
+#include "Offer.h"
 
-#include "fusec/Fusion/NestBuilder.h"
+#include "../ForcedTiling.h"
+#include "FactorRing.h"
+#include "Kernels.h"
+#include "Rewrites.h"
+
+#include "fusec/Fusion/Axes.h"
 
 #include <algorithm>
+#include <bit>
 
 namespace fusec {
 namespace {
 
-/// With more keys, a few blocks would take longer than three kernels that use the whole GPU.
-constexpr int keysForFewBlocks = 2048;
+/// With no more keys, the launch that merges the parts takes longer than a split saves.
+constexpr int unsplitSteps = 4;
+/// Many queries are split too if they leave most of the GPU idle for more keys than this.
+constexpr int keysForFewBlocks = 1024;
 
-AttentionTiling chooseTiling(const Attention &attention) {
-  const Shape &extents = attention.nest.extents;
-  const int64_t head = std::max(extents[attention.depthAxis()].constantTerm(),
-                                extents[attention.columnAxis()].constantTerm());
-  if (head > 64)
-    return {.keysPerTile = head > 128 ? 32 : 64, .minBlocksPerSm = 2};
-  // More queries to a warp halve its reads of shared memory, but skip less of what is masked.
-  const AttentionTiling large{.queriesPerWarp = 32, .minBlocksPerSm = 2};
-  const int leastTiles = attention.limits.size() > 1 ? 16 : 4;
-  if (atHints(extents[attention.queryAxis()]) >= int64_t{leastTiles} * large.queries() &&
-      atHints(large.blocks(attention)) >= large.minBlocksPerSm * atHints(smCount()))
-    return large;
-  // Loads beside the products need the registers of a fourth block.
-  const bool loadsScores = std::ranges::any_of(attention.nest.ops, [&](const NestOp &op) {
-    return op.as<nest::Load>() && has(op.axes, attention.keyAxis()) &&
-           !has(op.axes, attention.depthAxis()) && !has(op.axes, attention.columnAxis());
-  });
-  return {.minBlocksPerSm = loadsScores ? 3 : 4};
-}
-
-class VariantBuilder {
+class AttentionPlanner {
 public:
-  VariantBuilder(const Attention &attention, Planner &planner)
-      : attention(attention), nest(attention.nest), planner(planner) {}
+  AttentionPlanner(const Attention &attention, Planner &planner)
+      : attention(attention), planner(planner), buffers(planner.buffers), offers(planner),
+        rows(attention.size(attention.queries)) {}
 
-  Steps build(const AttentionTiling &tiling) && {
-    const HeadRows keys = rowsOf(attention.key, attention.depthAxis(), "keys");
-    const HeadRows values = rowsOf(attention.value, attention.columnAxis(), "values");
-    auto draft = [&](DType indexType) {
-      KernelBuilder b = planner.newKernel(indexType, tiling.warps * warpSize);
-      for (const Expr &condition : required)
-        b.require(condition);
-      emitAttention(b, planner.buffers, attention, tiling, keys, values);
-      auto [kernel, needs] = std::move(b).finish();
-      kernel.minBlocksPerSm = tiling.minBlocksPerSm;
-      kernel.maxSharedBytes = static_cast<int>(needs.sharedBytes.constantTerm());
-      return Draft{std::move(kernel), std::move(needs), tiling.blocks(attention), indexType};
-    };
-    Draft made = draft(DType::I32);
-    if (!std::ranges::all_of(made.needs.fitsIndexType, atHints))
-      made = draft(DType::I64);
-    steps.emplace_back(Choice{{planner.launch("", std::move(made))}});
-    return std::move(steps);
+  Steps run(const Attention &unsummarized) && {
+    if (!attention.gradient)
+      offerFewQueries();
+    if (planner.target.hasWarpgroups())
+      offerWarpgroups();
+    if (!offers.isComplete() && (attention.gradient || !always(le(rows, fewRows()))))
+      if (const auto tiling = pick(warpTilings(attention, warpgroupRows, false, planner.target)))
+        offer(withContiguousHeads({.attention = attention}, {}), *tiling, 1);
+    offer({.attention = unsummarized}, tilingForAnySize(), 1);
+    return std::move(offers).finish();
   }
 
 private:
-  HeadRows rowsOf(Value factor, int headAxis, std::string_view role) {
-    std::optional<HeadRows> rows = inPlace(factor, headAxis);
-    return rows ? *rows : copy(factor, headAxis, role);
+  std::optional<AttentionTiling> pick(std::vector<AttentionTiling> tilings) const {
+    for (const std::string &word : wordsOf(planner.options.tiling))
+      keepTilings(tilings, word);
+    return tilings.empty() ? std::nullopt : std::optional(tilings[0]);
   }
 
-  std::optional<HeadRows> inPlace(Value factor, int headAxis) {
-    const auto *load = nest[factor].as<nest::Load>();
-    if (!load || load->guard.hasIndices() || !coordinatesIn(load->offset).empty())
-      return std::nullopt;
-    const Expr start = load->offset - axisIndices(nest.extents)[headAxis];
-    std::vector<Expr> conditions{load->guard,
-                                 eq(mod(start.constantTerm(), instr::fragmentSide), 0)};
-    for (const auto &[indices, stride] : stridesByIndices(start))
-      conditions.push_back(eq(mod(stride, instr::fragmentSide), 0));
-    if (has(axesOf(start, {}), headAxis) || !std::ranges::all_of(conditions, atHints))
-      return std::nullopt;
-    std::ranges::copy(conditions, std::back_inserter(required));
-    return HeadRows{load->tensor, start};
+  /// One warp's, unless the hints show a few more.
+  int fewRows() const {
+    const int64_t usual = std::max<int64_t>(atHints(rows), stripRows);
+    return usual > warpgroupRows ? stripRows : static_cast<int>(std::bit_ceil(uint64_t(usual)));
   }
 
-  HeadRows copy(Value factor, int headAxis, std::string_view role) {
-    const AxisSet axes = nest[factor].axes | only(headAxis);
-    const Coordinates indices = axisIndices(nest.extents);
-    Expr offset = 0;
-    for (size_t axis = 0; axis < indices.size(); ++axis)
-      if (has(axes, axis))
-        offset = offset * nest.extents[axis] + indices[axis];
-    const int tensor = planner.buffers.addTemporary(
-        fmt::format("{}.{}", planner.buffers.tensors()[nest.sinks.back().tensor].name, role),
-        attention.type, nest.size(axes));
+  void offerFewQueries() {
+    if (const auto split = pick(warpTilings(attention, fewRows(), true, planner.target))) {
+      const Expr &keys = attention.keys();
+      const Expr wideItems = attention.size(attention.batch) * ceilDiv(rows, 2 * warpgroupRows);
+      const Expr isWorthwhile = le(rows, std::max(fewRows(), 2 * stripRows)) ||
+                                (le(4 * wideItems, smCount()) && gt(keys, keysForFewBlocks));
+      offer({.attention = attention}, *split, isWorthwhile && gt(keys, unsplitSteps * split->keys));
+    }
+    if (const auto whole = pick(warpTilings(attention, fewRows(), false, planner.target)))
+      offer({.attention = attention}, *whole, le(rows, fewRows()));
+  }
 
-    NestBuilder builder(nest.extents);
-    NestCopier copier(nest, builder, indices);
-    copier.copyOps();
-    builder.addSink({.value = copier(factor), .axes = axes, .tensor = tensor, .offset = offset});
-    std::ranges::move(planner.plan(std::move(builder).finish()), std::back_inserter(steps));
-    return {tensor, offset - indices[headAxis]};
+  /// Many queries read each key again and again, so it is worth storing as TMA could read it. So is
+  /// the query, for tiles of `queryRows`.
+  AttentionChain withContiguousHeads(AttentionChain chain, std::optional<int> queryRows) {
+    const Attention original = chain.attention;
+    const AttentionProducts products(original, buffers.tensors());
+    auto check = [&](AttentionFactor which, const Matmul &product, const Operand &factor,
+                     std::optional<int> lines) {
+      if (factor.value && lines && !tileFactor(original, product, factor, *lines))
+        copyFactor(chain, which, buffers);
+    };
+    check(AttentionFactor::Query, products.scoring, products.query, queryRows);
+    check(AttentionFactor::SecondQuery, products.secondScoring, products.secondQuery, queryRows);
+    check(AttentionFactor::Key, products.scoring, products.key, stripRows);
+    check(AttentionFactor::Value, products.mixing, products.value, stripRows);
+    return chain;
+  }
+
+  bool tilesQueries(const Attention &candidate, int lines) const {
+    const AttentionProducts products(candidate, buffers.tensors());
+    return tileFactor(candidate, products.scoring, products.query, lines) &&
+           (!candidate.hasSecondProduct() ||
+            tileFactor(candidate, products.secondScoring, products.secondQuery, lines));
+  }
+
+  void offerWarpgroups() {
+    if (always(le(rows, warpgroupRows)))
+      return;
+    // The heads of a group share a tile only if TMA can interleave them.
+    Attention tiled = attention;
+    if (!tilesQueries(tiled, warpgroupRows)) {
+      tiled.batch.insert(tiled.batch.end(), tiled.queries.begin() + 1, tiled.queries.end());
+      tiled.queries.resize(1);
+    }
+    const auto tiling =
+        pick(warpgroupTilings(tiled, planner.target, planner.options.savesRegisters));
+    if (!tiling)
+      return;
+    const AttentionChain chain = withContiguousHeads({.attention = tiled}, tiling->rows);
+    // A copy may have too many axes for a tensor map, or none of its elements at the hints.
+    const AttentionProducts products(chain.attention, buffers.tensors());
+    if (tilesQueries(chain.attention, tiling->rows) &&
+        tileFactor(chain.attention, products.scoring, products.key, tiling->keys) &&
+        tileFactor(chain.attention, products.mixing, products.value, tiling->keys))
+      offer(chain, *tiling, gt(tiled.size(tiled.queries), warpgroupRows));
+  }
+
+  void offer(AttentionChain chain, const AttentionTiling &tiling, const Expr &preferred) {
+    const ItemOrder order(chain.attention, tiling);
+    std::vector<Expr> required;
+    if (chain.attention.isPlain)
+      required.push_back(le(attention.keys(), std::numeric_limits<int32_t>::max()));
+    if (tiling.splitWaves > 0)
+      required.push_back(gt(order.parts, 1));
+    offers.add(toString(tiling), required, preferred, [&] {
+      if (tiling.splitWaves > 0)
+        splitKeys(chain, order.parts,
+                  min(order.items, order.slots * tiling.splitWaves) * min(rows, tiling.rows),
+                  buffers);
+      Steps steps;
+      for (const Nest &copy : chain.before)
+        std::ranges::move(planner.plan(copy), std::back_inserter(steps));
+      steps.emplace_back(Choice{{planner.launch("", draft(chain.attention, order))}});
+      for (const Nest &merge : chain.after)
+        std::ranges::move(planMerge(merge), std::back_inserter(steps));
+      return steps;
+    });
+  }
+
+  /// A reduction gets threads for the most parts that it may have, so a few have their own.
+  Steps planMerge(const Nest &merge) {
+    constexpr int fewParts = 16;
+    Offers merges(planner);
+    const Expr &parts = merge.extents[attention.keyAxis];
+    for (const Expr &most : {Expr(fewParts), parts}) {
+      Shape extents = merge.extents;
+      extents[attention.keyAxis] = min(parts, most);
+      merges.add(most == parts ? "many parts" : "few parts", {le(parts, most)}, 1, [&] {
+        return planner.plan(withAxes(merge, extents, axisIndices(extents)), {.maySplit = false});
+      });
+    }
+    return std::move(merges).finish();
+  }
+
+  Draft draft(const Attention &planned, const ItemOrder &order) {
+    const AttentionTiling &tiling = order.tiling;
+    return draftWithLeastIndices(planned.nest, tiling.fitsAnySize, [&](DType indexType) {
+      KernelBuilder b = planner.newKernel(indexType, tiling.threads());
+      const AttentionContext context(b, buffers, planned, tiling);
+      if (tiling.engine == Engine::Warpgroups)
+        (planned.gradient ? emitWarpgroupGradient : emitWarpgroupKernel)(context, order);
+      else
+        emitWarpKernel(context, order);
+      auto [kernel, needs] = std::move(b).finish();
+      kernel.minBlocksPerSm = tiling.blocksPerSm;
+      kernel.maxSharedBytes = static_cast<int>(needs.sharedBytes.constantTerm());
+      return Draft{std::move(kernel), std::move(needs), order.blocks(), indexType};
+    });
   }
 
   const Attention &attention;
-  const Nest &nest;
   Planner &planner;
-  Steps steps;
-  std::vector<Expr> required;
+  Buffers &buffers;
+  Offers offers;
+  const Expr rows;
 };
 
 } // namespace
 
-void offerAttention(const Attention &attention, Offers &offers) {
-  const AttentionTiling tiling = chooseTiling(attention);
-  const Expr &queries = attention.nest.extents[attention.queryAxis()];
-  const Expr &keys = attention.nest.extents[attention.keyAxis()];
-  const Expr fillsGpu = ge(4 * tiling.blocks(attention), smCount());
-  offers.add(fusedAttentionLabel, {gt(keys, 0)},
-             gt(queries, offers.planner.options.fewRows) &&
-                 (fillsGpu || le(keys, keysForFewBlocks)),
-             [&] { return VariantBuilder(attention, offers.planner).build(tiling); });
+Steps planAttention(const Attention &attention, const Attention &summarized, Planner &planner) {
+  return AttentionPlanner(summarized, planner).run(attention);
 }
 
 } // namespace fusec

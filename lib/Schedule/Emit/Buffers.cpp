@@ -43,6 +43,9 @@ BufferRef Buffers::of(int tensor) {
   Buffer buffer{.index = home.index, .name = home.name};
   if (home.role == Role::Input || home.role == Role::Output) {
     buffer.kind = home.role == Role::Input ? Buffer::Kind::Input : Buffer::Kind::Output;
+  } else if (home.role == Role::Subview) {
+    buffer = {Buffer::Kind::Subview, of(home.parent).index, home.start * byteSize(home.type),
+              span(owner) * byteSize(home.type), home.name};
   } else if (home.role == Role::Constant) {
     constexpr size_t alignment = 256;
     plan.constants.resize((plan.constants.size() + alignment - 1) / alignment * alignment);

@@ -31,12 +31,12 @@ public:
   }
 
   void write(const Expr &row, const Expr &slot, const Tuple &tuple, const Expr &when,
-             const std::optional<Expr> &rank = {}, Reg mailbox = {}) const {
+             const std::optional<Expr> &rank = {}, Reg mbarrier = {}) const {
     for (size_t i = 0; i < types.size(); ++i) {
       Address address = at(i, row, slot);
       if (rank)
         address.clusterRank = asI32(b, *rank);
-      b.emit(instr::Store{{tuple[i]}, address, b.mask(when), Reuse::Unknown, mailbox});
+      b.emit(instr::Store{{tuple[i]}, address, b.mask(when), Reuse::Unknown, mbarrier});
     }
   }
 
@@ -85,27 +85,30 @@ public:
   }
 
   /// Each block writes to all, so that none reads from a block that may have left.
-  void acrossBlocks(const Expr &mailboxes) {
+  void acrossBlocks(const Expr &mbarriers) {
     int bytes = 0;
-    bool fitsMail = true;
+    bool canCountBytes = true;
     for (const Partials &reduction : reductions) {
       for (DType type : reduction.folder.types) {
         bytes += byteSize(type) * rowCount(reduction) * team.cluster * team.groups;
-        fitsMail &= byteSize(type) >= 4;
+        canCountBytes &= byteSize(type) >= 4;
       }
     }
-    // A block can be one iteration ahead of another, so mailboxes take turns as boards do.
-    Reg mailbox =
-        fitsMail ? asI32(b, mailboxes + mod(b.loopCounter(), 2) * instr::mailboxBytes) : Reg();
+    // A block can be one iteration ahead of another, so mbarriers take turns as boards do.
+    Reg mbarrier = canCountBytes
+                       ? asI32(b, mbarriers + mod(b.loopCounter(), 2) * instr::mbarrierBytes)
+                       : Reg();
     std::vector<Board> boards =
         post(team.cluster, [&](const Board &board, int row, const Tuple &tuple) {
           for (int first = 0; first < team.cluster; first += members)
             board.write(row, team.rank, tuple, lt(first + member, team.cluster), first + member,
-                        mailbox);
+                        mbarrier);
         });
-    if (mailbox) {
+    if (mbarrier) {
       Reg parity = asI32(b, mod(floorDiv(b.loopCounter(), 2), 2));
-      b.emit(instr::Sync{.kind = Sync::Mail, .mailbox = mailbox, .parity = parity, .bytes = bytes});
+      b.emit(instr::Arrive{
+          .mbarrier = mbarrier, .expectedBytes = b.i32(bytes), .mask = b.mask(eq(b.thread(), 0))});
+      b.emit(instr::Wait{.mbarrier = mbarrier, .parity = parity, .acquiresCluster = true});
     } else {
       b.sync(Sync::ClusterArrive);
       b.sync(Sync::ClusterWait);
@@ -214,18 +217,19 @@ LanePrefix scanLanes(KernelBuilder &b, const Team &team, const Folder &folder, T
 std::vector<Expr> startCluster(KernelBuilder &b, int count) {
   std::vector<Expr> pairs(count);
   for (Expr &pair : pairs)
-    pair = b.allocateShared(2 * instr::mailboxBytes);
+    pair = b.allocateShared(2 * instr::mbarrierBytes);
   b.when(b.mask(eq(b.thread(), 0)), [&] {
     for (const Expr &pair : pairs)
-      for (const Expr &mailbox : {pair, pair + instr::mailboxBytes})
-        b.emit(instr::Sync{.kind = Sync::OpenMailbox, .mailbox = asI32(b, mailbox)});
+      for (const Expr &mbarrier : {pair, pair + instr::mbarrierBytes})
+        b.emit(instr::InitMbarrier{asI32(b, mbarrier)});
+    b.sync(Sync::MbarrierFence);
   });
   b.sync(Sync::ClusterStarted);
   return pairs;
 }
 
 void allReduce(KernelBuilder &b, const Team &team, std::span<Partials> reductions,
-               const Expr &mailboxes) {
+               const Expr &mbarriers) {
   if (reductions.empty())
     return;
   Reducer reducer(b, team, reductions);
@@ -233,7 +237,7 @@ void allReduce(KernelBuilder &b, const Team &team, std::span<Partials> reduction
   if (team.slots > 1)
     reducer.acrossSlots();
   if (team.cluster > 1)
-    reducer.acrossBlocks(mailboxes);
+    reducer.acrossBlocks(mbarriers);
 }
 
 void scanTile(KernelBuilder &b, const Team &team, const Folder &folder, int lanes,

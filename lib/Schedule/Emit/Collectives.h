@@ -12,12 +12,12 @@ struct Partials {
   std::vector<Tuple> rows;
 };
 
-/// Tells the cluster that this block runs. Gives the mailboxes for each of `count` calls below.
+/// Tells the cluster that this block runs. Gives the mbarriers for each of `count` calls below.
 std::vector<Expr> startCluster(KernelBuilder &b, int count);
 
 /// Leaves every member of the team with the same totals. The reductions share their barriers.
 void allReduce(KernelBuilder &b, const Team &team, std::span<Partials> reductions,
-               const Expr &mailboxes);
+               const Expr &mbarriers);
 
 /// A row's part in a tile of a scan.
 struct ScanRow {

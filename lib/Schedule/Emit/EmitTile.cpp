@@ -27,7 +27,7 @@ public:
 
   void run() {
     if (tiling.clusterSize() > 1)
-      mailboxes = startCluster(
+      mbarriers = startCluster(
           b, static_cast<int>(std::ranges::count_if(
                  passes.alongRow, [](const RowPass &pass) { return !pass.reductions.empty(); })));
     if (tiling.sideAxes == 0)
@@ -65,8 +65,14 @@ private:
         totals.carry(number);
       combine(rowAxes, pass.reductions, partials);
     }
-    staging.flush();
-    emitSinks(passes.perRow, rowAxes);
+    // In a pointwise nest each point is a row, whose sinks may be staged.
+    if (rowAxes != 0)
+      staging.flush();
+    values.issueLoads(values.pending(passes.perRow.roots(nest)));
+    for (const Sink *sink : passes.perRow.sinks)
+      emitRowSink(*sink);
+    if (rowAxes == 0)
+      staging.flush();
   }
 
   void emitRowSink(const Sink &sink) {
@@ -233,7 +239,7 @@ private:
     b.origin = nest.ops[reductions.front()].origin;
     awaitCluster();
     Team team = tile.team(axes);
-    allReduce(b, team, partials, team.cluster > 1 ? mailboxes.at(usedMailboxes++) : 0);
+    allReduce(b, team, partials, team.cluster > 1 ? mbarriers.at(usedMbarriers++) : 0);
     for (size_t i = 0; i < reductions.size(); ++i) {
       std::vector<Point> rows = totals.rowsOf(reductions[i]);
       for (size_t row = 0; row < rows.size(); ++row)
@@ -296,8 +302,8 @@ private:
   Totals totals;
   const RowPasses passes;
   const AxisSet rowAxes;
-  std::vector<Expr> mailboxes;
-  size_t usedMailboxes = 0;
+  std::vector<Expr> mbarriers;
+  size_t usedMbarriers = 0;
   bool hasAwaitedCluster = false;
   bool isStashFilled = false;
 };

@@ -41,6 +41,13 @@ void KernelBuilder::awaitPriorKernels() {
   sync(instr::Sync::Kind::ReleaseNext);
 }
 
+void KernelBuilder::beforePriorKernels(const std::function<void()> &fill) {
+  const bool before = std::exchange(hasAwaited, true);
+  fill();
+  hasAwaited = before;
+  awaitPriorKernels();
+}
+
 void KernelBuilder::emit(Instr instruction) {
   instruction.origin = origin;
   body->push_back(std::move(instruction));
@@ -96,6 +103,12 @@ std::vector<Reg> KernelBuilder::assemble(std::string text, std::span<const DType
   return results;
 }
 
+std::vector<Reg> KernelBuilder::repack(std::vector<Reg> word, DType resultType) {
+  std::vector<Reg> results = newRegs(resultType, 4 / byteSize(resultType));
+  emit(instr::Repack{results, std::move(word)});
+  return results;
+}
+
 Reg KernelBuilder::select(Reg mask, Reg whenTrue, Reg whenFalse) {
   return mask ? apply(ScalarOp::Select, {mask, whenTrue, whenFalse}) : whenTrue;
 }
@@ -138,6 +151,19 @@ Reg KernelBuilder::argument(const LaunchArgument &argument, DType type) {
     needs.arguments.back() = argument;
   }
   return readParameter(static_cast<int>(parameter), parameterElement);
+}
+
+int KernelBuilder::tensorMap(TensorMap map, DType type, TensorBox box) {
+  const int parameter = addParameterArray(fmt::format("map{}", kernel.params.size()), type, 0);
+  kernel.params.back().box = std::move(box);
+  needs.arguments.back() = std::move(map);
+  return parameter;
+}
+
+Reg KernelBuilder::elect() {
+  const Reg result = newReg(DType::Bool);
+  emit(instr::Elect{result});
+  return result;
 }
 
 void KernelBuilder::beginParameterArrays(Reg element, int length) {
@@ -209,14 +235,14 @@ Reg KernelBuilder::shuffle(instr::Shuffle::Kind kind, Reg value, const Expr &lan
 }
 
 std::vector<Reg> KernelBuilder::loadFragments(const Address &row, bool transposes) {
-  std::vector<Reg> results = newRegs(row.type, 8);
+  std::vector<Reg> results = newRegs(row.type, 16 / byteSize(row.type));
   emit(instr::LoadFragments{results, row, transposes});
   return results;
 }
 
 std::vector<Reg> KernelBuilder::multiplyFragments(std::vector<Reg> left, std::vector<Reg> right,
                                                   std::vector<Reg> sums) {
-  std::vector<Reg> results = newRegs(DType::F32, 4);
+  std::vector<Reg> results = newRegs(type(sums[0]), 4);
   emit(instr::MultiplyFragments{results, std::move(sums), std::move(left), std::move(right)});
   return results;
 }

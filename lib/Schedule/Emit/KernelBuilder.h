@@ -35,18 +35,23 @@ public:
   /// An operation whose result has its last operand's type, or is a comparison's bool.
   Reg apply(ScalarOp op, std::vector<Reg> operands, Accuracy accuracy = Accuracy::Full);
   Reg convert(Reg value, DType type) { return compute(ScalarOp::Convert, type, {value}); }
+  std::vector<Reg> repack(std::vector<Reg> word, DType type);
   /// These two take an absent mask for true.
   Reg select(Reg mask, Reg whenTrue, Reg whenFalse);
   Reg both(Reg a, Reg b);
   std::vector<Reg> run(const ScalarProgram &program, std::vector<Reg> inputs);
   Reg argument(const LaunchArgument &argument, DType type);
+  /// Gives the number of a new parameter.
+  int tensorMap(TensorMap map, DType type, TensorBox box);
   Reg special(instr::Special::Kind kind);
+  Reg elect();
 
   /// A variable that stands for the integer `value`, which must lie in [0, extent).
   Expr variable(Reg value, const Expr &extent);
   Expr thread() { return variable(special(instr::Special::Kind::Thread), kernel.threads); }
   /// An expression's value, modulo the range of the index type.
   Reg index(const Expr &expr);
+  Reg i32(const Expr &expr) { return convert(index(expr), DType::I32); }
   /// Likewise, where the launch must make sure that the value fits.
   Reg exactIndex(const Expr &expr);
   /// Absent if the condition always holds.
@@ -70,6 +75,8 @@ public:
   void write(int variable, Reg value) { emit(instr::Write{variable, value}); }
   void when(Reg condition, const std::function<void()> &body);
   void loop(const Expr &count, const std::function<void(const Expr &counter)> &body);
+  /// For the start of a kernel, which touches no global memory and so need not wait.
+  void beforePriorKernels(const std::function<void()> &body);
   /// The counter of the innermost open loop, or 0.
   const Expr &loopCounter() const { return innermostCounter; }
 

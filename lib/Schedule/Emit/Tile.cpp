@@ -19,9 +19,7 @@ int edgePoints(const TileDim &dim) {
 
 } // namespace
 
-Tile::Tile(KernelBuilder &b, const Nest &nest, const Tiling &tiling, Reg block)
-    : tiling(tiling), dims(tiling.dims.size()), axisPlaces(nest.extents.size()) {
-  Expr thread = b.thread();
+void Tile::addDims(const Nest &nest) {
   int threadStride = 1;
   int pointStride = 1;
   for (size_t number = 0; number < dims.size(); ++number) {
@@ -32,13 +30,37 @@ Tile::Tile(KernelBuilder &b, const Nest &nest, const Tiling &tiling, Reg block)
       dim.extents.push_back(nest.extents[axis]);
     }
     dim.axes = spec.axisSet();
-    dim.thread = mod(floorDiv(thread, threadStride), spec.threads);
-    dim.blocks = tiling.blocksAlong(spec, nest);
     dim.threadStride = threadStride;
     dim.pointStride = pointStride;
     capacities.push_back(spec.lanes * spec.repeats + edgePoints(spec));
     threadStride *= spec.threads;
     pointStride *= capacities.back();
+  }
+}
+
+Tile::Tile(const Nest &nest, const Tiling &tiling, std::span<const Place> places)
+    : tiling(tiling), dims(tiling.dims.size()), axisPlaces(nest.extents.size()) {
+  addDims(nest);
+  for (int number = 0; number < std::ssize(dims); ++number) {
+    const Place &place = places[number];
+    dims[number].thread = place.thread;
+    dims[number].block = place.part;
+    dims[number].blocks = 1;
+    if (place.end)
+      addBoundedPoints(number, place.start, *place.end);
+    else
+      addVectorsFrom(number, floorDiv(place.start, tiling.dims[number].lanes));
+  }
+}
+
+Tile::Tile(KernelBuilder &b, const Nest &nest, const Tiling &tiling, Reg block)
+    : tiling(tiling), dims(tiling.dims.size()), axisPlaces(nest.extents.size()) {
+  addDims(nest);
+  const Expr thread = b.thread();
+  for (size_t number = 0; number < dims.size(); ++number) {
+    const TileDim &spec = tiling.dims[number];
+    dims[number].thread = mod(floorDiv(thread, dims[number].threadStride), spec.threads);
+    dims[number].blocks = tiling.blocksAlong(spec, nest);
   }
 
   // The blocks of a cluster are neighbours in the grid.
@@ -105,19 +127,24 @@ Tile::Peel Tile::peel(int dim) const {
 }
 
 void Tile::addVectors(int number, const Expr &tile) {
+  dims[number].tile = tile;
+  addVectorsFrom(number, tile * (tiling.dims[number].repeats * tiling.dims[number].threads));
+}
+
+void Tile::addVectorsFrom(int number, const Expr &firstVector) {
   const TileDim &spec = tiling.dims[number];
   Dim &dim = dims[number];
   std::optional<Peel> peeled = spec.peelTo ? std::optional(peel(number)) : std::nullopt;
   Expr extent = product(dim.extents);
   auto wholeVectors = peeled ? peeled->vectors : exactDiv(extent, spec.lanes);
   int64_t mostPeeled = peeled ? spec.lanes - 1 + (spec.hasMargin ? spec.lanes : 0) : 0;
-  dim.tile = tile;
   // Neighbouring staged rows may start in the same banks, so a warp takes rows that lie apart.
   Expr thread = dim.thread;
-  if (int inWarp = warpSize / dim.threadStride; tiling.isStaged && number == 1 && inWarp > 1)
+  if (int inWarp = warpSize / dim.threadStride;
+      tiling.isStaged && !tiling.keepsRowOrder && number == 1 && inWarp > 1)
     thread = mod(thread, inWarp) * (spec.threads / inWarp) + floorDiv(thread, inWarp);
   for (int repeat = 0; repeat < spec.repeats; ++repeat) {
-    Expr vector = (tile * spec.repeats + repeat) * spec.threads + thread;
+    Expr vector = firstVector + repeat * spec.threads + thread;
     Expr first = vector * spec.lanes + (peeled ? peeled->head : 0);
     Expr isWholeInside = wholeVectors ? lt(vector, *wholeVectors) : 0;
     bool needsMask =
@@ -126,6 +153,17 @@ void Tile::addVectors(int number, const Expr &tile) {
       Expr isInside = wholeVectors ? isWholeInside : lt(first + lane, extent);
       dim.positions.push_back(
           {first + lane, delinearize(first + lane, dim.extents), needsMask ? isInside : 1});
+    }
+  }
+}
+
+void Tile::addBoundedPoints(int number, const Expr &start, const Expr &end) {
+  const TileDim &spec = tiling.dims[number];
+  Dim &dim = dims[number];
+  for (int repeat = 0; repeat < spec.repeats; ++repeat) {
+    for (int lane = 0; lane < spec.lanes; ++lane) {
+      const Expr flat = start + (repeat * spec.threads + dim.thread) * spec.lanes + lane;
+      dim.positions.push_back({flat, delinearize(flat, dim.extents), ge(flat, 0) && lt(flat, end)});
     }
   }
 }

@@ -25,7 +25,18 @@ using Point = int;
 
 class Tile {
 public:
+  /// Where a thread is along one dimension.
+  struct Place {
+    Expr thread;
+    Expr start; ///< The tile's first position, a multiple of the lanes.
+    Expr part;  ///< In a reduction along the dimension.
+    /// If set, only the positions from 0 to below this exist, and the start may be anywhere.
+    std::optional<Expr> end;
+  };
+
   Tile(KernelBuilder &b, const Nest &nest, const Tiling &tiling, Reg block);
+  /// For a kernel that deals tiles to its threads itself.
+  Tile(const Nest &nest, const Tiling &tiling, std::span<const Place> places);
 
   /// The looping dimension whose axes are among `axes`, or -1.
   int loopingDim(AxisSet axes) const;
@@ -76,7 +87,10 @@ private:
     Expr head, boundedHead, vectors;
   };
   Peel peel(int dim) const;
+  void addDims(const Nest &nest);
   void addVectors(int dim, const Expr &tile);
+  void addVectorsFrom(int dim, const Expr &firstVector);
+  void addBoundedPoints(int dim, const Expr &start, const Expr &end);
   void addEdges(int dim);
   const Position &positionOf(Point point, const Dim &dim) const;
   int digit(Point point, const Dim &dim) const;

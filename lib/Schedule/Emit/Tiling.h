@@ -2,10 +2,9 @@
 #pragma once
 
 #include "fusec/Fusion/Nest.h"
+#include "fusec/Kernel/Operands.h"
 
 namespace fusec {
-
-constexpr int warpSize = 32;
 
 /// Some axes, flattened and cut into tiles of `repeats * threads` vectors of `lanes` points.
 struct TileDim {
@@ -57,9 +56,12 @@ struct Tiling {
   bool queuesShortLoads = false;
   /// Side sums also carry their rounding errors, which takes twice the registers.
   bool compensates = false;
+  bool chainsProducts = false; ///< A short sum adds each product to its total, by one FMA.
   /// Narrow elements of dense tensors pass through shared memory; see `Staging`. The dimensions are
   /// a whole row of single points, and the rows.
   bool isStaged = false;
+  bool keepsRowOrder =
+      false; ///< Staged rows follow the threads, for the loads that are not staged.
   /// Loads that are contiguous along the second dimension; see `loadTransposed`.
   std::vector<int> transposed;
   bool fetchesLines = false; ///< A warp loads parts of cache lines, and its neighbours the rest.

@@ -112,7 +112,7 @@ std::vector<Tuple> Totals::absorb(int number, std::vector<Tuple> totals) {
     if (hasRisingIndices(op, rows[row]))
       elements = folder.extremesOfRuns(elements);
     // A thread has few rows, each with a mask of its own, which one addition can take as it is.
-    if (op.combinedAxes() == tiling.sideAxes)
+    if (op.combinedAxes() == tiling.sideAxes || (tiling.chainsProducts && operands != op.operands))
       for (const MaskedTuple &element : elements)
         totals[row] = folder.absorb(totals[row], std::span(&element, 1));
     else if (!elements.empty())

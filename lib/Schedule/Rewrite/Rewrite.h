@@ -3,14 +3,9 @@
 
 #include "../Emit/Buffers.h"
 
+#include "fusec/Fusion/Online.h"
+
 namespace fusec {
-
-struct SoftmaxParts {
-  Value input, peak;
-};
-
-/// For a Sum of exp(x - max(x)): x and the maximum.
-std::optional<SoftmaxParts> asSoftmax(const Nest &nest, const NestOp &sum);
 
 /// The nest with `replace` applied to the symbols of its extents and expressions.
 Nest withSizesReplaced(const Nest &nest, const Replacement &replace);
@@ -18,8 +13,14 @@ Nest withSizesReplaced(const Nest &nest, const Replacement &replace);
 /// The nest in a form that shows `axis` to be a multiple of `lanes`; right where it is one.
 Nest assumingMultiple(const Nest &nest, int axis, int lanes);
 
-/// Makes a maximum and a sum of exponentials, or a mean and a sum of squared deviations, one pass.
-Nest withOnlineReductions(const Nest &nest);
+/// The nest in which loads give the zeros that it selects beside them, if there are any. That is
+/// right only in a kernel: the nest must not be fused again.
+std::optional<Nest> withZeroFilledLoads(const Nest &nest);
+
+/// The nest with `axis` cut into runs of `length`, which are a new last axis. If the runs do not
+/// fit evenly, the last moves back, and the points that it repeats are masked. There must be a
+/// whole run.
+Nest inRuns(const Nest &nest, int axis, int length);
 
 /// How some reductions' results are laid out in a temporary.
 struct Spill {

@@ -1,9 +1,11 @@
 // Pointwise nests: one flat dimension of vectors, or two where a thread or a block transposes.
 #include "Templates.h"
 
+#include "../Emit/Staging.h"
 #include "../Rewrite/Rewrite.h"
 
 #include "fusec/Fusion/Axes.h"
+#include "fusec/Fusion/Strided.h"
 
 #include <algorithm>
 
@@ -79,6 +81,37 @@ std::optional<Tiling> transposingInSharedMemory(const NestLayout &layout, const 
   return bytes > 0 && bytes <= mostBytesPerPoint ? std::optional(tiling) : std::nullopt;
 }
 
+/// For a dense store whose innermost axes are short, as when planes are interleaved. A thread has
+/// all their points, and its neighbours follow along the loads. The block then stores whole
+/// vectors.
+std::optional<Tiling> interleavingInSharedMemory(const NestLayout &layout) {
+  constexpr int leastPoints = 8;
+  const Nest &nest = layout.nest;
+  const auto store = std::ranges::find_if(layout.major, &Access::isStore);
+  const auto load = std::ranges::find(layout.major, false, &Access::isStore);
+  if (store == layout.major.end() || load == layout.major.end() || layout.unrolled != 0)
+    return std::nullopt;
+  AxisRun rows = byStride(nest.allAxes(), linearStrides(store->offset, nest.extents.size()));
+  const auto end = std::ranges::find(rows, load->finestAxis(nest.allAxes()));
+  if (end == rows.end())
+    return std::nullopt;
+  const AxisRun inner(end + 1, rows.end());
+  rows.erase(end + 1, rows.end());
+  const int64_t points = nest.size(toSet(inner)).constant().value_or(0);
+  if (points < 2 || points > layout.pointBudget() || points >= warpSize ||
+      points * byteSize(store->type) % 16 == 0)
+    return std::nullopt;
+  Tiling tiling{.dims = {{inner, 1, 1, static_cast<int>(points)},
+                         {rows, 1, pointwiseThreads, divideUp(leastPoints, points)}},
+                .isStaged = true,
+                .keepsRowOrder = true,
+                .mayRequireStrides = false};
+  auto stages = [&](const auto &access) { return isStaged(nest, tiling, access); };
+  return std::ranges::any_of(nest.sinks, stages) && std::ranges::none_of(nest.ops, stages)
+             ? std::optional(tiling)
+             : std::nullopt;
+}
+
 Candidate transposingCandidate(const NestLayout &layout, Vectors vectors, bool isPacked) {
   const Vectors given = vectors;
   Tiling tiling = transposingTiling(layout, vectors);
@@ -91,9 +124,17 @@ Candidate transposingCandidate(const NestLayout &layout, Vectors vectors, bool i
 } // namespace
 
 Tiling transposingTiling(const NestLayout &layout, Vectors &vectors) {
-  constexpr int mostLanes = 8;
   int along = layout.contiguous;
   int across = layout.crosswise;
+  // All of a thread's loads are in flight at once, and must not spill.
+  constexpr int mostLoadedBytes = 640;
+  int loadedBytes = 0;
+  for (const NestOp &op : layout.nest.ops)
+    if (op.as<nest::Load>() && includes(op.axes, only(along) | only(across)))
+      loadedBytes += byteSize(op.types[0]);
+  int mostLanes = 8;
+  while (mostLanes > 2 && mostLanes * mostLanes * loadedBytes > mostLoadedBytes)
+    mostLanes /= 2;
   auto lanesFor = [&](int axis) {
     int lanes = vectors.isAligned ? std::min(layout.lanesAlong(axis), mostLanes) : 1;
     while (never(eq(mod(layout.nest.extents[axis], lanes), 0)))
@@ -124,6 +165,9 @@ Tiling transposingTiling(const NestLayout &layout, Vectors &vectors) {
 
 std::vector<Candidate> pointwiseCandidates(const NestLayout &layout, Purpose purpose) {
   if (layout.crosswise >= 0) {
+    if (auto tiling = purpose.isPacked ? std::nullopt : interleavingInSharedMemory(layout))
+      return {{"interleaving in shared memory", layout.nest, *tiling},
+              transposingCandidate(layout, layout.fallback(), false)};
     const Vectors aligned{.label = "aligned", .nest = layout.nest, .isAligned = true};
     return {transposingCandidate(layout, aligned, purpose.isPacked),
             transposingCandidate(layout, layout.fallback(), purpose.isPacked)};

@@ -42,23 +42,30 @@ Tiling streamManyRows(const NestLayout &layout, const Vectors &vectors) {
   return tiling;
 }
 
-/// How many times the bytes of a row's own loads are those that it shares with other rows.
-int sharedPerOwnByte(const NestLayout &layout) {
+/// What is loaded for each point of a row.
+struct RowBytes {
+  int own = 0;
+  int shared = 0; ///< With other rows.
+};
+
+RowBytes rowBytes(const NestLayout &layout) {
   AxisSet inner = layout.form.inner & ~layout.unrolled,
           outer = layout.form.outer & ~layout.unrolled;
-  int shared = 0, own = 0;
+  RowBytes bytes;
   for (const NestOp &op : layout.nest.ops)
     if (op.as<nest::Load>() && includes(op.axes, inner))
-      ((op.axes & outer) != 0 ? own : shared) +=
+      ((op.axes & outer) != 0 ? bytes.own : bytes.shared) +=
           byteSize(op.types[0]) * layout.unrolledPoints(op.axes);
-  return own == 0 ? 0 : shared / own;
+  return bytes;
 }
 
 /// Narrow weights times a vector would wait for the vector's loads, unless a thread uses each of
 /// them for several rows.
 void offerRowsTogether(const NestLayout &layout, Offers &offers) {
   constexpr int threadsPerSm = 1024, leastSteps = 2, mostRows = 4, blockThreads = 128;
-  const int together = std::min<int>(std::bit_floor<unsigned>(sharedPerOwnByte(layout)), mostRows);
+  const auto [own, shared] = rowBytes(layout);
+  const int together =
+      std::min<int>(std::bit_floor<unsigned>(own == 0 ? 0 : shared / own), mostRows);
   if (together < 2 || !layout.form.sweeps.empty() || !offers.maySplit)
     return;
   Expr length = layout.spread(layout.form.inner);
@@ -78,6 +85,32 @@ void offerRowsTogether(const NestLayout &layout, Offers &offers) {
                   {vectors.required},
                   ge(groups, smCount()) && ge(length, warpSize * vectors.lanes)});
   }
+}
+
+/// A reduction that is the same for all rows, as a norm's before a matrix, is done once for the
+/// rows that a thread holds. All loads are issued before it.
+void offerRowsWithSharedReduction(const NestLayout &layout, Offers &offers) {
+  constexpr int vectorsPerRow = 2, vectorsPerThread = 8, mostRows = 4;
+  constexpr int leastThreads = 128, mostThreads = 512;
+  const AxisSet outer = layout.form.outer & ~layout.unrolled;
+  const std::optional<int64_t> length = layout.spread(layout.form.inner).constant();
+  const std::vector<int> &reductions = layout.form.rowReductions;
+  const auto shared = std::ranges::count_if(
+      reductions, [&](int number) { return (layout.nest.ops[number].axes & outer) == 0; });
+  if (!length || !layout.form.sweeps.empty() || shared == 0 || shared == std::ssize(reductions))
+    return;
+  const Vectors vectors = layout.vectors(layout.form.inner, false).front();
+  const int matrices = std::max(rowBytes(layout).own * vectors.lanes / 16, 1);
+  const RowShape shape = shapeRow(divideUp(*length, vectors.lanes), vectorsPerRow, warpSize);
+  const int together = std::clamp(vectorsPerThread / (matrices * shape.repeats), 1, mostRows);
+  if (!vectors.isAligned || shape.threads > mostThreads)
+    return;
+  Tiling tiling = rowTiling(layout, vectors, shape, leastThreads);
+  tiling.dims[1].repeats = together;
+  offers.add({fmt::format("{} rows share a reduction, {}", together, vectors.label),
+              vectors.nest,
+              tiling,
+              {vectors.required}});
 }
 
 std::vector<Vectors> rowVectors(const NestLayout &layout) {
@@ -118,6 +151,7 @@ void offerRows(const NestLayout &layout, Offers &offers) {
                     std::max(layout.pointBudget() / layout.unrolledPoints(layout.unrolled), 1);
   if (!rereads && !length.isConstant())
     longest /= 2;
+  offerRowsWithSharedReduction(layout, offers);
   if (!rereads)
     offerRowsTogether(layout, offers);
   offerRegisters(layout, longest, offers);

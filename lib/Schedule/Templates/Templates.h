@@ -14,6 +14,8 @@ std::vector<Candidate> pointwiseCandidates(const NestLayout &layout, Purpose pur
 /// For a nest whose accesses are contiguous along two different axes.
 Tiling transposingTiling(const NestLayout &layout, Vectors &vectors);
 
+/// For windows that overlap. Gives false, and offers nothing, for any other nest.
+bool offerWindows(const Nest &nest, Offers &offers);
 /// For reductions and scans along the contiguous axis.
 void offerRows(const NestLayout &layout, Offers &offers);
 /// For rows with reductions across them on the side.

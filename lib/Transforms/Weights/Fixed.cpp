@@ -14,7 +14,8 @@ bool canBeFixed(const Graph &graph, const Node &node) {
   bool hasSymbols = false;
   forEachExpr(node, [&](const Expr &expr) { hasSymbols |= expr.hasSymbols(); });
   return !hasSymbols && !node.as<prim::Host>() && !node.as<prim::Assembly>() &&
-         !node.as<prim::Carried>();
+         !node.as<prim::Carried>() && !node.as<prim::Item>() && !node.as<prim::CountedLoop>() &&
+         !node.as<prim::Call>();
 }
 
 std::optional<Fixed> describe(const Graph &graph, int number,
@@ -74,17 +75,24 @@ std::vector<std::optional<Fixed>> findFixed(const Graph &graph) {
   return fixed;
 }
 
+std::vector<int> WeightProduct::packedAxes() const {
+  std::vector<int> axes = columns;
+  axes.insert(isDepthwise ? axes.begin() : axes.end(), depth.begin(), depth.end());
+  return axes;
+}
+
 Shape WeightProduct::packedShape(const Graph &graph) const {
-  return pick(graph.shape(weightView), columns, depth);
+  return pick(graph.shape(weightView), packedAxes(), {});
 }
 
 Coordinates WeightProduct::packedPlace(const Graph &graph) const {
-  return pick(axisIndices(graph.shape(weightView)), columns, depth);
+  return pick(axisIndices(graph.shape(weightView)), packedAxes(), {});
 }
 
 std::optional<int64_t> WeightProduct::packedStart(const Graph &graph, bool isTransposed) const {
   const Shape &terms = graph.shape(weightView);
-  const auto &[outer, inner] = isTransposed ? std::tie(depth, columns) : std::tie(columns, depth);
+  const auto &[outer, inner] =
+      isTransposed != isDepthwise ? std::tie(depth, columns) : std::tie(columns, depth);
   const Expr offset = linearize(graph[weightView].as<prim::Reindex>()->source, graph.shape(weight));
   return (offset - linearize(pick(axisIndices(terms), outer, inner), pick(terms, outer, inner)))
       .constant();
@@ -120,7 +128,10 @@ std::vector<WeightProduct> findWeightProducts(const Graph &graph,
       else if (!isSummed)
         rows = rows * view.shape[axis];
     }
-    product.isCall = found->libraryType && atHints(rows) > options.fewRows;
+    product.hasManyRows = found->factorType && atHints(rows) > options.fewRows;
+    product.isDepthwise = other.window && found->isBatched && !found->factorType;
+    product.isCall =
+        product.hasManyRows && !other.window && expectsLibrary(*found->factorType, options);
     if (!product.columns.empty() && !product.depth.empty())
       products.push_back(std::move(product));
   }
@@ -132,9 +143,8 @@ Value packedWeight(Editor &editor, const WeightProduct &product) {
   const Shape shape = product.packedShape(graph);
   Coordinates terms(graph.shape(product.weightView).size()), map;
   size_t next = 0;
-  for (const std::vector<int> *axes : {&product.columns, &product.depth})
-    for (int axis : *axes)
-      terms[axis] = axisIndices(shape)[next++];
+  for (int axis : product.packedAxes())
+    terms[axis] = axisIndices(shape)[next++];
   for (const Expr &coordinate : graph[product.weightView].as<prim::Reindex>()->source)
     map.push_back(substitute(coordinate, axisFamily, terms));
   return editor.view(product.weight, shape, map);

@@ -30,14 +30,17 @@ struct WeightProduct {
   std::vector<int> columns; ///< The kept axes along which the weight varies.
   std::vector<int> depth;   ///< The summed ones.
   bool isBatched = false;   ///< The other factor varies along some of `columns` too.
+  bool hasManyRows = false; ///< At the hints.
+  bool isDepthwise = false; ///< A window's weights, which threads read along `columns`.
   bool isCall = false;      ///< Of the library, at the hints.
 
-  /// The extents of `columns` and then of `depth`: the layout that every schedule reads best.
+  /// The layout that schedules read best: `columns` and then `depth`, or if depthwise the reverse.
+  std::vector<int> packedAxes() const;
   Shape packedShape(const Graph &graph) const;
   /// The weight's place in that layout, for each term.
   Coordinates packedPlace(const Graph &graph) const;
   /// How far into the weight the first term's element lies, if the weight is laid out so from
-  /// there on; or, with `isTransposed`, laid out with `depth` first.
+  /// there on; or, with `isTransposed`, laid out the other way round.
   std::optional<int64_t> packedStart(const Graph &graph, bool isTransposed = false) const;
 };
 

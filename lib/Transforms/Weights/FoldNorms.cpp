@@ -126,8 +126,8 @@ private:
     const DType weightType = graph.type(product.weight), resultType = graph.type(affine.value);
     const Shape packed = product.packedShape(graph), terms = graph.shape(product.weightView);
     const Coordinates indices = axisIndices(packed);
-    const Expr column =
-        linearize({indices.begin(), indices.begin() + std::ssize(columnShape)}, columnShape);
+    const auto first = indices.begin() + (product.isDepthwise ? std::ssize(product.depth) : 0);
+    const Expr column = linearize({first, first + std::ssize(columnShape)}, columnShape);
     const Value wide = editor.cast(packedWeight(editor, product), type);
     const Value scaled = editor.compute(Mul, {wide, editor.view(affine.scale, packed, {column})});
     const Value weight =

@@ -21,8 +21,8 @@ public:
       : graph(graph), prepared(prepared), editor(graph), fixed(findFixed(graph)),
         products(findWeightProducts(graph, fixed, options)), isWanted(graph.nodes.size()) {
     for (const WeightProduct &product : products)
-      if (product.isCall)
-        factorsOfCalls.insert(product.weight);
+      if (product.hasManyRows)
+        reusedFactors.insert(product.weight);
   }
 
   void run() && {
@@ -41,7 +41,7 @@ private:
     const Fixed &made = fixed[value.node].value();
     if (made.isCostly && made.sourceBytes <= smallSourceBytes && isFloat(graph.type(value)))
       return bytes <= mostTableBytes;
-    const double growth = factorsOfCalls.contains(value) ? allowedGrowthOfFactors : allowedGrowth;
+    const double growth = reusedFactors.contains(value) ? allowedGrowthOfFactors : allowedGrowth;
     return !made.isQuantized && !made.sources.empty() &&
            bytes <= std::max(growth * made.sourceBytes, smallSourceBytes);
   }
@@ -51,7 +51,7 @@ private:
     if (node.as<prim::Input>())
       return true;
     const bool isFree = (node.as<prim::Reindex>() && node.operands.size() == 1) ||
-                        (widens(graph, node) && !factorsOfCalls.contains(value));
+                        (widens(graph, node) && !reusedFactors.contains(value));
     const double bytes = bytesOf(graph, value);
     return fixed[value.node]->isComputed && !isFree && bytes > 0 && fits(value, bytes);
   }
@@ -99,7 +99,7 @@ private:
   Editor editor;
   const std::vector<std::optional<Fixed>> fixed;
   const std::vector<WeightProduct> products;
-  std::set<Value> factorsOfCalls, repacked;
+  std::set<Value> reusedFactors, repacked;
   std::vector<bool> isWanted; ///< Whether the entry itself computes the node.
   std::map<int, Value> shared;
   std::map<Value, Value> inputs; ///< By the shared value.

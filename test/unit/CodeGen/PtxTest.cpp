@@ -1,5 +1,6 @@
 // Every instruction assembles for every generation of GPU, and takes the form that speed needs.
 #include "Catch.h"
+#include "HopperCases.h"
 #include "KernelCases.h"
 #include "fusec/CodeGen/Assembler.h"
 #include "fusec/CodeGen/GpuModule.h"
@@ -23,10 +24,10 @@ int occurrences(const std::string &text, std::string_view part) {
   return count;
 }
 
-std::string errorOf(const std::function<void()> &action) {
+template <typename Failure = Error> std::string errorOf(const std::function<void()> &action) {
   try {
     action();
-  } catch (const Error &error) {
+  } catch (const Failure &error) {
     return error.what();
   }
   return "no error";
@@ -50,8 +51,13 @@ std::vector<Kernel> everyInstruction(Target target) {
   add(loopAndBarrier(60));
   for (int width = 1; width <= 4 && target.hasAsyncCopy(); width *= 2)
     add(copyThroughShared(width));
-  if (target.hasClusters())
+  if (target.hasClusters()) {
     add(passAroundCluster(16));
+    add(groupsAndBarriers());
+  }
+  for (const MmaType &type : mmaTypes)
+    if (type.firstSm != 0 && target.sm >= type.firstSm)
+      add(oneFragmentProduct(type.factor, target));
   return kernels;
 }
 
@@ -109,6 +115,9 @@ TEST_CASE("PTX declares the oldest version that it needs") {
     }
   CHECK(versionOf(maskedVectors(), 120) == "8.7");
   CHECK(versionOf(passAroundCluster(16), 90) == "8.0");
+  CHECK(versionOf(groupsAndBarriers(), 90) == "8.0");
+  CHECK(versionOf(oneWarpgroupProduct(DType::I8, DType::I8, 8), 90) == "8.0");
+  CHECK(versionOf(oneWarpgroupProduct(DType::I8, DType::U8, 8), 90) == "8.4");
   CHECK(versionOf(withParameters(512), 80) == "7.8");
   CHECK(versionOf(withParameters(513), 80) == "8.1");
 }
@@ -130,6 +139,84 @@ TEST_CASE("masked vectors are single predicated instructions, and nothing is con
 
 TEST_CASE("a cluster's size is compiled in") {
   CHECK(occurrences(toPtx(passAroundCluster(4).kernels), ".reqnctapercluster 4") == 1);
+}
+
+TEST_CASE("a pipeline of tensor copies and wgmma keeps its sums in registers") {
+  const std::string ptx = toPtx(Pipeline().finish().kernels);
+  INFO(ptx);
+  const KernelResources used = assemble(ptx, {}, Toolkit()).resources.at("test");
+  CHECK(used.registers == 168); // What the launch must grant for 40 + 232 + 232.
+  CHECK(used.stackBytes == 0);
+  CHECK(occurrences(ptx, ".target sm_90a\n") == 1);
+  CHECK(occurrences(ptx, "wgmma.mma_async.sync.aligned.m64n256k16.f32.bf16.bf16 ") == 4);
+  CHECK(occurrences(ptx, ".multicast::cluster ") == 1);
+  CHECK(occurrences(ptx, "mbarrier.arrive.shared::cluster.b64 ") == 1);
+  CHECK(occurrences(ptx, ".acquire.cluster") == 0);
+  CHECK(occurrences(ptx, ".param .align 64 .b8 ") == 3);
+  CHECK(occurrences(ptx, ".shared .align 1024 ") == 1);
+  // All eight descriptors add a constant to one address field.
+  CHECK(occurrences(ptx, ", 4, 14;") == 1);
+}
+
+TEST_CASE("a failed check or a long function in an epilogue does not serialize wgmma") {
+  bool isFirst = true;
+  const bool traps = GENERATE(false, true);
+  const Pipeline pipeline([&](TestKernel &k, Reg sum) {
+    if (!std::exchange(isFirst, false))
+      return sum;
+    if (traps)
+      k.when(k.op(ScalarOp::Ne, {sum, sum}), [&] { k.add(instr::Trap{"not a number"}); });
+    const Reg wide = k.cast(ScalarOp::Convert, sum, DType::F64);
+    return traps ? sum : k.cast(ScalarOp::Convert, k.op(ScalarOp::Sin, {wide}), DType::F32);
+  });
+  CHECK_NOTHROW(assemble(toPtx(pipeline.finish().kernels), {}, Toolkit()));
+}
+
+TEST_CASE("wgmma assembles for every type") {
+  std::vector<Kernel> kernels;
+  const auto add = [&](DType left, DType right, int columns, bool isKMajor = true) {
+    kernels.push_back(oneWarpgroupProduct(left, right, columns, isKMajor).kernels[0]);
+    kernels.back().name += std::to_string(kernels.size());
+  };
+  for (const MmaType &type : mmaTypes)
+    add(type.factor, type.factor, 24);
+  add(DType::F8E4M3, DType::F8E5M2, 8);
+  add(DType::U8, DType::I8, 256);
+  add(DType::F16, DType::F16, 128, false);
+  const std::string ptx = toPtx(kernels);
+  CHECK(assemble(ptx, {}, Toolkit()).resources.size() == kernels.size());
+  CHECK(occurrences(ptx, ".m64n24k8.f32.tf32.tf32 ") == 1);
+  CHECK(occurrences(ptx, ", 1, 1, 0, 1;") == 1);
+}
+
+TEST_CASE("ptxas's notes on slow warpgroup instructions are internal errors") {
+  std::string ptx = toPtx(Pipeline().finish().kernels);
+  for (const std::string_view bound : {".reqntid 384", ".minnctapersm 1"})
+    ptx.erase(ptx.find(bound), bound.size());
+  CHECK(occurrences(errorOf<InternalError>([&] { assemble(ptx, {}, Toolkit()); }),
+                    "'setmaxnreg' ignored") == 1);
+}
+
+TEST_CASE("later GPUs get PTX without the kernels that need sm_90a") {
+  std::vector kernels{Pipeline().finish().kernels[0], groupsAndBarriers().kernels[0],
+                      oneWarpgroupProduct(DType::I8, DType::U8, 8).kernels[0]};
+  kernels[1].name = "test_portable";
+  kernels[2].name = "last";
+  GpuModule module(kernels, {}, GENERATE(std::optional<SourceLines>(), SourceLines{"graph.fuse"}));
+  module.optimize(Toolkit());
+  const std::string ptx = module.emitPtx(), &portable = module.portablePtx();
+  const Cubin cubin = assemble(ptx, {}, Toolkit());
+  CHECK(cubin.resources.size() == 3);
+  CHECK(occurrences(portable, ".version 8.0\n.target sm_90\n") == 1);
+  const Cubin later = assemble(portable, {120}, Toolkit());
+  CHECK((later.resources.size() == 1 && later.resources.contains("test_portable")));
+  const FatbinImage images[] = {{{}, cubin.bytes, ptx}, {.ptx = portable}};
+  CHECK(makeFatbin(images, Toolkit()).size() > makeFatbin({images, 1}, Toolkit()).size());
+
+  GpuModule plain({&kernels[1], 1}, {});
+  plain.optimize(Toolkit());
+  CHECK(occurrences(plain.emitPtx(), ".target sm_90\n") == 1);
+  CHECK(plain.portablePtx().empty());
 }
 
 TEST_CASE("the largest array parameter is indexed without a copy") {

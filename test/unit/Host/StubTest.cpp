@@ -107,6 +107,27 @@ Plan makePlan(const std::string &name, int sm) {
   return plan;
 }
 
+/// Has a kernel for sm_90a with tensor maps, and one for other GPUs.
+Plan makeHopperPlan(const std::string &name) {
+  const Symbol rowSymbol{"M"}, columnSymbol{"N", {2, 1 << 20}, 2};
+  const Expr m = Expr::symbol(rowSymbol), n = Expr::symbol(columnSymbol);
+  const Expr shift = Expr::symbol({"shift", Interval{}});
+  Plan plan{.interface = makeInterface(name, rowSymbol, columnSymbol)};
+  plan.buffers = {{Buffer::Kind::Input}, {Buffer::Kind::Output}};
+  plan.kernels = {{.name = "specific",
+                   .params = {{"m", DType::I32},
+                              {"x", DType::F32, 0, TensorBox{{32, 64, 1}, 128}},
+                              {"n", DType::I64},
+                              {"y", DType::F16, 0, TensorBox{{8}}}},
+                   .body = {instr::SetRegisters{40}}},
+                  {.name = "portable"}};
+  const TensorMap x{BufferRef{0}, 4 * shift, {n, m, 2}, {1, n + 4, 0}},
+      y{BufferRef{1}, 0, {m}, {1}};
+  plan.steps = {Launch{1, 1}, Choice{{{"specific", {}, {}, 1, {Launch{0, m, 0, {m, x, n, y}}}},
+                                      {"portable", {}, {}, 1, {Launch{1, m}}}}}};
+  return plan;
+}
+
 Plan makeHostilePlan() {
   Plan plan{.interface = {.name = "9 lives*/", .usesRandom = true}};
   for (const char *name : {"float", "float_", "layers.0.weight", "layers_0_weight", "seed", "a*/b",
@@ -122,14 +143,18 @@ std::string stubOf(const std::vector<Plan> &plans) {
     const Module *module = &modules.emplace_back(Module{{plan}});
     targets.push_back(plan.target.sm == 80 ? DeviceCode{module, "\177ELF 80", "ptx 80.."}
                                            : DeviceCode{module, "\177ELF 90", "ptx 90"});
+    if (std::ranges::any_of(plan.kernels, isArchitectureSpecific))
+      targets.back() = {module, "\177ELF 90a", "ptx 90a", "ptx 90"};
   }
   return emitStub(targets);
 }
 
-/// Four stubs: `in_c`, `in_cpp`, and two that only have to compile.
+/// The stubs without a name here only have to compile.
 const StubLibrary &library() {
   static const StubLibrary built({{stubOf({makePlan("in_c", 80), makePlan("in_c", 90)}), false},
                                   {stubOf({makePlan("in_cpp", 80), makePlan("in_cpp", 90)}), true},
+                                  {stubOf({makeHopperPlan("hopper_c")}), false},
+                                  {stubOf({makeHopperPlan("hopper_cpp")}), true},
                                   {stubOf({makeHostilePlan()}), true},
                                   {stubOf({Plan{}}), false}});
   return built;
@@ -160,6 +185,7 @@ struct Oracle {
                       args.deviceOffset,
                       args.deviceStatus}[buffer.index];
   }
+  static uint64_t bits(const TensorMap &) { bug("the oracle knows no tensor maps"); }
   uint64_t bits(const HostValue &value) const {
     if (value.kind != HostValue::Kind::Scalar)
       return value.kind == HostValue::Kind::Seed ? args.seed : args.offset;
@@ -260,6 +286,33 @@ private:
   std::string name;
   Plan plan;
 };
+
+/// A stub of `makeHopperPlan`, which keeps the last launch's arguments.
+struct HopperStub : Stub {
+  explicit HopperStub(const std::string &name) : Stub(name) {
+    driver.observer = this;
+    driver.onLaunch = [](void *observer, const FakeLaunch *launch) {
+      auto &self = *static_cast<HopperStub *>(observer);
+      self.launches.emplace_back(launch->kernel);
+      const std::pair<void *, size_t> places[] = {
+          {&self.m, 4}, {&self.x, 128}, {&self.n, 8}, {&self.y, 128}};
+      for (size_t i = 0; launch->params && i < std::size(places); ++i)
+        std::memcpy(places[i].first, launch->params[i], places[i].second);
+    };
+  }
+
+  int32_t m = 0;
+  int64_t n = 0;
+  FakeTensorMap x{}, y{};
+};
+static_assert(sizeof(FakeTensorMap) == tensorMapBytes);
+
+std::string describe(const FakeTensorMap &map) {
+  return fmt::format("type {} at {:#x} extents {} strides {} box {} swizzle {}", map.type,
+                     map.address, std::span(map.extents, map.rank),
+                     std::span(map.strides, map.rank - 1), std::span(map.box, map.rank),
+                     map.swizzle);
+}
 
 } // namespace
 
@@ -377,6 +430,65 @@ TEST_CASE("load falls back on PTX when the driver refuses the cubin") {
   stub.driver.cubinError = GENERATE(209, 200, 222);
   REQUIRE(stub.load() == 0);
   CHECK(stub.driver.image == std::string("ptx 80.."));
+}
+
+TEST_CASE("only its own architecture runs a specific kernel") {
+  const auto [sm, cubinError, image] = GENERATE(table<int, int, std::string>(
+      {{90, 0, "\177ELF 90a"}, {90, 222, "ptx 90a"}, {91, 0, "ptx 90"}, {120, 0, "ptx 90"}}));
+  HopperStub stub("hopper_c");
+  stub.driver.sm = sm;
+  stub.driver.cubinError = cubinError;
+  stub.driver.missingKernel = sm == 90 ? nullptr : "specific";
+  REQUIRE(stub.load() == 0);
+  CHECK(stub.driver.image == image);
+  REQUIRE(stub.launch({}) == 0);
+  CHECK(stub.launches.back() == (sm == 90 ? "specific" : "portable"));
+}
+
+TEST_CASE("tensor maps reach the driver") {
+  HopperStub stub(GENERATE("hopper_c", "hopper_cpp"));
+  REQUIRE(stub.load() == 0);
+  REQUIRE(stub.launch({.shift = 2, .m = 5, .n = 12}) == 0);
+  CHECK((stub.m == 5 && stub.n == 12));
+  CHECK(describe(stub.x) ==
+        "type 2 at 0x10020 extents [12, 5, 2] strides [64, 0] box [32, 64, 1] swizzle 3");
+  CHECK(describe(stub.y) == "type 1 at 0x20000 extents [5] strides [] box [8] swizzle 0");
+  CHECK(stub.driver.encodedMaps == 2);
+
+  CHECK(stub.launch({.m = 0}) == 0);
+  CHECK(stub.launch({.shift = INT64_MAX}) == TooLarge);
+  CHECK(stub.launches.empty());
+  CHECK(stub.driver.encodedMaps == 2);
+
+  CHECK(stub.launch({.m = 1, .n = 2}) == 0); // The odd stride is that of a single row.
+  stub.driver.failingCall = stub.driver.calls + 2;
+  CHECK(stub.launch({}) == driverOutOfMemory);
+  CHECK(stub.launches == std::vector<std::string>{"portable"});
+}
+
+TEST_CASE("small tensor maps are mended for the drivers that need it") {
+  const auto [version, rows, isMended] = GENERATE(
+      table<int, int, bool>({{13010, 2048, true}, {13010, 2049, false}, {13020, 1, false}}));
+  HopperStub stub("hopper_c");
+  stub.driver.version = version;
+  REQUIRE(stub.load() == 0);
+  REQUIRE(stub.launch({.m = rows, .n = 12}) == 0);
+  CHECK(~stub.x.flags == (isMended ? 1U << 21 : 0));
+}
+
+TEST_CASE("a stub without tensor maps does not ask the driver for them") {
+  CHECK(stubOf({makePlan("plain", 90)}).find("cuTensorMap") == std::string::npos);
+}
+
+TEST_CASE("the manifest describes specific kernels and their tensor maps") {
+  const Module module{{makeHopperPlan("hopper")}};
+  const DeviceCode code{&module};
+  std::string manifest = emitManifest({&code, 1});
+  std::erase_if(manifest, [](char letter) { return letter == ' ' || letter == '\n'; });
+  for (const char *part : {R"("architecture_specific":true,"tensor_maps":[{"parameter":1,)",
+                           R"("dtype":"f32","box":[32,64,1],"swizzle_bytes":128},)",
+                           R"("architecture_specific":false,"tensor_maps":[]})"})
+    CHECK(manifest.find(part) != std::string::npos);
 }
 
 TEST_CASE("a failure of any driver call is reported and leaks nothing") {

@@ -1,5 +1,6 @@
 // The printers and verifiers of kernels and plans.
 #include "Catch.h"
+#include "HopperCases.h"
 #include "KernelCases.h"
 #include "NestedChoices.h"
 
@@ -41,6 +42,53 @@ TEST_CASE("a kernel prints one instruction a line") {
   store global i32 %11[%2] = %9, %10 reuse=never
 }
 )");
+}
+
+TEST_CASE("mbarriers and tensor copies print all their fields") {
+  Plan plan = groupsAndBarriers();
+  plan.interface.name = "copies";
+  CHECK(toString(plan) == R"(plan copies for sm_90 {
+  buffer in: input 0
+  launch test(map(in start=0 extents=[32] strides=[1])) blocks=1
+}
+
+kernel test(map: f32 box=32 swizzle=0) threads=64 {
+  %0: i32 = 0
+  %1: bool = elect
+  mbarrier.init %0 arrivals=2
+  %2: i32 = 128
+  mbarrier.arrive %0 bytes=%2 if %1
+  mbarrier.arrive %0
+  tensor_copy shared f32 %0[32] = map#0[%0] mbarrier=%0
+  mbarrier.wait.cluster %0 parity=%0
+  sync.commit_copies
+  sync.copy_groups pending=2
+  %3: i32 = 3
+  barrier.arrive %3 threads=64
+  exit
+}
+)");
+}
+
+TEST_CASE("warpgroup instructions print all their fields") {
+  const std::string text = toString(oneWarpgroupProduct(DType::F16, DType::F16, 8, false)) +
+                           toString(Pipeline().finish());
+  for (const char *part :
+       {"sync.warpgroup_fence\n", "v0, v1, v2, v3 += warpgroup_multiply shared f16 %",
+        "[8192] mn_major panel=2048\n", "sync.commit_products\n",
+        "warpgroup_wait pending=0 (v0, v1, v2, v3)\n", "warpgroup_wait pending=1 ()\n",
+        "decrease_registers 40\n", "increase_registers 232\n", " accumulates=%", " multicast=%",
+        " rank=%", "tensor_copy map#2[", "store_fragments shared bf16 %",
+        "box=64x128 swizzle=128"}) {
+    INFO(part);
+    CHECK(text.find(part) != std::string::npos);
+  }
+}
+
+TEST_CASE("only warpgroup instructions tie a kernel to its architecture") {
+  const Plan specific = oneWarpgroupProduct(DType::F16, DType::F16, 8), plain = groupsAndBarriers();
+  CHECK_FALSE(specific.isPortable(specific.steps));
+  CHECK(plain.isPortable(plain.steps));
 }
 
 TEST_CASE("a plan prints as a tree") {
@@ -101,14 +149,48 @@ TEST_CASE("the verifier refuses broken kernels and plans") {
          k.plan.target = {75};
          k.sync(instr::Sync::Kind::AsyncCopies);
        }},
+      {"sm_100 lacks `increase_registers 232`",
+       [](TestKernel &k) {
+         k.plan.target = {100};
+         k.kernel.threads = warpgroupSize;
+         k.add(instr::SetRegisters{232, true});
+       }},
+      {"sm_80 lacks `mbarrier.init",
+       [](TestKernel &k) {
+         k.plan.target = {80};
+         k.add(instr::InitMbarrier{k.i32(0)});
+       }},
+      {"sm_90 lacks `", [](TestKernel &) { oneFragmentProduct(DType::F8E4M3, {}); }},
+      {"whole warpgroups", [](TestKernel &k) { k.sync(instr::Sync::Kind::WarpgroupFence); }},
+      {"24 to 256 registers", [](TestKernel &k) { k.add(instr::SetRegisters{100}); }},
+      {"in steps of 8", [](TestKernel &) { oneWarpgroupProduct(DType::F16, DType::F16, 12); }},
+      {"in steps of 16", [](TestKernel &) { oneWarpgroupProduct(DType::I8, DType::I8, 40); }},
+      {"have one type", [](TestKernel &) { oneWarpgroupProduct(DType::F16, DType::BF16, 8); }},
+      {"only 16-bit types",
+       [](TestKernel &) { oneWarpgroupProduct(DType::F32, DType::F32, 8, false); }},
+      {"own mbarrier expects",
+       [](TestKernel &k) { k.add(instr::Arrive{k.i32(0), k.i32(8), k.i32(1)}); }},
+      {"multiples of 16 bytes", [](TestKernel &k) { addTensorMap(k, DType::F16, {{4, 8}}); }},
+      {"a swizzled box", [](TestKernel &k) { addTensorMap(k, DType::F16, {{32, 8}, 128}); }},
+      {"each dimension has a coordinate",
+       [](TestKernel &k) {
+         k.add(instr::TensorCopy{
+             addTensorMap(k, DType::F16, {{8, 8}}), {k.i32(0)}, k.shared(DType::F16)});
+       }},
+      {"with a box get tensor maps",
+       [](TestKernel &k) {
+         addTensorMap(k, DType::I64, {{8}});
+         k.launch.arguments[0] = BufferRef{0};
+       }},
       {"each parameter has an argument", [](TestKernel &k) { k.param({"n"}, {}); }},
       {"unknown symbol M", [](TestKernel &k) { k.launch.blocks = Expr::symbol({"M"}); }},
   };
-  for (const auto &[message, build] : cases) {
-    TestKernel k;
-    build(k);
-    checkFails<InternalError>(message, [&] { k.finish(); });
-  }
+  for (const auto &test : cases)
+    checkFails<InternalError>(test.first, [&] {
+      TestKernel k;
+      test.second(k);
+      k.finish();
+    });
 }
 
 TEST_CASE("the verifier refuses a choice that some device could not make") {

@@ -1,7 +1,6 @@
 // Each of the emulator's checks fires on a kernel that deserves it.
-#include "Catch.h"
 #include "KernelCases.h"
-#include "fusec/Run/Runner.h"
+#include "KernelRuns.h"
 
 #include <cstring>
 
@@ -12,18 +11,6 @@ namespace {
 
 using Kind = instr::Sync::Kind;
 constexpr DType i32 = DType::I32;
-
-template <typename Failure> std::string failureOf(const Plan &plan, uint64_t seed = 0) {
-  Invocation invocation;
-  for (const Parameter &input : plan.interface.inputs)
-    invocation.inputs.emplace_back(input.shape[0].constantTerm() * byteSize(input.type));
-  try {
-    makeEmulator({{plan}}, {.seed = seed})->run(invocation);
-  } catch (const Failure &failure) {
-    return failure.what();
-  }
-  return "no failure";
-}
 
 Reg isBelow(TestKernel &k, int limit) { return k.op(ScalarOp::Lt, {k.thread(), k.i32(limit)}); }
 
@@ -104,10 +91,6 @@ const FaultCase faultCases[] = {
        meet(k, Kind::ClusterArrive);
        k.load(otherBlock(k));
      }},
-    {"0 bytes of mail",
-     [](TestKernel &k) {
-       k.add(instr::Sync{.kind = Kind::Mail, .mailbox = k.i32(0), .parity = k.i32(0), .bytes = 4});
-     }},
     {"without having arrived", [](TestKernel &k) { k.sync(Kind::ClusterWait); }},
     {"twice without a wait",
      [](TestKernel &k) {
@@ -136,12 +119,12 @@ TEST_CASE("the emulator finds each fault in any order of threads") {
     k.kernel.clusterSize = 2;
     k.kernel.maxSharedBytes = 256;
     fault.build(k);
-    for (uint64_t seed = 0; seed < 3; ++seed) {
-      const std::string message = failureOf<InternalError>(k.finish(), seed);
-      INFO(message << "\nshould say: " << fault.message);
-      CHECK(message.find(fault.message) != std::string::npos);
-    }
+    checkFault(k.finish(), fault.message);
   }
+}
+
+TEST_CASE("an asynchronous copy cannot be read before its wait") {
+  checkFault(copyThroughShared(1, false), "an asynchronous copy may still write there");
 }
 
 TEST_CASE("a trap is an error with its message") {

@@ -1,58 +1,13 @@
 // What each instruction computes: in the emulator, and also on a GPU if there is one.
-#include "Catch.h"
 #include "KernelCases.h"
-#include "fusec/CodeGen/GpuModule.h"
-#include "fusec/Run/Runner.h"
+#include "KernelRuns.h"
 
 #include <cmath>
-#include <cstring>
 
 using namespace fusec;
 using namespace fusec::test;
 
 namespace {
-
-using Literals = std::vector<Literal>;
-
-TensorBytes toBytes(const Literals &values) {
-  const size_t size = byteSize(values[0].type);
-  TensorBytes bytes(values.size() * size);
-  for (size_t i = 0; i < values.size(); ++i)
-    std::memcpy(&bytes[i * size], &values[i].bits, size);
-  return bytes;
-}
-
-Literal element(const TensorBytes &bytes, DType type, size_t index) {
-  Literal value{type};
-  std::memcpy(&value.bits, &bytes.at(index * byteSize(type)), byteSize(type));
-  return value;
-}
-
-Literals numbers(DType type, int count, const std::function<int(int)> &number) {
-  Literals values;
-  for (int i = 0; i < count; ++i)
-    values.push_back(Literal::ofInt(type, number(i)));
-  return values;
-}
-
-/// A GPU runs the code for its own architecture, and that for `oldest`.
-void onEachDevice(const Plan &plan, const std::vector<Literals> &inputs,
-                  const std::function<void(const RunResult &, bool isGpu)> &check,
-                  int oldest = 75) {
-  Invocation invocation;
-  for (const Literals &input : inputs)
-    invocation.inputs.push_back(toBytes(input));
-  check(makeEmulator({{plan}})->run(invocation), false);
-  static const std::optional<GpuInfo> gpu = findGpu();
-  if (!gpu || gpu->sm < oldest)
-    return;
-  for (int sm : {oldest, gpu->sm}) {
-    INFO("on the GPU, compiled for sm_" << sm);
-    GpuModule module(plan.kernels, {sm});
-    module.optimize(Toolkit());
-    check(makeGpuRunner({{plan}}, "", module.emitPtx())->run(invocation), true);
-  }
-}
 
 constexpr int edgeCount = 32;
 
@@ -181,14 +136,6 @@ int merge(Combiner combiner, int a, int b) {
   return combiner == Combiner::Sum ? a + b : a * b;
 }
 
-void checkOutput(const Plan &plan, const std::vector<Literals> &inputs, const Literals &expected,
-                 int oldest = 75) {
-  onEachDevice(
-      plan, inputs,
-      [&](const RunResult &result, bool) { CHECK((result.outputs[0] == toBytes(expected))); },
-      oldest);
-}
-
 } // namespace
 
 TEST_CASE("kernels compute every operation as evaluate does", "[instructions]") {
@@ -281,9 +228,6 @@ TEST_CASE("an asynchronous copy lands at its wait", "[instructions]") {
     checkOutput(
         copyThroughShared(width), {numbers(DType::I32, 31 * width, [](int i) { return i + 1; })},
         numbers(DType::I32, 32 * width, [&](int i) { return i < 31 * width ? i + 1 : 0; }), 80);
-  const Plan hasty = copyThroughShared(1, false);
-  const RunResult early = makeEmulator({{hasty}})->run({.inputs = {TensorBytes(124)}});
-  CHECK((early.outputs[0] == TensorBytes(128, poisonByte)));
 }
 
 TEST_CASE("the blocks of a cluster reach each other's shared memory", "[instructions]") {

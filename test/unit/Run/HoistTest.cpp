@@ -123,9 +123,14 @@ prepared gate: 4096 bytes
 TEST_CASE("odd columns are padded for the library when the weights are loaded") {
   const std::string graph = "input x: bf16[128, 128]\nweight w: bf16[131, 128]\n"
                             "y = linear(x, w)\noutput y";
-  CHECK(toString(moduleOf(graph).weights.value()) == "prepared w: 33536 bytes at 0 of w.joined\n"
-                                                     "prepared w.joined: 34816 bytes\n");
-  CHECK(runGraph({"test.fuse", graph}, {.check = true}).launches == 2);
+  Options withLibrary;
+  withLibrary.libraries = Libraries::Always;
+  checkHoisting(graph, R"(
+prepared w: 33536 bytes at 0 of w.joined
+prepared w.joined: 34816 bytes
+)",
+                2, withLibrary);
+  checkHoisting(graph, "\nprepared w: 33536 bytes\n", 1);
 }
 
 TEST_CASE("a batch norm is folded into the convolution before it") {

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numbers>
 
 namespace fusec {
 namespace {
@@ -182,6 +183,18 @@ TEST_CASE("Random ops have their distribution, whatever the schedule") {
     CHECK(std::abs(sum / count - row.mean) < 5 * std::sqrt(row.variance / count));
     CHECK(std::abs(squares / count / row.variance - 1) < 0.08);
     CHECK(disagreement < 1e-5);
+  }
+}
+
+TEST_CASE("The tail of gelu is within a unit of f16") {
+  constexpr int count = 2048;
+  const std::string x = fmt::format("to(arange({}) / -256, f16)", count);
+  const std::vector<double> values = valuesOf(run(Device::Emulator, {}, "gelu(" + x + ")"));
+  for (int i = 1; i < count; ++i) {
+    const double exact = i / -512.0 * std::erfc(i / 256.0 / std::numbers::sqrt2);
+    const double unit = std::ldexp(1, std::max(std::ilogb(exact), -14) - 10);
+    CAPTURE(i);
+    REQUIRE(std::abs(values[i] - std::round(exact / unit) * unit) <= unit);
   }
 }
 

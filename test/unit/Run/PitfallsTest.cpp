@@ -41,7 +41,8 @@ void checkAtScale(const std::string &graph, int64_t emulated, int64_t full,
         compile({"test.fuse", graph}, flagsFor(device), isGpu ? Stage::Cubin : Stage::Plan)
             .targets[0];
     const std::unique_ptr<Runner> runner =
-        isGpu ? makeGpuRunner(code.module, code.cubin, code.ptx) : makeEmulator(code.module);
+        isGpu ? makeGpuRunner(code.module, code.cubin, code.ptx, code.portablePtx)
+              : makeEmulator(code.module);
     Large data = make(size);
     const Invocation call{
         .symbols = {{"M", size}}, .inputs = std::move(data.inputs), .misaligned = misaligned};

@@ -24,6 +24,12 @@ TEST_CASE("Products give PyTorch's results") {
       {{line, taps}, "conv1d(a, b, padding=same)", "f32[1, 1, 4] 21 32 43 4"},
       {{line, taps}, "conv1d(a, b, none, 2, 1, 2)", "f32[1, 1, 2] 20 42"},
       {{line, taps}, "conv_transpose1d(a, b, none, 3, 2, 1)", "f32[1, 1, 8] 0 2 20 0 3 30 0 4"},
+      {{"f32[1, 1, 2] 1 inf", "f32[1, 1, 3] 1 2 3"},
+       "conv_transpose1d(a, b, none, 2)",
+       "f32[1, 1, 5] 1 2 inf inf inf"},
+      {{line, taps},
+       "conv_transpose1d(a, b, none, 2, 0, 0, 1, 2)",
+       "f32[1, 1, 9] 1 0 12 0 23 0 34 0 40"},
       {{line, taps}, "y, _, _" + gradients, "f32[1, 1, 4] 1 10 2 20"},
       {{line, taps}, "_, y, _" + gradients, "f32[1, 1, 2] 7 10"},
       {{zeros, "f32[1, 1, 2, 1] 2 4"},
@@ -40,7 +46,13 @@ TEST_CASE("Products give PyTorch's results") {
   });
 }
 
-TEST_CASE("A large product is a library call, with copies only of what is no matrix") {
+RunOptions withLibrary() {
+  RunOptions options{.mostForcedThreads = 20'000};
+  options.flags.options.libraries = Libraries::Always;
+  return options;
+}
+
+TEST_CASE("A large product can be a library call, with copies only of what is no matrix") {
   struct Case {
     const char *a, *b, *formula;
     int launches;
@@ -48,17 +60,17 @@ TEST_CASE("A large product is a library call, with copies only of what is no mat
   for (auto [a, b, formula, launches] : std::vector<Case>{
            {"bf16[2, 9, 16]", "bf16[12, 16]", "linear(a, b, b[0, 2:14])", 1},
            {"f32[2, 16, 9]", "f32[2, 16, 10]", "transpose(a, 1, 2) @ b", 1},
-           {"f64[9, 16]", "f64[3, 16, 10]", "a @ b", 3},
+           {"f64[9, 16]", "f64[3, 16, 10]", "a @ b", 1},
            {"f16[9, 16]", "f16[16, 10]", "t(mm(a, b, f32))", 1},
            {"f16[9, 16]", "f16[16, 10]", "gelu(a @ b)", 2},
            {"f32[9, 32]", "f32[16, 10]", "a[:, ::2] @ b", 2},
            {"f32[9, 16]", "f32[16, 10]", "addmm(a[:, :1], a, b)", 2},
-           {"bf16[2, 4, 5, 5]", "bf16[10, 4, 3, 3]", "conv2d(a, b, padding=1)", 4},
            {"f32[1, 2, 9, 16]", "f32[1, 1, 12, 16]",
             "scaled_dot_product_attention(a, b, b, is_causal=true, enable_gqa=true)", 3}}) {
     INFO(formula);
     RunReport report =
-        runChecked(fmt::format("input a: {}\ninput b: {}\ny = {}\noutput y", a, b, formula));
+        runChecked(fmt::format("input a: {}\ninput b: {}\ny = {}\noutput y", a, b, formula), {},
+                   withLibrary());
     CHECK(report.launches == launches);
     CHECK(report.summary.find("cuBLASLt") != std::string::npos);
   }
@@ -80,21 +92,7 @@ bool ran(const RunReport &report, std::string_view variant) {
   return std::ranges::count(report.variants, variant) > 0;
 }
 
-TEST_CASE("Overlapping patches are read in place, from strips") {
-  for (const char *formula :
-       {"conv2d(a, b, padding=1)", "conv2d(a, b)", "conv2d(a, b, none, [1, 2], [2, 1], [2, 1])"}) {
-    for (int channels : {3, 8}) {
-      RunReport report = runChecked(fmt::format("input a: bf16[8, {0}, 10, 7]\n"
-                                                "input b: bf16[9, {0}, 3, 3]\ny = {1}\noutput y",
-                                                channels, formula));
-      // The strips and the weights are copied, perhaps together, and the result is transposed.
-      CHECK(report.launches <= 4);
-      CHECK(ran(report, "cuBLASLt"));
-    }
-  }
-}
-
-TEST_CASE("Dimensions that are not aligned are padded where a product is large") {
+TEST_CASE("Dimensions that are not aligned are padded for the library where a product is large") {
   struct Case {
     std::string a, b, product;
     int launches;
@@ -109,17 +107,16 @@ TEST_CASE("Dimensions that are not aligned are padded where a product is large")
                          {"129, 131", "129, 133", "mm(t(a), b)", 6},
                          {"129, 131", "131, 133", "mm(a, b)", 7}}) {
     INFO(product << " of " << a << " and " << b);
-    RunOptions options{.mostForcedThreads = 20'000};
     const std::string inputs = fmt::format("input a: bf16[{}]\ninput b: bf16[{}]\n", a, b);
-    CHECK(runChecked(inputs + "y = " + product + "\noutput y", {}, options).launches == launches);
+    CHECK(runChecked(inputs + "y = " + product + "\noutput y", {}, withLibrary()).launches ==
+          launches);
   }
   for (int depth : {0, 5, 16})
     runChecked("symbol K with hint=11\ninput a: bf16[128, K]\ny = linear(a, a)\noutput y",
-               {{"K", depth}}, {.mostForcedThreads = 20'000});
+               {{"K", depth}}, withLibrary());
 }
 
-TEST_CASE("Patches and scores are held a slab at a time") {
-  const std::string images = "input a: f32[5, 8, 14, 6]\ninput b: f32[10, 8, 3, 3]\ny = ";
+TEST_CASE("Scores are held a slab at a time") {
   const std::string heads = "input a: f32[3, 4, 27, 16]\ninput b: f32[3, 2, 12, 16]\ny = ";
   const std::string attention = heads + "scaled_dot_product_attention(a, b, b, enable_gqa=true, ";
   struct Case {
@@ -127,18 +124,11 @@ TEST_CASE("Patches and scores are held a slab at a time") {
     int64_t slabBytes;
     int axis;
   };
-  for (const auto &[graph, slabBytes, axis] : std::vector<Case>{
-           {images + "conv2d(a, b, padding=1)", 25000, 0},
-           {images + "conv2d(a, b, padding=1)", 8000, 1},
-           {images + "conv2d(a, b, dilation=2)", 3000, 1},
-           {images + "conv_transpose2d(conv2d(a, b), b, stride=2)", 30000, 0},
-           {images + "conv2d(a, b)\n_, y2, _ = convolution_backward(y, a, b, none, [1], [0], [1], "
-                     "false, [0], 1, [false, true, false])\noutput y2",
-            30000, 0},
-           {attention + "is_causal=true)", 11000, 0},
-           {attention + "is_causal=true)", 3000, 1},
-           {attention + "attn_mask=a[0, :, :, :12])", 1400, 2},
-           {attention + "dropout_p=0.5)", 700, 3}}) {
+  for (const auto &[graph, slabBytes, axis] :
+       std::vector<Case>{{attention + "is_causal=true)", 11000, 0},
+                         {attention + "is_causal=true)", 3000, 1},
+                         {attention + "attn_mask=a[0, :, :, :12])", 1400, 2},
+                         {attention + "dropout_p=0.5)", 700, 3}}) {
     RunOptions options;
     options.flags.options.slabBytes = slabBytes;
     INFO(graph << " in " << slabBytes);

@@ -144,7 +144,6 @@ TEST_CASE("Sampling, folding and bags") {
 TEST_CASE("An op that fusec lacks by design says why") {
   for (auto [formula, reason] : {std::pair("aten.linalg_svd.default(a)", "needs a linear solver"),
                                  {"linalg_matrix_norm(a, 2)", "needs a linear solver"},
-                                 {"prims.fft_r2c(a)", "needs a Fourier transform"},
                                  {"to_sparse_csr(a)", "needs sparse tensors"},
                                  {"nonzero(a)", "size depends on data"}})
     checkRefusal({"f32[2, 2] 1"}, formula, reason);

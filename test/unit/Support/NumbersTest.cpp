@@ -134,7 +134,7 @@ TEST_CASE("bad tensor files are refused") {
       {std::string(16, '\xff'), "runs past"},
       {fileWith("[1", 0), "not a JSON object"},
       {fileWith(R"({"x": 1})", 0), "has no dtype"},
-      {entry(R"("dtype":"U32","shape":[2],"data_offsets":[0,8])"), "unsupported dtype 'U32'"},
+      {entry(R"("dtype":"U64","shape":[1],"data_offsets":[0,8])"), "unsupported dtype 'U64'"},
       {entry(R"("dtype":"F32","shape":[-2])"), "list of sizes"},
       {entry(R"("dtype":"F32","shape":[3],"data_offsets":[0,12])"), "outside"},
       {entry(R"("dtype":"F32","shape":[1],"data_offsets":[8,4])"), "outside"},

@@ -14,6 +14,8 @@ from .tensor_files import RawTensor
 
 TORCH_DTYPES = {name: getattr(torch, dtype.torch_name) for name, dtype in DTYPES.items()}
 DTYPE_NAMES = {dtype: name for name, dtype in TORCH_DTYPES.items()}
+RECURRENT_SPACE = "fusec_recurrent"
+"""Of the custom ops that stand for ATen's recurrent networks."""
 
 
 @dataclass(frozen=True)
@@ -42,9 +44,15 @@ def spell(argument: Any) -> Any:
     raise UnsupportedError(f"no graph can hold the argument {argument!r}")
 
 
+def op_name(op: Any) -> str:
+    if getattr(op, "namespace", None) == RECURRENT_SPACE:
+        return f"aten.{op.overloadpacket.__name__}.input"
+    return str(op).removesuffix(".default")
+
+
 def spell_call(op: Any, args: Any, kwargs: dict[str, Any], out: Any = None) -> Json:
     """A node for an overload or an op's name. `out` is a name, a list of them or None."""
-    node: Json = {"op": str(op).removesuffix(".default"), "args": spell(args)}
+    node: Json = {"op": op_name(op), "args": spell(args)}
     if kwargs:
         node["kwargs"] = {name: spell(value) for name, value in kwargs.items()}
     if out:

@@ -25,8 +25,9 @@ from .kernel import Kernel
 from .manifest import Json, Layout
 from .partition import Group, call_of, hint, partition, predecessors, tensors_of
 from .program import Program, find_culprit, to_text
+from .recurrent import keep_networks_whole
 from .sizes import describe_symbol, expression
-from .support import decompositions, find_eager_calls
+from .support import decompositions, find_eager_calls, takes_from_library
 from .translate import Translator, is_item, value_of
 from .updates import base_of, hoist_updates, overtaken, return_views_of_inputs
 
@@ -39,8 +40,8 @@ log = logging.getLogger("fusec")
 class Options:
     flags: Sequence[str] = ()
     """For the compiler."""
-    fuse_products: bool = False
-    """Also takes large matrix products, convolutions and attention."""
+    fuse_products: bool | None = None
+    """Whether to take large products, convolutions and attention. By default, those that pay."""
 
 
 @dataclass(frozen=True)
@@ -166,9 +167,10 @@ def build_parts(
     """Partitions the graph anew until fusec accepts every part."""
     sources = find_sources(graph)
     symbols = {symbol: str(symbol) for symbol in sources}
-    eager = find_eager_calls(graph, device, symbols, options.fuse_products)
     calls = {node for node in graph.nodes if node.op == "call_function" and not is_item(node)}
     arch = arch_of(device) if device.type == "cuda" else None
+    takes = functools.partial(takes_from_library, arch=arch, wanted=options.fuse_products)
+    eager = find_eager_calls(graph, device, symbols, takes)
     # A bad flag or a missing tool is an error, and no reason to leave everything to eager.
     if isinstance(trial := build(EMPTY_GRAPH, options.flags, arch), CompileError):
         raise trial
@@ -275,6 +277,7 @@ def backend(
     chosen = Options(**(options or {}))
     if torch.are_deterministic_algorithms_enabled() and "--deterministic" not in chosen.flags:
         chosen = Options([*chosen.flags, "--deterministic"], chosen.fuse_products)
+    keep_networks_whole(module)
     reveal_aliases(module)
     compiler = aot_autograd(
         fw_compiler=functools.partial(compile_forward, options=chosen),

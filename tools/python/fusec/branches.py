@@ -31,8 +31,14 @@ from torch.utils._sympy.value_ranges import ValueRanges
 from .sources import FUSEC, TORCH, is_users, line_of_frames, line_of_trace
 
 TORCH_MODEL_CODE = (TORCH + "nn/", TORCH + "functional.py", TORCH + "_tensor.py")
-OP_FRAMES = ("__torch_dispatch__", "run_node", "meta_tensor", "cond_fake_tensor_mode")
-"""The functions through which PyTorch's tracers call an op or make a tensor."""
+OP_FRAMES = (
+    "__torch_dispatch__",
+    "run_node",
+    "meta_tensor",
+    "cond_fake_tensor_mode",
+    "_engine_run_backward",
+)
+"""The functions through which PyTorch's tracers call an op, make a tensor or run autograd."""
 
 create_symbol = ShapeEnv.create_symbol
 evaluate_expr = ShapeEnv.evaluate_expr
@@ -128,6 +134,10 @@ class Branches:
     def __init__(self, generalizes: bool) -> None:
         self.generalizes = generalizes
         """Whether ops see an example's 0 or 1 as a larger size, which keeps that size dynamic."""
+        self.restart()
+
+    def restart(self) -> None:
+        """Forgets any trace so far."""
         self.has_generalized = False
         self.taken: dict[sympy.Expr, str] = {}
         """The conditions under which the model branches as it did, each with its line."""

@@ -9,6 +9,7 @@ from torch.fx import Node
 
 from .branches import Branches
 from .errors import CompileError, UnsupportedError
+from .gradients import NeedsGradients
 from .manifest import Json, evaluate
 from .names import SharedNames
 from .program import Program, find_culprit
@@ -22,7 +23,8 @@ class Entry:
     """A function to export, with the arguments of `torch.export.export`."""
 
     function: Callable[..., Any]
-    example_inputs: Sequence[Any]
+    example_inputs: Sequence[Any] | None = None
+    """Only the module of an exported program may do without."""
     _: KW_ONLY
     kwargs: Mapping[str, Any] | None = None
     dynamic_shapes: Any = None
@@ -95,8 +97,12 @@ def capture(entry: Entry, name: str, shared: SharedNames) -> Capture:
         raise TypeError("example_inputs must be a tuple of arguments")
 
     def attempt(branches: Branches) -> Capture:
-        args, kwargs = tuple(entry.example_inputs), dict(entry.kwargs or {})
-        traced = trace(entry.function, args, kwargs, entry.dynamic_shapes, branches)
+        call = tuple(entry.example_inputs or ()), dict(entry.kwargs or {}), entry.dynamic_shapes
+        try:
+            traced = trace(entry.function, *call, branches, has_gradients=False)
+        except NeedsGradients:
+            branches.restart()
+            traced = trace(entry.function, *call, branches, has_gradients=True)
         return translate(traced, name, shared)
 
     try:

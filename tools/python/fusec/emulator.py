@@ -33,6 +33,8 @@ def shared_batch(program: Path, process_id: int) -> tuple[Batch, threading.Lock]
 
 
 class EmulatedLaunch:
+    DEVICE = "emulator"
+
     def __init__(
         self, program: Program, manifest: Json, binding: Binding, flags: Sequence[str] = ()
     ) -> None:
@@ -44,7 +46,7 @@ class EmulatedLaunch:
 
     def _arguments(self, values: Sequence[Any], state: State | None) -> list[str]:
         manifest = self.manifest
-        arguments = [str(self.program.source), "--device", "emulator", *self.flags]
+        arguments = [str(self.program.source), "--device", self.DEVICE, *self.flags]
         for symbol in manifest["symbols"] + (manifest["state"]["symbols"] if state else []):
             arguments.append(f"--size={symbol['name']}={self.binding.sizes[symbol['name']]}")
         for entry, value in zip(manifest["inputs"], values, strict=True):

@@ -13,7 +13,8 @@ from . import freezing
 from .capture import Entry, capture
 from .manifest import Json
 from .names import SharedNames
-from .saving import save_export
+from .reexport import Exportable, as_callable, completed
+from .saving import refuse_to_replace, save_export
 
 
 @dataclass(frozen=True)
@@ -47,9 +48,15 @@ def model_behind(function: Callable[..., Any]) -> torch.nn.Module:
     return holder
 
 
+def default_name(source: Exportable) -> str:
+    if isinstance(source, str | os.PathLike):
+        return Path(source).stem
+    return getattr(source, "__name__", type(source).__name__).strip("<>")
+
+
 def export(
-    function: Callable[..., Any],
-    example_inputs: Sequence[Any],
+    function: Exportable,
+    example_inputs: Sequence[Any] | None = None,
     path: str | os.PathLike[str] | None = None,
     *,
     kwargs: Mapping[str, Any] | None = None,
@@ -61,11 +68,17 @@ def export(
 ) -> Exported:
     """Traces a function or a module, and saves the graph if there is a `path`.
 
-    `kwargs` and `dynamic_shapes` are those of `torch.export.export`. With `freeze`, the module's
+    `kwargs` and `dynamic_shapes` are those of `torch.export.export`. An ExportedProgram, or the
+    .pt2 file of one, brings its own examples and dynamic shapes. With `freeze`, the module's
     tensors become weights, constants and state, and `state` is as for `export_entries`.
     """
-    title = name or getattr(function, "__name__", type(function).__name__).strip("<>")
-    entry = Entry(function, example_inputs, kwargs=kwargs, dynamic_shapes=dynamic_shapes)
+    if isinstance(example_inputs, str | os.PathLike):
+        raise TypeError(f"example_inputs must be a tuple; for a file, pass path={example_inputs!r}")
+    title = name or default_name(function)
+    if isinstance(function, str | os.PathLike) and path is not None:
+        refuse_to_replace(Path(function), Path(path))
+    function = as_callable(function)
+    entry = completed(Entry(function, example_inputs, kwargs=kwargs, dynamic_shapes=dynamic_shapes))
     if freeze:
         exported = Exported(*freezing.freeze(model_behind(function), {"": entry}, title, state))
     elif state:
@@ -93,6 +106,7 @@ def export_entries(
     """
     if not entries or not all(entries):
         raise ValueError("there must be an entry, and each must have a name")
+    entries = {title: completed(entry) for title, entry in entries.items()}
     exported = Exported(*freezing.freeze(model, entries, name or type(model).__name__, state))
     if path is not None:
         exported.save(path, weights=save_weights)

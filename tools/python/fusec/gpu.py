@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from .binding import Binding, scalar_type
+from .callees import Callees
 from .errors import Error
 from .manifest import Json
 from .program import Program
@@ -82,6 +83,8 @@ class GpuLaunch:
         self.offset_slot = slots["device_offset"] if manifest["uses_random"] else None
         self.status_slot = slots.get("device_status", 0)
         self.state_slot = slots.get("state", 0)
+        calls_out = "externs" in manifest or "communicators" in manifest
+        self.callees = Callees(manifest, self.device) if calls_out else None
 
         named = manifest["symbols"] + manifest["inputs"]
         sizes = {e["field"]: binding.sizes[e["name"]] for e in named if e["name"] in binding.sizes}
@@ -123,6 +126,9 @@ class GpuLaunch:
             numbers[self.status_slot] = status.data_ptr()
         if state is not None:
             numbers[self.state_slot] = state.address
+        if self.callees:
+            for field, address in self.callees.fields().items():
+                numbers[self.stub.slots[field]] = address
         workspace_address = 0
         if self.workspace_bytes:
             size = self.workspace_bytes + WORKSPACE_ALIGNMENT
@@ -133,5 +139,10 @@ class GpuLaunch:
         # A thread that has only reused cached memory, such as autograd's, has no context yet.
         self.make_current(self.context)
         stream = torch._C._cuda_getCurrentRawStream(self.index)
-        self.stub.launch(self.stub.pack(*numbers), workspace_address, stream)
+        try:
+            self.stub.launch(self.stub.pack(*numbers), workspace_address, stream)
+        except Error:
+            if self.callees:
+                self.callees.raise_failure()
+            raise
         return outputs

@@ -49,6 +49,11 @@ def refuse(path: Path, reason: str) -> FileExistsError:
     return FileExistsError(errno.EEXIST, f"{reason}; export under another name", str(path))
 
 
+def refuse_to_replace(source: Path, path: Path) -> None:
+    if path.exists() and path.samefile(source):
+        raise refuse(path, "this is the file that is being exported")
+
+
 def replace_all(writers: Mapping[Path, Callable[[BinaryIO], object]]) -> None:
     """Replaces all the files or none, by rename, so whoever has one open keeps its old bytes."""
     with contextlib.ExitStack() as folders, contextlib.ExitStack() as undo:

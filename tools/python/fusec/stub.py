@@ -22,6 +22,12 @@ def driver() -> ctypes.CDLL:
     return ctypes.CDLL("libcuda.so.1", ctypes.RTLD_GLOBAL)
 
 
+@functools.cache
+def nccl() -> ctypes.CDLL:
+    """The copy that PyTorch has loaded, which made its communicators."""
+    return ctypes.CDLL("libnccl.so.2", ctypes.RTLD_GLOBAL)
+
+
 class Record:
     """A struct of the stub's, such as that of an entry's arguments."""
 
@@ -57,6 +63,8 @@ class LoadedModule:
 
     def __init__(self, library: Path, manifest: Json) -> None:
         driver()
+        if manifest.get("uses_nccl"):
+            nccl()
         self.library, self.manifest = ctypes.CDLL(str(library)), manifest
         self.handle = POINTER()
         if status := self.function("load", ctypes.c_int, POINTER)(ctypes.byref(self.handle)):

@@ -18,8 +18,11 @@ from .sizes import expression
 from .translate import Translator, is_item, is_known, value_of
 from .updates import ends_in_update, is_update, is_view
 
-PRODUCTS = re.compile(r"aten\.(_scaled_|_int_)?(add|badd)?(b?mm|mv|v?dot)\.")
-LIBRARY_CALLS = re.compile(r"aten\..*(convolution|attention)")
+PRODUCTS = re.compile(
+    r"aten\.(_scaled_|_int_|_grouped_|_weight_int8pack_)?(add|badd)?(b?mm|mv|v?dot)(_v2)?\."
+    r"|transformers\.grouped_mm_fallback\."
+)
+LIBRARY_CALLS = re.compile(r"aten\..*(convolution|attention)|aten\._fft_|torch_attn\.")
 # A product with so few terms in each sum, or in all, gains more from fusion than from a library.
 SHORT_SUM = 8
 SMALL_PRODUCT = 1 << 16
@@ -87,6 +90,22 @@ def suits_a_library(call: Node) -> bool:
     return terms > SHORT_SUM and terms * math.prod(map(hint, value_of(call).shape)) > SMALL_PRODUCT
 
 
+def takes_from_library(call: Node, arch: str | None, wanted: bool | None) -> bool:
+    """By default only on Hopper's tensor cores, where fusec's kernels are known to keep up."""
+    if wanted is not None:
+        return wanted
+    name = str(call.target)
+    is_known_fast = PRODUCTS.match(name) or "attention" in name or "torch_attn" in name
+    factor = value_of(call.args[1 if "add" in name else 0])
+    return bool(arch == "sm_90" and is_known_fast and factor.element_size() <= 2)
+
+
+def drops_weights(call: Any) -> bool:
+    """Whether it is an attention with dropout, or the gradient of one."""
+    names = [parameter.name for parameter in call.target._schema.arguments]
+    return bool((dict(zip(names, call.args, strict=False)) | call.kwargs).get("dropout_p"))
+
+
 def is_dense(tensor: torch.Tensor) -> bool:
     """Whether it fills its storage, as a new buffer would."""
     expected = 1
@@ -103,6 +122,10 @@ def check_call(call: Node, device: torch.device, symbols: Mapping[sympy.Symbol, 
     """Raises UnsupportedError with the reason to leave it to eager."""
     if not is_known(call.target):
         raise UnsupportedError("fusec has no such op")
+    if "_c10d_functional" in str(call.target):
+        raise UnsupportedError("PyTorch runs it on a stream of its own")
+    if drops_weights(call):
+        raise UnsupportedError("its gradient must drop the same weights, and may run in eager")
     results = [item for item in items_of(call) if is_item(item) and item.users] or [call]
     if not all(isinstance(value_of(result), torch.Tensor) for result in results):
         raise UnsupportedError("a result is no tensor")
@@ -127,7 +150,10 @@ def check_call(call: Node, device: torch.device, symbols: Mapping[sympy.Symbol, 
 
 
 def find_eager_calls(
-    graph: torch.fx.Graph, device: torch.device, symbols: Mapping[sympy.Symbol, str], products: bool
+    graph: torch.fx.Graph,
+    device: torch.device,
+    symbols: Mapping[sympy.Symbol, str],
+    takes_from_library: Callable[[Node], bool],
 ) -> dict[Node, str]:
     """With the reason for each."""
     reasons, after_write = {}, False
@@ -139,7 +165,7 @@ def find_eager_calls(
         try:
             if after_write:
                 raise UnsupportedError("groups are never moved across a write in place")
-            if not products and suits_a_library(call):
+            if suits_a_library(call) and not takes_from_library(call):
                 raise UnsupportedError("a library does it well")
             check_call(call, device, symbols)
         except UnsupportedError as error:

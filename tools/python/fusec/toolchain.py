@@ -86,11 +86,13 @@ def cublaslt_options(cuda: Path) -> list[str | Path]:
 
 
 def link_stub(source: Path, library: Path, extra: Sequence[str | Path] = ()) -> None:
-    """The driver's symbols stay undefined until the library is loaded after libcuda."""
+    """The symbols of the driver and NCCL stay undefined until the library is loaded after them."""
     calls_cublaslt = b"\n#include <cublasLt.h>\n" in source.read_bytes()
     include = find_cuda("cublasLt.h" if calls_cublaslt else "cuda.h") / "include"
     if calls_cublaslt:
         extra = [*extra, *cublaslt_options(include.parent)]
+    for headers in filter(Path.is_dir, (Path(entry, "nvidia/nccl/include") for entry in sys.path)):
+        extra = [*extra, "-I", headers]
     run_tool("cc", "-shared", "-fPIC", "-O1", "-I", include, source, *extra, "-o", library)
 
 

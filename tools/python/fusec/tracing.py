@@ -12,6 +12,8 @@ from typing import Any
 from unittest import mock
 
 import torch
+from torch._decomp import get_decompositions
+from torch._higher_order_ops.scan import scan_op
 from torch.export import exported_program
 from torch.fx import GraphModule, Node
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
@@ -21,13 +23,17 @@ from .aliases import CopyingDropout, hides_alias, reveal_aliases, storages
 from .branches import Branches, decompose
 from .casts import keep_casts, written_storages
 from .copies import settle_copies
+from .custom_ops import is_custom
 from .errors import UnsupportedError
+from .flex import FLEX_ATTENTION, simplify_flex
+from .gradients import StopAtGradients, below_autograd
+from .recurrent import whole_networks
 from .sharing import share_weights
 from .sizes import SYMBOLIC
 from .sources import line_of_frames
 from .translate import MATHS, graph_modules, is_item, is_known, value_of
 
-CONTROL_OPS = (torch.ops.higher_order.cond, torch.ops.higher_order.while_loop)
+CONTROL_OPS = (torch.ops.higher_order.cond, torch.ops.higher_order.while_loop, scan_op)
 
 
 @dataclass(frozen=True)
@@ -107,7 +113,7 @@ def subgraph_of(node: Any) -> GraphModule | None:
 def nested_nodes(node: Node) -> Iterator[Node]:
     """The node, and those of the subgraphs that it runs."""
     yield node
-    for module in filter(None, map(subgraph_of, node.args)):
+    for module in filter(None, map(subgraph_of, node.all_input_nodes)):
         for inner in module.graph.nodes:
             yield from nested_nodes(inner)
 
@@ -116,10 +122,12 @@ def with_known_ops(program: Any) -> Any:
     """Opens the ops that fusec lacks, where PyTorch knows how."""
     modules = graph_modules(program.graph_module)
     ops = {node.target for module in modules for node in calls(module)}
-    if all(op in CONTROL_OPS or is_known(op) for op in ops):
+    if all(op in (*CONTROL_OPS, FLEX_ATTENTION) or is_known(op) or is_custom(op) for op in ops):
         return program
     keep_casts(program.graph_module)
-    rules = torch.export.default_decompositions().items()
+    # Functionalization makes this of a batch norm that trains.
+    norm = get_decompositions([torch.ops.aten._native_batch_norm_legit_functional])
+    rules = [*torch.export.default_decompositions().items(), *norm.items()]
     written = written_storages(program.graph_module)
     nodes = (node for module in modules for node in calls(module))
     aliasing = {node.target for node in nodes if hides_alias(node) and storages(node) & written}
@@ -147,7 +155,7 @@ def symbolic_maths() -> Iterator[None]:
 
 def export_program(module: torch.nn.Module, args: Any, kwargs: Any, dynamic_shapes: Any) -> Any:
     try:
-        with symbolic_maths(), CopyingDropout():
+        with symbolic_maths(), CopyingDropout(), whole_networks():
             return torch.export.export(
                 module, args, kwargs, dynamic_shapes=dynamic_shapes, strict=False
             )
@@ -165,7 +173,9 @@ def trace(
     kwargs: dict[str, Any],
     dynamic_shapes: Any,
     branches: Branches,
+    has_gradients: bool,
 ) -> Traced:
+    """Raises NeedsGradients if the function computes some, unless `has_gradients` says so."""
     module = function if isinstance(function, torch.nn.Module) else Function(function)
     if isinstance(dynamic_shapes, torch.export.ShapesCollection | torch.export.AdditionalInputs):
         dynamic_shapes = dynamic_shapes.dynamic_shapes(module, args, kwargs)
@@ -174,7 +184,9 @@ def trace(
     dims = list(leaf_dims(arguments, dynamic_shapes))
     holders = [name for name, value in arguments.items() for _ in tree_leaves(value)]
     with branches.watching(module):
-        program = export_program(module, args, kwargs, dynamic_shapes)
+        with below_autograd(module) if has_gradients else StopAtGradients():
+            program = export_program(module, args, kwargs, dynamic_shapes)
+        simplify_flex(program.graph_module)
         if written_storages(program.graph_module):
             reveal_aliases(program.graph_module)
         settle_copies(program.graph_module, branches)

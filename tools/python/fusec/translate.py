@@ -12,7 +12,7 @@ from torch.fx import GraphModule, Node
 from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 from torch.fx.node import map_arg
 
-from .aten import Ref, dtype_name, spell_call
+from .aten import Ref, dtype_name, op_name, spell_call
 from .errors import UnsupportedError
 from .manifest import Json
 from .sizes import SYMBOLIC, expression, is_row_major, known_extent, spell_size
@@ -48,8 +48,13 @@ ROUNDING_OPS: dict[Any, str] = {
 
 def is_known(op: Any) -> bool:
     """Whether fusec has this overload."""
-    name = str(op).removeprefix("aten.").removesuffix(".default")
+    name = op_name(op).removeprefix("aten.")
     return isinstance(op, torch._ops.OpOverload) and name in list_overloads(find_program("fusec"))
+
+
+def is_random_state(op: Any, result: torch.Tensor) -> bool:
+    """Flash attention's is unsigned. Only its gradient reads it, and in a graph it is i64."""
+    return result.dtype == torch.uint64 and any(word in str(op) for word in ("attention", "attn"))
 
 
 def is_item(node: Node) -> bool:
@@ -83,6 +88,8 @@ class Translator:
         self.taken = {"inf", "nan", "min", "max"}
         self.current = ""
         """The name whose owner is behind the nodes that are added now."""
+        self.holds = True
+        """Whether results must have the dtypes and shapes that PyTorch traced."""
         if torch.get_default_dtype() != torch.float32:
             self.emit("set_default_dtype", [torch.get_default_dtype()])
 
@@ -203,8 +210,9 @@ class Translator:
         elif results is not None:
             out, named = self.name(node, name), [node]
         self.emit(op, args, kwargs, out)
-        for result in named:
-            if isinstance(value_of(result), torch.Tensor):
+        for result in named if self.holds else ():
+            value = value_of(result)
+            if isinstance(value, torch.Tensor) and not is_random_state(op, value):
                 self.hold(result)
 
     def hold(self, node: Node, **kwargs: Any) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from typing import Any
+from unittest import mock
 
 import sympy
 import torch
@@ -13,7 +14,9 @@ from torch.utils._sympy.numbers import int_oo
 from torch.utils._sympy.value_ranges import ValueRanges
 
 from .aten import Ref
+from .custom_ops import add_extern_call, is_custom
 from .errors import UnsupportedError
+from .flex import FLEX_ATTENTION, functions_of
 from .manifest import Json
 from .names import SharedNames
 from .sharing import stored_tensors
@@ -23,6 +26,8 @@ from .tracing import CONTROL_OPS, Traced, calls, nested_nodes, subgraph_of
 from .translate import Translator, is_item, value_of
 
 SQUEEZES = (torch.ops.aten.squeeze, torch.ops.aten.squeeze_, torch.ops.aten.squeeze_copy)
+EMBEDDING_BAG = torch.ops.aten._embedding_bag.default
+"""The results that it saves for its gradient have other shapes on the CPU than in a graph."""
 NUMBER_DTYPES = {
     bool: torch.bool,
     torch.SymBool: torch.bool,
@@ -186,6 +191,13 @@ class Writer:
                 self.require(sympy.Ne(extent, 1), line_of_node(node))
         if node.target in CONTROL_OPS:
             self.add_control(node, name)
+        elif node.target is FLEX_ATTENTION:
+            self.add_flex(node, name)
+        elif is_custom(node.target):
+            add_extern_call(self.translator, node, name)
+        elif node.target is EMBEDDING_BAG:
+            with mock.patch.object(self.translator, "holds", False):
+                self.translator.add_call(node, name)
         else:
             self.translator.add_call(node, name)
 
@@ -203,6 +215,24 @@ class Writer:
         translator.add_op(node, name, str(node.target), args, {})
         for item in filter(is_item, node.users):
             self.restore_number(item)
+
+    def add_flex(self, node: Node, name: str) -> None:
+        """Its functions were traced on numbers, but run on whole tensors."""
+        translator = self.translator
+        translator.holds = False
+        try:
+            functions = [
+                self.add_subgraph(module, function.name)
+                for function in functions_of(node)
+                if (module := subgraph_of(function))
+            ]
+        finally:
+            translator.holds = True
+        if not self.has_faults(node):
+            translator.begin(node, name)
+            *factors, _, _, scale, _, score_inputs, mask_inputs = node.args
+            args = [*factors, *functions, scale, score_inputs, mask_inputs]
+            translator.add_op(node, name, "flex_attention", map_arg(args, translator.argument), {})
 
     def add_subgraph(self, module: GraphModule, name: str) -> str:
         translator, name = self.translator, self.fresh(name)

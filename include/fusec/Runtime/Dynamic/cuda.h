@@ -5,6 +5,7 @@
 
 #include <dlfcn.h>
 #include <stddef.h>
+#include <stdint.h>
 
 typedef int CUresult, CUdevice;
 typedef unsigned long long CUdeviceptr;
@@ -15,6 +16,10 @@ typedef struct CUstream_st *CUstream;
 typedef struct CUevent_st *CUevent;
 typedef struct CUgraph_st *CUgraph;
 typedef struct CUgraphExec_st *CUgraphExec;
+typedef struct CUtensorMap_st CUtensorMap;
+typedef uint32_t cuuint32_t;
+typedef uint64_t cuuint64_t;
+typedef int CUtensorMapDataType, CUtensorMapSwizzle;
 
 enum {
   CUDA_SUCCESS = 0,
@@ -31,6 +36,17 @@ enum {
   CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION = 4,
   CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION = 6,
   CU_STREAM_CAPTURE_MODE_THREAD_LOCAL = 1,
+  CU_TENSOR_MAP_DATA_TYPE_UINT8 = 0,
+  CU_TENSOR_MAP_DATA_TYPE_UINT16 = 1,
+  CU_TENSOR_MAP_DATA_TYPE_UINT32 = 2,
+  CU_TENSOR_MAP_DATA_TYPE_UINT64 = 4,
+  CU_TENSOR_MAP_INTERLEAVE_NONE = 0,
+  CU_TENSOR_MAP_SWIZZLE_NONE = 0,
+  CU_TENSOR_MAP_SWIZZLE_32B = 1,
+  CU_TENSOR_MAP_SWIZZLE_64B = 2,
+  CU_TENSOR_MAP_SWIZZLE_128B = 3,
+  CU_TENSOR_MAP_L2_PROMOTION_L2_128B = 2,
+  CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE = 0,
 };
 
 typedef struct CUlaunchAttribute {
@@ -54,6 +70,7 @@ typedef struct CUlaunchConfig {
 #define RT_FIND(name, ...) ((int (*)(__VA_ARGS__))dlsym(RTLD_DEFAULT, name))
 
 #define cuInit RT_FIND("cuInit", unsigned)
+#define cuDriverGetVersion RT_FIND("cuDriverGetVersion", int *)
 #define cuGetErrorString RT_FIND("cuGetErrorString", CUresult, const char **)
 #define cuDeviceGet RT_FIND("cuDeviceGet", CUdevice *, int)
 #define cuDeviceGetName RT_FIND("cuDeviceGetName", char *, int, CUdevice)
@@ -74,6 +91,13 @@ typedef struct CUlaunchConfig {
   RT_FIND("cuOccupancyMaxActiveClusters", int *, CUfunction, const CUlaunchConfig *)
 #define cuLaunchKernelEx                                                                           \
   RT_FIND("cuLaunchKernelEx", const CUlaunchConfig *, CUfunction, void **, void **)
+#define cuTensorMapEncodeTiled                                                                     \
+  RT_FIND("cuTensorMapEncodeTiled", CUtensorMap *, int, cuuint32_t, void *, const cuuint64_t *,    \
+          const cuuint64_t *, const cuuint32_t *, const cuuint32_t *, int, int, int, int)
+#define cuTensorMapEncodeIm2col                                                                    \
+  RT_FIND("cuTensorMapEncodeIm2col", CUtensorMap *, int, cuuint32_t, void *, const cuuint64_t *,   \
+          const cuuint64_t *, const int *, const int *, cuuint32_t, cuuint32_t,                    \
+          const cuuint32_t *, int, int, int, int)
 
 #define cuMemAlloc RT_FIND("cuMemAlloc_v2", CUdeviceptr *, size_t)
 #define cuMemFree RT_FIND("cuMemFree_v2", CUdeviceptr)

@@ -11,6 +11,7 @@ from transformers.cache_utils import DynamicLayer, DynamicSlidingWindowLayer
 
 from ..errors import UnsupportedError
 from ..meta import blanks_on_cpu
+from .experts import experts_implementation
 
 
 class InPlaceLayer(DynamicLayer):  # type: ignore[misc]
@@ -59,7 +60,12 @@ def probe(model: Any) -> Probe:
     kinds = {type(layer) for layer in cache.layers} - {DynamicLayer, DynamicSlidingWindowLayer}
     if kinds or getattr(model, "_is_stateful", False) or model.config.is_encoder_decoder:
         raise UnsupportedError(f"{title} keeps more between tokens than keys and values")
-    with blanks_on_cpu(model), FakeTensorMode(allow_non_fake_inputs=True):
+    with (
+        # On fake tensors, `_grouped_mm` takes only bf16.
+        experts_implementation(model, "batched_mm"),
+        blanks_on_cpu(model),
+        FakeTensorMode(allow_non_fake_inputs=True),
+    ):
         tokens = torch.zeros(1, 1, dtype=torch.int64, device=model.device)
         options = cache_arguments(model, cache)
         try:

@@ -15,7 +15,9 @@ from ..exporter import Exported, export_entries
 from ..manifest import Json
 from .attention import plain_attention
 from .cache import Probe, cache_arguments, in_place_cache, probe
-from .loading import add_checkpoint_names, buffers_with_values, without_weights
+from .checkpoint import add_checkpoint_names, join_checkpoint_pieces
+from .experts import experts_implementation
+from .loading import buffers_with_values, without_weights
 from .rope import rope_tables, steady_frequencies, steady_length
 from .sampling import sample_entry
 
@@ -34,6 +36,7 @@ def ready_to_trace(model: Any) -> Iterator[None]:
             buffers_with_values(model),
             steady_frequencies(model),
             plain_attention(model),
+            experts_implementation(model, "grouped_mm"),
             torch.no_grad(),
         ):
             yield
@@ -124,7 +127,8 @@ def export_causal_lm(
     The entries `prefill` and `decode` take `tokens` and their `position`, and give the `logits` of
     the next token. With `sample`, an entry of that name draws a token from those.
     """
-    if isinstance(model, str | os.PathLike):
+    is_named = isinstance(model, str | os.PathLike)
+    if is_named:
         model = without_weights(model, dtype)
     elif dtype not in (None, model.dtype):
         raise ValueError(f"the model has the dtype {model.dtype}; convert it, or pass its name")
@@ -138,6 +142,8 @@ def export_causal_lm(
         entries = make_entries(model, probed, max_batch, context)
         exported = export_entries(model, entries, name=name, state=["keys", "values"])
     add_checkpoint_names(model, exported.graph)
+    if is_named:
+        join_checkpoint_pieces(model, exported)
     describe_sizes(exported.graph, max_batch, context)
     if sample:
         exported.graph["entries"]["sample"] = sample_entry(probed.logits)

@@ -8,9 +8,7 @@ from unittest import mock
 
 import torch
 from transformers import AutoConfig, AutoModelForCausalLM
-from transformers.core_model_loading import revert_weight_conversion
 
-from ..manifest import Json
 from ..meta import meta_parameters
 
 
@@ -34,17 +32,3 @@ def buffers_with_values(model: Any) -> Iterator[None]:
             values = {key: twin.get_buffer(path).to(blank.dtype)}
             patches.enter_context(mock.patch.dict(model.get_submodule(owner)._buffers, values))
         yield
-
-
-def add_checkpoint_names(model: Any, graph: Json) -> None:
-    """transformers renames some models' weights as it loads them. The old names become aliases."""
-    tensors = {path: torch.empty_like(x, device="meta") for path, x in model.state_dict().items()}
-    paths = {id(x): path for path, x in tensors.items()}
-    weights = {
-        name: entry
-        for entry in graph["inputs"]
-        for name in [entry["name"], *entry.get("aliases", [])]
-    }
-    for old_name, x in revert_weight_conversion(model, dict(tensors)).items():
-        if old_name not in weights and paths.get(id(x)) in weights:
-            weights[paths[id(x)]].setdefault("aliases", []).append(old_name)

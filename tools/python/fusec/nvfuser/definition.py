@@ -13,10 +13,28 @@ from ..aten import DTYPE_NAMES, Ref
 from ..errors import CompileError, Error
 from ..kernel import Kernel
 from ..program import Program, find_culprit, to_text
+from .formulas import formula_of
 from .layouts import Contiguity, compute_tensor_descriptor, to_strides
 from .ops import Operators
 from .recording import Recording, recorded
+from .validation import check_output, interpret
 from .values import NUMBER_DTYPES, DataType, Scalar, Tensor, Vector, number_type
+
+IGNORED_OPTIONS = {
+    "_disable_options",
+    "_enable_options",
+    "capture_debug_output",
+    "override_user_schedule",
+    "print_repro",
+    "profile",
+    "save_repro_inputs",
+}
+"""Those of `execute` that steer or show nvFuser's own compiler."""
+
+
+def flattened(inputs: Sequence[Any]) -> list[Any]:
+    """A vector's sizes are an input each."""
+    return [x for item in inputs for x in (item if isinstance(item, tuple | list) else [item])]
 
 
 class Fusion:
@@ -50,14 +68,31 @@ class Fusion:
         Path(path).write_text(to_text(self._defined_entry().recording.graph))
 
     def execute(
-        self, inputs: Sequence[Any], *, device: torch.device | str | int | None = None
+        self,
+        inputs: Sequence[Any],
+        *,
+        device: torch.device | str | int | None = None,
+        **options: Any,
     ) -> list[torch.Tensor]:
         """`device` matters only where no input is on one."""
-        entry = self._defined_entry()
-        values = [
-            x for item in inputs for x in (item if isinstance(item, tuple | list) else [item])
-        ]
-        return entry.kernel(device).run(values, {})
+        if unknown := sorted(options.keys() - IGNORED_OPTIONS):
+            raise TypeError(f"execute has no options {unknown}")
+        return self._defined_entry().kernel(device).run(flattened(inputs), {})
+
+    def validate(
+        self,
+        inputs: Sequence[Any],
+        reference_outputs: Sequence[torch.Tensor] | None = None,
+        **options: Any,
+    ) -> None:
+        """Raises AssertionError unless the outputs are those given, or else the interpreter's."""
+        if reference_outputs is None:
+            reference_outputs = interpret(self._defined_entry().program, flattened(inputs))
+        outputs = self.execute(inputs, **options)
+        if len(outputs) != len(reference_outputs):
+            raise AssertionError(f"there are {len(outputs)} outputs, not {len(reference_outputs)}")
+        for number, pair in enumerate(zip(outputs, reference_outputs, strict=True)):
+            check_output(number, *pair)
 
 
 class Entry:
@@ -226,8 +261,8 @@ class FusionDefinition(Fusion):
         kind = number_type(dtype)
         if value is None:
             ref = self._add_input(dtype=DTYPE_NAMES[NUMBER_DTYPES[kind].value])
-            return Scalar(self.ops, ref, "", dtype)
-        return Scalar(self.ops, kind(value), "", dtype)
+            return Scalar(self.ops, ref, "", dtype, formula_of(ref) if kind is int else None)
+        return Scalar(self.ops, kind(value), "", dtype, formula_of(kind(value)))
 
     define_constant = define_scalar
 
@@ -262,7 +297,7 @@ class FusionDefinition(Fusion):
             return
         outputs = self.recording.graph["outputs"]
         entry: dict[str, Any] = {"value": value.name, "name": f"output_{len(outputs)}"}
-        if stride_order and isinstance(arg, Tensor):
+        if isinstance(arg, Tensor) and (stride_order := stride_order or arg.output_order):
             extents = [size.ref.name for size in self.ops.tensor_sizes(arg)]
             entry["strides"] = to_strides("", extents, [True] * arg.ndim, stride_order)
         outputs.append(entry)

@@ -25,8 +25,8 @@ def compute_contiguity(sizes: Sequence[int], strides: Sequence[int]) -> list[boo
 def compute_tensor_descriptor(
     sizes: Sequence[int], strides: Sequence[int]
 ) -> tuple[list[bool | None], list[int]]:
-    """The contiguity and the stride order. Broadcast axes keep their places."""
-    moving = [axis for axis, size in enumerate(sizes) if size != 1 and strides[axis] != 0]
+    """The contiguity and the stride order. Axes with a stride of 0 keep their places."""
+    moving = [axis for axis, stride in enumerate(strides) if stride != 0]
     moved = dict(zip(moving, sorted(moving, key=lambda axis: -strides[axis]), strict=True))
     axes = [moved.get(place, place) for place in range(len(sizes))]
     contiguity = compute_contiguity([sizes[a] for a in axes], [strides[a] for a in axes])

@@ -1,14 +1,19 @@
-"""`fd.ops`: the reductions and the ops on shapes, beside the elementwise ones."""
+"""`fd.ops`: the reductions, the products and the ops on shapes, beside the elementwise ones."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
+from .formulas import formula_of
 from .pointwise import Operand, Pointwise, op
 from .recording import recorded
 from .values import DataType, Scalar, Tensor, Vector, number_type
 
 Shape = Vector | Sequence[Scalar | int]
 Dims = Sequence[int] | int | None
+
+RENORM_EPSILON = 1e-7
+"""PyTorch's, in `embedding_renorm_`."""
 
 reduction = op(axes="dims", axis="dims", dim="dims", keep_dim="keepdim")
 
@@ -38,14 +43,24 @@ class Operators(Pointwise):
             arg = self.cast(arg, dtype)
         if not axes:  # To ATen, no axes mean all.
             return arg
-        result = self._call(arg.ndim - len(axes) * (not keepdim), target, arg, axes, keepdim)
-        return result if dtype == DataType.Null else self.cast(result, dtype)
+        # ATen's product takes one axis at a time.
+        for some in sorted(axes, reverse=True) if target == "prod" else [axes]:
+            arg = self._call(
+                arg.ndim - len(axes_of(arg, some)) * (not keepdim), target, arg, some, keepdim
+            )
+        return arg if dtype == DataType.Null else self.cast(arg, dtype)
 
     @reduction
     def sum(
         self, arg: Tensor, dims: Dims = None, keepdim: bool = False, dtype: DataType = DataType.Null
     ) -> Tensor:
         return self._reduce("sum", arg, dims, keepdim, dtype)
+
+    @reduction
+    def prod(
+        self, arg: Tensor, dims: Dims = None, keepdim: bool = False, dtype: DataType = DataType.Null
+    ) -> Tensor:
+        return self._reduce("prod", arg, dims, keepdim, dtype)
 
     @reduction
     def max(
@@ -74,6 +89,60 @@ class Operators(Pointwise):
         ndim = arg.ndim - len(axes) * (not keepdim)
         return self._tensor(variance, ndim), self._tensor(mean, ndim)
 
+    @reduction
+    def welford(self, arg: Tensor, dims: Dims) -> tuple[Tensor, Tensor, Tensor]:
+        """The mean, the sum of squared deviations from it, and the count of elements."""
+        variance, mean = self.var_mean(arg, dims, correction=0)
+        count = math.prod(self.size(arg, axis) for axis in axes_of(arg, dims) or axes_of(arg, None))  # type: ignore[type-var]
+        return mean, self.mul(variance, count), self.full(self.shape(mean), count, DataType.Int)
+
+    @op()
+    def cumsum(self, arg: Tensor, dim: int) -> Tensor:
+        return self._call(arg.ndim, "cumsum", arg, dim)
+
+    @op()
+    def cumprod(self, arg: Tensor, dim: int) -> Tensor:
+        return self._call(arg.ndim, "cumprod", arg, dim)
+
+    @op()
+    def cummax(self, arg: Tensor, dim: int) -> Tensor:
+        return self._with_indices("cummax", arg, dim)[0]
+
+    @op()
+    def cummin(self, arg: Tensor, dim: int) -> Tensor:
+        return self._with_indices("cummin", arg, dim)[0]
+
+    def _with_indices(self, target: str, arg: Tensor, *args: Any) -> tuple[Tensor, Tensor]:
+        values, indices = self.recording.emit_several(2, target, arg, *args)
+        return self._tensor(values, arg.ndim), self._tensor(indices, arg.ndim)
+
+    @op()
+    def topk(
+        self,
+        arg: Tensor,
+        k: Scalar | int,
+        dim: int = -1,
+        largest: bool = True,
+        sorted: bool = False,
+    ) -> tuple[Tensor, Tensor]:
+        return self._with_indices("topk", arg, k, dim, largest, sorted)
+
+    @op()
+    def argsort(
+        self, arg: Tensor, dim: int = -1, descending: bool = False, stable: bool = False
+    ) -> Tensor:
+        """It is always stable."""
+        return self._call(arg.ndim, "argsort", arg, dim, descending)
+
+    @op()
+    def matmul(self, arg1: Tensor, arg2: Tensor) -> Tensor:
+        vectors = (arg1.ndim == 1) + (arg2.ndim == 1)
+        return self._call(max(arg1.ndim, arg2.ndim, 2) - vectors, "matmul", arg1, arg2)
+
+    @op(input="arg1", weight="arg2")
+    def linear(self, arg1: Tensor, arg2: Tensor, bias: Tensor | None = None) -> Tensor:
+        return self._call(arg1.ndim + arg2.ndim - 2, "linear", arg1, arg2, bias)
+
     @op()
     def batch_norm(
         self,
@@ -101,7 +170,8 @@ class Operators(Pointwise):
 
     @op()
     def size(self, arg: Tensor, dim: int) -> Scalar:
-        return self._scalar(self.recording.emit("sym_size", arg, wrap(arg, dim)))
+        ref = self.recording.emit("sym_size", arg, wrap(arg, dim))
+        return self._scalar(ref, DataType.Int, formula_of(ref, is_extent=True))
 
     @op()
     def tensor_sizes(self, arg: Tensor) -> list[Scalar]:
@@ -113,11 +183,19 @@ class Operators(Pointwise):
 
     @op()
     def at(self, arg: Vector, index: int) -> Scalar:
-        return self._scalar(arg.ref[index])
+        return self._scalar(arg.ref[index], DataType.Int, formula_of(arg.ref[index]))
 
     @op()
     def permute(self, arg: Tensor, dims: Sequence[int]) -> Tensor:
         return self._call(arg.ndim, "permute", arg, dims)
+
+    @op()
+    def stride_order(self, arg: Tensor, stride_order: Sequence[int]) -> Tensor:
+        """The same values, which have that layout as an output."""
+        order = [wrap(arg, rank) for rank in stride_order]
+        if order and sorted(order) != list(range(arg.ndim)):
+            raise ValueError(f"stride_order {stride_order} is no order of {arg.ndim} axes")
+        return Tensor(self, arg.ref, "", arg.ndim, order)
 
     def reshape(
         self,
@@ -140,14 +218,24 @@ class Operators(Pointwise):
         return self._call(len(new_shape), "reshape", arg, new_shape)
 
     def squeeze(
-        self, arg: Tensor, original_shape: Dims = None, dims: Dims = None, *, axes: Dims = None
+        self,
+        arg: Tensor,
+        original_shape: Dims = None,
+        dims: Dims | bool = None,
+        squeeze_expanded: bool = False,
+        *,
+        axes: Dims = None,
     ) -> Tensor:
         """`squeeze(x, dims)`, or in the old way with x's own shape before them."""
+        if isinstance(dims, bool):
+            return self._squeeze(arg, axes_of(arg, original_shape), dims)
         dims = next((d for d in (axes, dims, original_shape) if d is not None), None)
-        return self._squeeze(arg, axes_of(arg, dims))
+        return self._squeeze(arg, axes_of(arg, dims), squeeze_expanded)
 
     @recorded("fd.ops.squeeze")
-    def _squeeze(self, arg: Tensor, dims: list[int]) -> Tensor:
+    def _squeeze(self, arg: Tensor, dims: list[int], squeeze_expanded: bool) -> Tensor:
+        for dim in dims if squeeze_expanded else ():
+            arg = self._call(arg.ndim, "narrow", arg, dim, 0, 1)
         # A reshape, since the launch can then check that a symbolic extent is 1.
         kept = [self.size(arg, dim) for dim in range(arg.ndim) if dim not in dims]
         return self.reshape(arg, kept)
@@ -204,6 +292,46 @@ class Operators(Pointwise):
     @op(arg1="arg")
     def gather(self, arg: Tensor, index: Tensor, dim: int) -> Tensor:
         return self._call(arg.ndim, "gather", arg, dim, index)
+
+    @op(arg1="arg")
+    def take_along_axis(self, arg: Tensor, index: Tensor, dim: int) -> Tensor:
+        indices = self.cast(index, DataType.Int)
+        return self._call(arg.ndim, "take_along_dim", arg, indices, dim)
+
+    @op(arg1="arg")
+    def scatter(self, arg: Tensor, index: Tensor, src: Operand, dim: int) -> Tensor:
+        return self._call(arg.ndim, "scatter", arg, dim, index, src)
+
+    @op()
+    def select(self, arg: Tensor, index: Scalar | int, dim: int) -> Tensor:
+        return self._call(arg.ndim - 1, "select", arg, dim, index)
+
+    @op(input="arg", offset="diagonal")
+    def triu(self, arg: Tensor, diagonal: Scalar | int = 0) -> Tensor:
+        return self._call(arg.ndim, "triu", arg, diagonal)
+
+    @op(input="arg1", weight="arg2")
+    def embedding_fwd(
+        self,
+        arg1: Tensor,
+        arg2: Tensor,
+        padding_idx: Operand | None = None,
+        max_norm: Operand | None = None,
+        norm_type: Operand | None = None,
+        scale_grad_by_freq: Operand | None = None,
+        sparse: Operand | None = None,
+    ) -> Tensor:
+        """The rows of `arg2` at `arg1`. Of the options, only the two on norms change them."""
+        rows = self._call(arg1.ndim + 1, "embedding", arg2, arg1)
+        if max_norm is None:
+            return rows
+        p, magnitudes = 2.0 if norm_type is None else norm_type, self.abs(rows)
+        norms = self.pow(self.sum(self.pow(magnitudes, p), -1, True), self.reciprocal(p))
+        norms = self._call(
+            rows.ndim, "where", self.isposinf(p), self.max(magnitudes, -1, True), norms
+        )
+        shortened = self.mul(rows, self.truediv(max_norm, self.add(norms, RENORM_EPSILON)))
+        return self._call(rows.ndim, "where", self.gt(norms, max_norm), shortened, rows)
 
     @op()
     def index_select(self, arg: Tensor, index: Tensor, dim: int) -> Tensor:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, cast
 import torch
 
 from ..aten import Ref
+from .formulas import as_float, formula_after, formula_of, truncated
 from .recording import Recording, recorded
 from .values import NUMBER_DTYPES, DataType, Scalar, Tensor, Value, number_type
 
@@ -15,6 +16,8 @@ if TYPE_CHECKING:
 
 Operand = Tensor | Scalar | complex
 Result = Tensor | Scalar
+
+SIZE_DTYPES = (DataType.Int, DataType.Int32)
 
 op = functools.partial(recorded, "fd.ops.{}")
 
@@ -41,7 +44,7 @@ def truth(*operands: Any) -> DataType:
 
 def unary(name: str, rule: Callable[..., DataType], target: str = "") -> Callable[..., Result]:
     def method(self: "Pointwise", arg: Operand) -> Result:
-        return self._result(self.recording.emit(target or name, arg), [arg], rule)
+        return self._elementwise(target or name, [arg], rule)
 
     method.__name__ = name
     return op()(method)
@@ -49,7 +52,7 @@ def unary(name: str, rule: Callable[..., DataType], target: str = "") -> Callabl
 
 def binary(name: str, rule: Callable[..., DataType], target: str = "") -> Callable[..., Result]:
     def method(self: "Pointwise", arg1: Operand, arg2: Operand) -> Result:
-        return self._result(self.recording.emit(target or name, arg1, arg2), [arg1, arg2], rule)
+        return self._elementwise(target or name, [arg1, arg2], rule)
 
     method.__name__ = name
     return op()(method)
@@ -82,12 +85,21 @@ class Pointwise:
     def _tensor(self, ref: Ref, ndim: int) -> Tensor:
         return Tensor(cast("Operators", self), ref, "", ndim)
 
-    def _scalar(self, ref: Any, dtype: DataType = DataType.Int) -> Scalar:
-        return Scalar(cast("Operators", self), ref, "", dtype)
+    def _scalar(self, ref: Any, dtype: DataType, formula: Any = None) -> Scalar:
+        return Scalar(cast("Operators", self), ref, "", dtype, formula)
 
     def _result(self, ref: Ref, operands: list[Any], rule: Callable[..., DataType]) -> Result:
         ranks = [x.ndim for x in operands if isinstance(x, Tensor)]
         return self._tensor(ref, max(ranks)) if ranks else self._scalar(ref, rule(*operands))
+
+    def _elementwise(
+        self, target: str, operands: list[Any], rule: Callable[..., DataType]
+    ) -> Result:
+        result = self._result(self.recording.emit(target, *operands), operands, rule)
+        if isinstance(result, Scalar):
+            formulas = [x.formula if isinstance(x, Scalar) else formula_of(x) for x in operands]
+            result.formula = formula_after(target, formulas, result.ref, number_type(result.dtype))
+        return result
 
     def _apply(self, target: str, *args: Any, **kwargs: Any) -> Result:
         operands = [x for x in (*args, *kwargs.values()) if x is not None]
@@ -96,16 +108,31 @@ class Pointwise:
     div = binary("div", promoted, "prims.div")
     truediv = binary("truediv", floating, "true_divide")
     mod = binary("mod", promoted, "fmod")
+    logical_right_shift = binary("logical_right_shift", promoted, "prims.shift_right_logical")
 
     @op()
     def set(self, arg: Value) -> Any:
         return self._apply("clone", arg) if isinstance(arg, Tensor) else arg
 
     @op()
+    def segment_set(self, arg: Tensor) -> Result:
+        """A copy. In nvFuser it also ends a kernel, which fusec decides for itself."""
+        return self._apply("clone", arg)
+
+    @op()
     def cast(self, arg: Result, dtype: DataType) -> Any:
         if isinstance(arg, Scalar) and arg.dtype == dtype:
             return arg
+        formula = arg.formula if isinstance(arg, Scalar) else None
+        if (
+            formula is not None
+            and dtype in SIZE_DTYPES
+            and (size := truncated(formula)) is not None
+        ):
+            return self._scalar(size, dtype, formula_of(size, bool(formula.is_nonnegative)))
         ref = self.recording.emit("prims.convert_element_type", arg, dtype)
+        if formula is not None and dtype in (DataType.Float, DataType.Double):
+            return self._scalar(ref, dtype, as_float(formula))
         return self._result(ref, [arg], lambda _: dtype)
 
     @op()

@@ -2,21 +2,20 @@
 
 import enum
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 
 from ..binding import python_type
 
-if TYPE_CHECKING:
-    from .ops import Operators
-
 
 class DataType(enum.Enum):
     Bool = torch.bool
     Byte = torch.uint8
+    UInt16 = torch.uint16
+    UInt32 = torch.uint32
     Char = torch.int8
     Short = torch.int16
     Int32 = torch.int32
@@ -24,6 +23,7 @@ class DataType(enum.Enum):
     Index = Int
     Float8_e4m3fn = torch.float8_e4m3fn
     Float8_e5m2 = torch.float8_e5m2
+    Float8_e8m0fnu = torch.float8_e8m0fnu
     Half = torch.float16
     BFloat16 = torch.bfloat16
     Float = torch.float32
@@ -62,7 +62,8 @@ def forward(name: str, *, reflected: bool = False) -> Callable[..., Any]:
 
 @dataclass(eq=False, repr=False)
 class Value:
-    ops: "Operators"
+    ops: Any
+    """The definition's `fd.ops`, whose methods a value calls by name."""
     ref: Any
     """In the graph: a Ref, a literal, or a vector's list of those."""
     label: str
@@ -93,11 +94,15 @@ class Value:
 @dataclass(eq=False, repr=False)
 class Tensor(Value):
     ndim: int
+    output_order: Sequence[int] | None = None
+    """The stride order that it has as an output."""
 
 
 @dataclass(eq=False, repr=False)
 class Scalar(Value):
     dtype: DataType
+    formula: Any = None
+    """In SymPy, if it follows from sizes and constants."""
 
 
 @dataclass(eq=False, repr=False)

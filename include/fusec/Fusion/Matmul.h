@@ -1,0 +1,38 @@
+// Nests that are a batch of matrix products, with work on the factors and on the results.
+#pragma once
+
+#include "fusec/Fusion/Strided.h"
+
+namespace fusec {
+
+/// `products[i][batch, m, n] = sum over k of left[batch, m, k] * rights[i][batch, k, n]`
+///
+/// The ops that vary along K make the factors. All others are the epilogue, which may reduce along
+/// M or along N, but cannot go back over what it has reduced. Two products, as of a gate or of the
+/// halves of a rotation, share the left factor.
+struct Matmul {
+  Nest nest;
+  DType type = DType::BF16; ///< The factors round to it.
+  AxisRun batch, m, n, k;
+  Value left;
+  std::vector<Value> rights, products;
+  std::vector<int> reductions; ///< The epilogue's, which all run over the same axes.
+
+  Expr size(const AxisRun &run) const { return nest.size(toSet(run)); }
+  /// Those of the products.
+  AxisSet resultAxes() const { return toSet(batch) | toSet(m) | toSet(n); }
+  /// Roughly, for one element of a product.
+  int epilogueInstructions() const;
+};
+
+/// Whether any Reduce is a contraction.
+bool hasContraction(const Nest &nest);
+
+/// The nest as a matrix product, or why it is none. Its `nest` has online reductions.
+std::variant<Matmul, std::string> asMatmul(const Nest &nest,
+                                           const std::vector<NestTensor> &tensors);
+
+/// The nest with ordinary sums in place of its contractions.
+Nest withoutContractions(Nest nest);
+
+} // namespace fusec

@@ -1,0 +1,50 @@
+// Edits of the PTX that LLVM writes.
+#include "PtxText.h"
+
+#include "fusec/Support/Error.h"
+
+#include <llvm/ADT/StringExtras.h>
+
+namespace fusec::codegen {
+namespace {
+
+constexpr llvm::StringRef assemblyStart = "\t// begin inline asm";
+constexpr llvm::StringRef assemblyEnd = "\t// end inline asm";
+
+auto linesOf(llvm::StringRef ptx) { return llvm::split(ptx.rtrim(), "\n"); }
+
+} // namespace
+
+std::string withoutAssemblyMarks(std::string_view ptx) {
+  std::string text;
+  for (const llvm::StringRef line : linesOf(ptx))
+    if (line != assemblyStart && line != assemblyEnd)
+      text.append(line.begin(), line.end()) += '\n';
+  return text;
+}
+
+std::string withoutSpecificKernels(std::string_view ptx, std::span<const std::string> kernels) {
+  std::string text;
+  bool drops = false, isInAssembly = false;
+  for (llvm::StringRef line : linesOf(ptx)) {
+    if (line == assemblyStart || line == assemblyEnd)
+      isInAssembly = line == assemblyStart;
+    if (llvm::StringRef rest = line; rest.consume_front(".visible .entry "))
+      drops = llvm::is_contained(kernels, rest.split('(').first);
+    if (line.starts_with(".target "))
+      line.consume_back("a");
+    if (!drops)
+      text.append(line.begin(), line.end()) += '\n';
+    if (line == "}" && !isInAssembly)
+      drops = false;
+  }
+  return text;
+}
+
+std::string_view declaredTarget(std::string_view ptx) {
+  const llvm::StringRef rest = llvm::StringRef(ptx).split("\n.target ").second;
+  ensure(!rest.empty(), "PTX declares its target");
+  return rest.take_front(rest.find_first_of(",\n"));
+}
+
+} // namespace fusec::codegen

@@ -1,0 +1,22 @@
+// From tiles in shared memory to products by mma.sync.
+#pragma once
+
+#include "../Emit/Fold.h"
+#include "Operands.h"
+
+namespace fusec {
+
+/// `count` elements along K of one row.
+Tuple loadRun(KernelBuilder &b, const OperandTile &tile, const Expr &first, const Expr &k,
+              int count);
+
+/// The four fragments of 16 rows and one instruction's K. A left's go down first, and a right's
+/// along K.
+Tuple loadFragments(KernelBuilder &b, const OperandTile &tile, const Expr &first, int k,
+                    bool isLeft);
+
+/// Adds a product to the variables of a strip's `group` of eight columns.
+void accumulate(KernelBuilder &b, std::span<const int> sums, size_t group, const Tuple &left,
+                const Tuple &right);
+
+} // namespace fusec

@@ -1,0 +1,14 @@
+// Lets kernels ask for their weights while the kernel before them still runs.
+#pragma once
+
+#include "Emit/Buffers.h"
+
+#include "fusec/Schedule/Schedule.h"
+
+namespace fusec {
+
+/// A launch that mostly reads weights starts by prefetching up to `mostBytes` of them into L2.
+void prefetchWeights(Schedule &schedule, const NestProgram &program, const Buffers &buffers,
+                     int64_t mostBytes);
+
+} // namespace fusec

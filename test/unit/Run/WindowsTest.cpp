@@ -1,0 +1,133 @@
+// Convolutions and pools: each way of reading a window, against the reference interpreter.
+#include "Checked.h"
+
+#include <algorithm>
+
+namespace fusec {
+namespace {
+
+struct Case {
+  std::string graph; ///< Its lines are parted by semicolons. N is a batch with a large hint.
+  std::string tiling;
+  std::string variant; ///< Part of the label of one that must run.
+  int launches = 1;
+  SymbolValues sizes = {{"N", 2}};
+};
+
+void check(std::initializer_list<Case> cases) {
+  for (Case each : cases) {
+    INFO(each.graph << " tiled as " << each.tiling);
+    std::ranges::replace(each.graph, ';', '\n');
+    RunOptions options{.mostForcedThreads = 20'000};
+    options.emulator.multiprocessors = 2;
+    options.flags.options.tiling = each.tiling;
+    const RunReport report =
+        runChecked("symbol N with hint=8192\n" + each.graph, each.sizes, options);
+    CHECK(report.launches == each.launches);
+    CHECK(std::ranges::any_of(report.variants, [&](const std::string &label) {
+      return label.find(each.variant) != std::string::npos;
+    }));
+  }
+}
+
+/// `formula` sees x and w with their channels first, as ops do.
+std::string channelsLast(const std::string &x, const std::string &w, const std::string &formula) {
+  return fmt::format("input a: {};input b: {};x = movedim(a, -1, 1);w = movedim(b, -1, 1);"
+                     "y = movedim({}, 1, -1);output y",
+                     x, w, formula);
+}
+
+std::string channelsFirst(const std::string &x, const std::string &w, const std::string &formula) {
+  return fmt::format("input x: {};input w: {};y = {};output y", x, w, formula);
+}
+
+const std::string warpgroups = "wgmma,-split,-swapped,-cluster";
+
+TEST_CASE("TMA reads a window in place, with one to three spatial axes") {
+  check({{channelsLast("bf16[N, 9, 7, 64]", "bf16[16, 3, 3, 64]", "relu(conv2d(x, w, padding=1))"),
+          "wgmma,128x16,cluster=1x2,-split,-swapped", "cluster=1x2"},
+         {channelsLast("f16[N, 9, 8, 64]", "f16[24, 3, 2, 64]",
+                       "conv2d(x, w, none, [2, 1], [2, 0], [1, 2])"),
+          "wgmma,swapped,cluster=2x1,-split", "swapped"},
+         {channelsLast("bf16[N, 40, 64]", "bf16[16, 5, 64]", "conv1d(x, w, none, [3], [2])"),
+          "wgmma,split=1,-deep,-swapped", "split=1", 2},
+         {channelsLast("bf16[N, 3, 4, 5, 64]", "bf16[16, 2, 2, 2, 64]", "conv3d(x, w, padding=1)"),
+          warpgroups, "wgmma"},
+         {channelsLast("bf16[N, 9, 7, 64]", "bf16[16, 1, 1, 64]", "conv2d(x, w, stride=2)"),
+          warpgroups, "wgmma"}});
+}
+
+TEST_CASE("Fewer channels take shorter panels, and groups move along the channels") {
+  check({{channelsLast("bf16[N, 6, 7, 32]", "bf16[16, 3, 3, 32]", "conv2d(x, w, padding=1)"),
+          warpgroups, "wgmma"},
+         {channelsLast("bf16[N, 6, 7, 48]", "bf16[48, 5, 1, 16]",
+                       "conv2d(x, w, padding=2, groups=3)"),
+          "wgmma,cluster=2x1,-split,-swapped", "wgmma"}});
+}
+
+TEST_CASE("Other images are copied once, with their channels last and filled up") {
+  check({{channelsFirst("bf16[N, 24, 6, 7]", "bf16[16, 24, 3, 3]", "conv2d(x, w, padding=1)"),
+          "wgmma,-split", "wgmma", 3},
+         {channelsLast("bf16[N, 13, 12, 3]", "bf16[16, 7, 7, 3]", "conv2d(x, w, none, [2], [3])"),
+          warpgroups, "wgmma", 3},
+         {channelsFirst("f32[N, 32, 6, 7]", "f32[64, 32, 3, 3]", "conv2d(x, w, padding=1)"),
+          "-split", "fma", 3}});
+}
+
+TEST_CASE("Warps gather a window without a copy") {
+  check({{channelsLast("bf16[N, 6, 7, 8]", "bf16[16, 3, 3, 8]", "conv2d(x, w, padding=1)"),
+          "-wgmma,-split", "mma"},
+         {channelsFirst("bf16[N, 1, 9, 9]", "bf16[16, 1, 3, 3]", "conv2d(x, w)"), "-wgmma,-split",
+          "mma"}});
+}
+
+TEST_CASE("A transposed convolution skips the taps that a phase lacks") {
+  const auto upsample = [](int taps, const char *geometry) {
+    return channelsLast("bf16[N, 5, 4, 64]", fmt::format("bf16[64, {0}, {0}, 16]", taps),
+                        fmt::format("conv_transpose2d(x, w, none, {})", geometry));
+  };
+  check({{upsample(4, "[2], [1]"), warpgroups, "wgmma", 2},
+         {upsample(3, "[2], [1], [1]"), "wgmma,turns,cluster=2x1,-split,-swapped", "wgmma", 2},
+         {upsample(3, "[2], [1], [1]"), "-wgmma,-split", "mma", 2},
+         {upsample(1, "[2], [0], [1]"), warpgroups, "wgmma", 2}});
+}
+
+TEST_CASE("The gradient of the weights sums over a window's pixels") {
+  const std::string graph =
+      "input a: bf16[N, 6, 7, 64];input b: bf16[N, 6, 7, 16];input w: bf16[16, 64, 3, 3];"
+      "_, y, _ = convolution_backward(movedim(b, -1, 1), movedim(a, -1, 1), w, none, [1], [1], "
+      "[1], "
+      "false, [0], 1, [false, true, false]);output y";
+  check({{graph, "wgmma,64x64,cluster=2x1,-split,-swapped", "wgmma"},
+         {graph, "-wgmma,-split", "mma"}});
+}
+
+TEST_CASE("A thread's results share a window's inputs, also where the runs do not fit evenly") {
+  const std::string depthwise = "conv2d(x, w, padding=3, groups=24)";
+  check(
+      {{channelsLast("bf16[N, 9, 11, 24]", "bf16[24, 7, 7, 1]", depthwise), "", "windows", 2},
+       {channelsFirst("f32[N, 24, 9, 16]", "f32[24, 1, 7, 7]", depthwise), "", "windows"},
+       {channelsFirst("f32[N, 4, 70]", "f32[4, 1, 37]", "conv1d(x, w, groups=4)"), "", "windows"},
+       {"input x: f16[N, 3, 13, 17];y, i = max_pool2d_with_indices(x, [4], [1], [1], [2]);"
+        "output y, i",
+        "", "windows"},
+       {"symbol W with hint=64;input x: f16[N, 3, 8, W];y = avg_pool2d(x, [3], [1], [1]);output y",
+        "",
+        "scalar",
+        1,
+        {{"N", 2}, {"W", 13}}}});
+}
+
+TEST_CASE("Pools write into the slices of their concatenation") {
+  check({{"input x: f16[N, 2, 8, 8];a = max_pool2d(x, [5], [1], [2]);"
+          "y = cat([max_pool2d(a, [5], [1], [2]), a], 1);output y",
+          "", "windows", 2}});
+}
+
+TEST_CASE("Planes that interleave are stored as whole vectors") {
+  check({{"input x: f16[N, 3, 3, 7, 30];y = permute(x, [0, 3, 4, 2, 1]) * 2.0;output y", "",
+          "interleaving"}});
+}
+
+} // namespace
+} // namespace fusec
