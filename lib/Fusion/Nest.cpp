@@ -104,14 +104,18 @@ AxisSet axesOf(const Expr &expr, const std::vector<NestOp> &ops) {
   return axes;
 }
 
-std::vector<bool> neededBy(const Nest &nest, std::span<const int> roots) {
+std::vector<bool> neededBy(const Nest &nest, std::span<const int> roots,
+                           std::span<const int> given) {
   std::vector<bool> needed(nest.ops.size());
   for (int root : roots)
     needed[root] = true;
-  for (size_t number = needed.size(); number-- > 0;)
+  for (int number = static_cast<int>(needed.size()); number-- > 0;) {
+    if (std::ranges::count(given, number) > 0)
+      needed[number] = false;
     if (needed[number])
       for (int input : inputsOf(nest.ops[number]))
         needed[input] = true;
+  }
   return needed;
 }
 

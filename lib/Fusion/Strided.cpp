@@ -26,18 +26,23 @@ AxisRun byStride(AxisSet axes, const Shape &strides) {
   return run;
 }
 
+Shape extentsAlong(const Nest &nest, const AxisRun &run) {
+  Shape extents;
+  for (int axis : run)
+    extents.push_back(nest.extents[axis]);
+  return extents;
+}
+
 Expr positionAlong(const Nest &nest, const AxisRun &run) {
+  const Coordinates indices = axisIndices(nest.extents);
   Expr position = 0;
   for (int axis : run)
-    position = position * nest.extents[axis] + axisIndices(nest.extents)[axis];
+    position = position * nest.extents[axis] + indices[axis];
   return position;
 }
 
 void placeAlong(const Nest &nest, const AxisRun &run, const Expr &position, Coordinates &at) {
-  Shape extents;
-  for (int axis : run)
-    extents.push_back(nest.extents[axis]);
-  const Coordinates place = delinearize(position, extents);
+  const Coordinates place = delinearize(position, extentsAlong(nest, run));
   for (size_t k = 0; k < run.size(); ++k)
     at[run[k]] = place[k];
 }

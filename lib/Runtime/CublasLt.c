@@ -20,7 +20,7 @@ RT_API int rtOpenLibrary(RtModule *module) {
 
 RT_API void rtCloseLibrary(RtModule *module) { cublasLtDestroy((cublasLtHandle_t)module->library); }
 
-static cudaDataType factorType(int64_t type) {
+static cudaDataType libraryType(int64_t type) {
   if (type == RtF16 || type == RtBF16)
     return type == RtF16 ? CUDA_R_16F : CUDA_R_16BF;
   return type == RtF32 ? CUDA_R_32F : CUDA_R_64F;
@@ -30,7 +30,7 @@ static cudaDataType factorType(int64_t type) {
 static int describeMatrix(cublasLtMatrixLayout_t layout, const RtOperand *matrix, int64_t type,
                           int32_t batch, int64_t height, int64_t width) {
   return !cublasLtMatrixLayoutInit(
-             layout, factorType(type), (uint64_t)(matrix->isTransposed ? height : width),
+             layout, libraryType(type), (uint64_t)(matrix->isTransposed ? height : width),
              (uint64_t)(matrix->isTransposed ? width : height), matrix->leading) &&
          !cublasLtMatrixLayoutSetAttribute(layout, CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, &batch,
                                            sizeof batch) &&

@@ -36,12 +36,9 @@ size_t hashOf(std::span<const Nest> nests) {
 void forEachBuffer(Steps &steps, const std::function<void(BufferRef &)> &visit) {
   for (Step &step : steps) {
     if (auto *launch = std::get_if<Launch>(&step)) {
-      for (LaunchArgument &argument : launch->arguments) {
-        if (auto *buffer = std::get_if<BufferRef>(&argument))
+      for (LaunchArgument &argument : launch->arguments)
+        if (BufferRef *buffer = bufferOf(argument))
           visit(*buffer);
-        else if (auto *map = std::get_if<TensorMap>(&argument))
-          visit(map->buffer);
-      }
     } else if (auto *call = std::get_if<MatrixProduct>(&step)) {
       for (Matrix *matrix : {&call->left, &call->right, &call->result})
         visit(matrix->buffer);

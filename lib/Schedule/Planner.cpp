@@ -130,6 +130,14 @@ Draft Planner::draft(const Candidate &candidate, DType indexType) {
   return {std::move(kernel), std::move(needs), tiling.blocks(candidate.nest), indexType};
 }
 
+Draft finishDraft(KernelBuilder &&b, const Expr &blocks, int minBlocksPerSm) {
+  const DType indexType = b.indexType();
+  auto [kernel, needs] = std::move(b).finish();
+  kernel.minBlocksPerSm = minBlocksPerSm;
+  kernel.maxSharedBytes = static_cast<int>(needs.sharedBytes.constantTerm());
+  return {std::move(kernel), std::move(needs), blocks, indexType};
+}
+
 Draft draftWithLeastIndices(const Nest &nest, bool fitsAnySize,
                             const std::function<Draft(DType)> &make) {
   if (fitsAnySize && nest.size(nest.allAxes()).range().max > std::numeric_limits<int32_t>::max())

@@ -26,6 +26,9 @@ struct Draft {
   DType indexType = DType::I32;
 };
 
+/// For a kernel whose shared memory has one size.
+Draft finishDraft(KernelBuilder &&b, const Expr &blocks, int minBlocksPerSm);
+
 /// Why a nest is being planned, which limits the variants that are worth having.
 struct Purpose {
   bool maySplit = true;

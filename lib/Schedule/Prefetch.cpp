@@ -51,8 +51,7 @@ std::map<BufferRef, Expr> findLargeWeights(std::span<const int> nests, const Nes
 
 bool reads(const Launch &launch, BufferRef buffer) {
   return std::ranges::any_of(launch.arguments, [&](const LaunchArgument &argument) {
-    const auto *map = std::get_if<TensorMap>(&argument);
-    const auto *pointer = map ? &map->buffer : std::get_if<BufferRef>(&argument);
+    const BufferRef *pointer = bufferOf(argument);
     return pointer && *pointer == buffer;
   });
 }

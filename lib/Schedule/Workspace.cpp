@@ -50,12 +50,9 @@ private:
   }
 
   void use(const Launch &launch) {
-    for (const LaunchArgument &argument : launch.arguments) {
-      if (const auto *buffer = std::get_if<BufferRef>(&argument))
+    for (const LaunchArgument &argument : launch.arguments)
+      if (const BufferRef *buffer = bufferOf(argument))
         use(*buffer);
-      else if (const auto *map = std::get_if<TensorMap>(&argument))
-        use(map->buffer);
-    }
     ++now;
   }
 

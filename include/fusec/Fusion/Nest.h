@@ -203,8 +203,10 @@ std::vector<int> inputsOf(const Sink &sink);
 std::vector<int> coordinatesIn(const Expr &expr);
 /// The axes along which `expr` varies, through `d<k>` too.
 AxisSet axesOf(const Expr &expr, const std::vector<NestOp> &ops);
-/// For each op, whether one of `roots` is it or uses it, however indirectly.
-std::vector<bool> neededBy(const Nest &nest, std::span<const int> roots);
+/// For each op, whether one of `roots` is it or uses it, however indirectly. The ops that are
+/// `given` are not needed, and nor is what only they use.
+std::vector<bool> neededBy(const Nest &nest, std::span<const int> roots,
+                           std::span<const int> given = {});
 /// For each op, whether it is or uses, however indirectly, one of `sources`.
 std::vector<bool> dependingOn(const Nest &nest, std::span<const int> sources);
 bool usesAny(const Sink &sink, const std::vector<bool> &ops);

@@ -12,6 +12,7 @@ AxisSet toSet(const AxisRun &run);
 /// Those of `axes`, the largest stride first.
 AxisRun byStride(AxisSet axes, const Shape &strides);
 
+Shape extentsAlong(const Nest &nest, const AxisRun &run);
 /// A point's number along the run.
 Expr positionAlong(const Nest &nest, const AxisRun &run);
 /// The reverse: sets the run's axes in `at`.

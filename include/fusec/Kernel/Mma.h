@@ -7,7 +7,7 @@
 
 namespace fusec {
 
-constexpr int warpgroupSize = 4 * warpSize;
+constexpr int warpsPerGroup = 4, warpgroupSize = warpsPerGroup * warpSize;
 
 /// Every instruction sums over this many bytes of each row of a factor.
 constexpr int mmaKBytes = 32;

@@ -50,6 +50,12 @@ struct TensorMap {
 /// An integer is truncated to its parameter's type.
 using LaunchArgument = std::variant<BufferRef, Expr, HostValue, TensorMap>;
 
+/// The buffer that a `LaunchArgument` points to or maps, or else null.
+template <typename Argument> auto *bufferOf(Argument &argument) {
+  auto *map = std::get_if<TensorMap>(&argument);
+  return map ? &map->buffer : std::get_if<BufferRef>(&argument);
+}
+
 /// Nothing is enqueued when `blocks` is 0.
 struct Launch {
   int kernel = 0;

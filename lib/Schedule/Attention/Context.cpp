@@ -71,9 +71,7 @@ AttentionContext::AttentionContext(KernelBuilder &b, Buffers &buffers, const Att
 }
 
 std::vector<int> AttentionContext::newSums(int columns) const {
-  std::vector<int> sums(columns / 2);
-  std::ranges::generate(sums, [&] { return b.newVariable(b.constant({DType::F32, 0})); });
-  return sums;
+  return b.newVariables(columns / 2, b.constant({DType::F32, 0}));
 }
 
 void AttentionContext::forEachGroup(

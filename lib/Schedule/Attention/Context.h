@@ -29,9 +29,9 @@ struct AttentionContext {
   AttentionContext(const AttentionContext &) = delete;
   AttentionContext &operator=(const AttentionContext &) = delete;
 
-  /// An expression that stands for a register, which keeps later ones short.
+  /// Only what varies within the kernel is worth holding.
   Expr held(const Expr &value, const Expr &extent) const {
-    return value.hasIndices() ? b.variable(b.index(value), extent) : value;
+    return value.hasIndices() ? b.hold(value, extent) : value;
   }
   /// Variables that start as 0, for a strip of so many columns.
   std::vector<int> newSums(int columns) const;

@@ -30,7 +30,7 @@ ItemOrder::ItemOrder(const Attention &attention, const AttentionTiling &tiling)
 
 AttentionItem ItemOrder::item(KernelBuilder &b, const Expr &number) const {
   auto held = [&](const Expr &value, const Expr &extent) {
-    return extent == 1 ? 0 : b.variable(b.index(value), extent);
+    return extent == 1 ? 0 : b.hold(value, extent);
   };
   const Expr count = max(tiles, 1), whole = max(batches * tiles, 1);
   const Expr part = held(floorDiv(number, whole), parts);

@@ -155,10 +155,7 @@ private:
         (planned.gradient ? emitWarpgroupGradient : emitWarpgroupKernel)(context, order);
       else
         emitWarpKernel(context, order);
-      auto [kernel, needs] = std::move(b).finish();
-      kernel.minBlocksPerSm = tiling.blocksPerSm;
-      kernel.maxSharedBytes = static_cast<int>(needs.sharedBytes.constantTerm());
-      return Draft{std::move(kernel), std::move(needs), order.blocks(), indexType};
+      return finishDraft(std::move(b), order.blocks(), tiling.blocksPerSm);
     });
   }
 

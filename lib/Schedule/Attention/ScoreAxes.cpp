@@ -30,7 +30,7 @@ bool isHeadSize(const Expr &extent) {
 std::optional<Shape> commonRows(std::span<const ScoreAxes> views) {
   std::vector<Shape> left;
   for (const ScoreAxes &view : views)
-    left.push_back(view.extentsOf(view.rows));
+    left.push_back(extentsAlong(*view.nest, view.rows));
   Shape common;
   while (std::ranges::none_of(left, std::ranges::empty)) {
     auto finest = std::ranges::find_if(left, [&](const Shape &own) {
@@ -51,23 +51,13 @@ std::optional<Shape> commonRows(std::span<const ScoreAxes> views) {
 
 } // namespace
 
-Shape ScoreAxes::extentsOf(const AxisRun &run) const {
-  Shape extents;
-  for (int axis : run)
-    extents.push_back(nest->extents[axis]);
-  return extents;
-}
-
 Coordinates ScoreAxes::joinedAxes(const Attention &attention, int other) const {
   const Shape &joined = attention.nest.extents;
   const Coordinates indices = axisIndices(joined);
   Coordinates axes(nest->extents.size());
-  for (const auto &[run, axis] : {std::pair(keys, attention.keyAxis), {head, other}}) {
-    const Coordinates parts =
-        run.empty() ? Coordinates() : delinearize(indices[axis], extentsOf(run));
-    for (size_t i = 0; i < parts.size(); ++i)
-      axes[run[i]] = parts[i];
-  }
+  for (const auto &[run, axis] : {std::pair(keys, attention.keyAxis), {head, other}})
+    if (!run.empty())
+      placeAlong(*nest, run, indices[axis], axes);
   int next = attention.unitAxis() - 1;
   for (int axis : std::views::reverse(rows)) {
     axes[axis] = 0;

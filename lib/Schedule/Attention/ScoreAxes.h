@@ -11,7 +11,6 @@ struct ScoreAxes {
   AxisRun rows, keys;
   AxisRun head; ///< The axes that the scores lack.
 
-  Shape extentsOf(const AxisRun &run) const;
   /// Each of the nest's axes in the attention's. Its head becomes the axis `other`.
   Coordinates joinedAxes(const Attention &attention, int other) const;
 };

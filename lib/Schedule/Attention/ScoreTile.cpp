@@ -33,17 +33,16 @@ std::vector<Value> maskOps(const Attention &attention) {
 
 std::vector<int> opsBetween(const Nest &nest, std::span<const Value> roots,
                             std::span<const Value> given) {
-  std::set<int, std::greater<>> needed;
-  for (Value root : roots)
-    needed.insert(root.node);
+  auto numbersOf = [](std::span<const Value> values) {
+    std::vector<int> numbers;
+    std::ranges::transform(values, std::back_inserter(numbers), &Value::node);
+    return numbers;
+  };
+  const std::vector<bool> isNeeded = neededBy(nest, numbersOf(roots), numbersOf(given));
   std::vector<int> ops;
-  for (auto next = needed.begin(); next != needed.end(); ++next) {
-    if (std::ranges::count(given, Value{*next}) > 0)
-      continue;
-    ops.insert(ops.begin(), *next);
-    for (int input : inputsOf(nest.ops[*next]))
-      needed.insert(input);
-  }
+  for (int number = 0; number < std::ssize(nest.ops); ++number)
+    if (isNeeded[number])
+      ops.push_back(number);
   return ops;
 }
 

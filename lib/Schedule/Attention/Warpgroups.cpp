@@ -10,7 +10,6 @@ namespace {
 
 using Sync = instr::Sync::Kind;
 
-constexpr int warpsPerGroup = warpgroupSize / warpSize;
 constexpr int sliceK = 16;
 
 } // namespace
@@ -41,9 +40,7 @@ Warpgroups::Warpgroups(const AttentionContext &context, const ItemOrder &order)
     b.sync(Sync::Block);
   });
   steps = b.newVariable(b.index(0));
-  // Through a shuffle, ptxas knows that the lanes of a warp agree.
-  warp = b.variable(b.shuffle(instr::Shuffle::Kind::From, b.i32(floorDiv(b.thread(), warpSize)), 0),
-                    tiling.threads() / warpSize);
+  warp = b.uniformWarp();
   b.when(b.mask(lt(warp, warpsPerGroup)), [&] {
     if (count > 1)
       b.emit(instr::SetRegisters{count == 2 ? 40 : 32, false});
@@ -162,9 +159,7 @@ void Warpgroups::mix(const std::vector<int> &sums, const std::vector<int> &weigh
 }
 
 std::vector<int> Warpgroups::newWeights() {
-  std::vector<int> variables(context.tiling.keys / 4);
-  std::ranges::generate(variables, [&] { return b.newVariable(b.i32(0)); });
-  return variables;
+  return b.newVariables(context.tiling.keys / 4, b.i32(0));
 }
 
 void Warpgroups::pack(const std::vector<int> &variables, const Tuple &weights) {

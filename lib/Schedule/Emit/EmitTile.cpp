@@ -137,7 +137,7 @@ private:
   /// Starts copying the rows of an iteration to the stash, where iterations take turns.
   void prefetchRows(int dim, const Expr &iteration) {
     // As a variable, each iteration gives the stash the same layout.
-    tile.moveTo(dim, b.variable(b.index(iteration), tile.iterations(dim) + 1));
+    tile.moveTo(dim, b.hold(iteration, tile.iterations(dim) + 1));
     staging.fetch(mod(iteration, prefetchStages));
     values.fillStash(mod(iteration, prefetchStages), prefetchStages, true);
     values.forget(tiling.dims[dim].axisSet());

@@ -234,6 +234,11 @@ Reg KernelBuilder::shuffle(instr::Shuffle::Kind kind, Reg value, const Expr &lan
   return reg;
 }
 
+Expr KernelBuilder::uniformWarp() {
+  return variable(shuffle(instr::Shuffle::Kind::From, i32(floorDiv(thread(), warpSize)), 0),
+                  kernel.threads / warpSize);
+}
+
 std::vector<Reg> KernelBuilder::loadFragments(const Address &row, bool transposes) {
   std::vector<Reg> results = newRegs(row.type, 16 / byteSize(row.type));
   emit(instr::LoadFragments{results, row, transposes});
@@ -252,6 +257,12 @@ int KernelBuilder::newVariable(Reg initial) {
   int variable = static_cast<int>(kernel.variableTypes.size()) - 1;
   write(variable, initial);
   return variable;
+}
+
+std::vector<int> KernelBuilder::newVariables(size_t count, Reg initial) {
+  std::vector<int> made(count);
+  std::ranges::generate(made, [&] { return newVariable(initial); });
+  return made;
 }
 
 Reg KernelBuilder::read(int variable) {

@@ -48,6 +48,10 @@ public:
 
   /// A variable that stands for the integer `value`, which must lie in [0, extent).
   Expr variable(Reg value, const Expr &extent);
+  /// Computes `value` once, and gives a variable for it, which keeps later expressions short.
+  Expr hold(const Expr &value, const Expr &extent) { return variable(index(value), extent); }
+  /// The warp's number in its block, such that ptxas knows that the lanes agree on it.
+  Expr uniformWarp();
   Expr thread() { return variable(special(instr::Special::Kind::Thread), kernel.threads); }
   /// An expression's value, modulo the range of the index type.
   Reg index(const Expr &expr);
@@ -71,6 +75,7 @@ public:
   void emit(Instr instruction);
 
   int newVariable(Reg initial);
+  std::vector<int> newVariables(size_t count, Reg initial);
   Reg read(int variable);
   void write(int variable, Reg value) { emit(instr::Write{variable, value}); }
   void when(Reg condition, const std::function<void()> &body);

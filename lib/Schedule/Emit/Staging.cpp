@@ -64,8 +64,7 @@ Staging::Window Staging::windowFor(DType type) {
   const Expr head = mod(first, lanes);
   const Expr count = min(tile.extent(rowDim) - tile.firstPosition(rowDim), rows) * length;
   const int capacity = capacityFor(type);
-  return {lanes, capacity, first - head, head,
-          b.variable(b.index(gt(count, 0) * (head + count)), capacity + 1)};
+  return {lanes, capacity, first - head, head, b.hold(gt(count, 0) * (head + count), capacity + 1)};
 }
 
 Expr Staging::placeOf(Point point, DType type) const {

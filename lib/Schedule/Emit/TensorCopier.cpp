@@ -8,7 +8,7 @@ namespace fusec {
 namespace {
 
 constexpr size_t mostDimensions = 5;
-constexpr int longestSide = 256, alignmentBytes = 16;
+constexpr int longestSide = 256;
 
 void addDimension(TiledTensor &tiled, const Expr &extent, const Expr &stride, int64_t length) {
   tiled.extents.push_back(extent);
@@ -38,6 +38,20 @@ Shape addSide(TiledTensor &tiled, const Nest &nest, const StridedAccess &access,
 }
 
 } // namespace
+
+void requireTensorMap(const Expr &start, const Shape &extents, const Shape &strides, DType type,
+                      std::vector<Expr> &required) {
+  const int grain = tmaAlignment / byteSize(type);
+  required.push_back(eq(mod(start, grain), 0));
+  for (size_t i = 0; i < extents.size(); ++i) {
+    const Expr &extent = extents[i], &stride = strides[i];
+    required.insert(required.end(),
+                    {gt(extent, 0), le(extent, std::numeric_limits<int32_t>::max())});
+    if (i > 0)
+      required.insert(required.end(),
+                      {eq(mod(stride, grain), 0), ge(stride, 0), lt(stride, int64_t{1} << 37)});
+  }
+}
 
 std::vector<AxisRun> evenPieces(const Nest &nest, const StridedAccess &access, const AxisRun &run) {
   std::vector<AxisRun> pieces;
@@ -76,16 +90,7 @@ std::optional<TiledTensor> tileTensor(const Nest &nest, const StridedAccess &acc
     tiled.others.push_back(indices);
   }
 
-  const int grain = alignmentBytes / byteSize(type);
-  tiled.required.push_back(eq(mod(tiled.start, grain), 0));
-  for (size_t i = 0; i < tiled.extents.size(); ++i) {
-    const Expr &extent = tiled.extents[i], &stride = tiled.strides[i];
-    tiled.required.insert(tiled.required.end(),
-                          {gt(extent, 0), le(extent, std::numeric_limits<int32_t>::max())});
-    if (i > 0)
-      tiled.required.insert(tiled.required.end(), {eq(mod(stride, grain), 0), ge(stride, 0),
-                                                   lt(stride, int64_t{1} << 37)});
-  }
+  requireTensorMap(tiled.start, tiled.extents, tiled.strides, type, tiled.required);
   const bool fits =
       tiled.extents.size() <= mostDimensions && std::ranges::all_of(tiled.required, atHints);
   return fits ? std::optional(tiled) : std::nullopt;
@@ -100,7 +105,7 @@ TensorCopier::TensorCopier(KernelBuilder &b, Buffers &buffers, TiledTensor tiled
     map.box[tensor.innerPieces.size()] = *lines;
   }
   parameter = b.tensorMap(std::move(map), tensor.type, tensor.box);
-  b.requireAlignment(buffers.of(tensor.tensor), alignmentBytes);
+  b.requireAlignment(buffers.of(tensor.tensor), tmaAlignment);
   for (const Expr &condition : tensor.required)
     b.require(condition);
 }

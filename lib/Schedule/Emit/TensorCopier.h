@@ -8,6 +8,13 @@
 
 namespace fusec {
 
+/// In bytes, of a map's start and strides.
+constexpr int tmaAlignment = 16;
+
+/// Adds the conditions under which TMA can describe such a tensor, whose first stride is 1.
+void requireTensorMap(const Expr &start, const Shape &extents, const Shape &strides, DType type,
+                      std::vector<Expr> &required);
+
 /// `length` points along some flattened axes. A tile starts at a multiple of that.
 struct BoxSide {
   AxisRun axes;

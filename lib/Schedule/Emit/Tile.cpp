@@ -77,9 +77,7 @@ Tile::Tile(KernelBuilder &b, const Nest &nest, const Tiling &tiling, Reg block)
   for (size_t i = 0; i < dims.size(); ++i) {
     Dim &dim = dims[slowestFirst[i]];
     // As a variable of its own, the coordinate keeps its range however complex the grid is.
-    dim.block = place[i].atom() || place[i].isConstant()
-                    ? place[i]
-                    : b.variable(b.index(place[i]), dim.blocks);
+    dim.block = place[i].atom() || place[i].isConstant() ? place[i] : b.hold(place[i], dim.blocks);
   }
 
   // A peeled dimension's positions depend on those of the later ones.

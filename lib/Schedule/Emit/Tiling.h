@@ -6,6 +6,9 @@
 
 namespace fusec {
 
+/// The widest load or store of one thread.
+constexpr int mostVectorBytes = 16;
+
 /// Some axes, flattened and cut into tiles of `repeats * threads` vectors of `lanes` points.
 struct TileDim {
   std::vector<int> axes; ///< Outermost first.
@@ -67,7 +70,7 @@ struct Tiling {
   bool fetchesLines = false; ///< A warp loads parts of cache lines, and its neighbours the rest.
   int maxSharedBytes = 0;    ///< Needed where the stash's size is symbolic.
 
-  int vectorBytes = 16;
+  int vectorBytes = mostVectorBytes;
   bool mayRequireStrides = true;
   bool fitsAnySize = false; ///< Takes 64-bit indices wherever 32 bits might not do.
 

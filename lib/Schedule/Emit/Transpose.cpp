@@ -1,6 +1,8 @@
 // Neighbouring threads fetch neighbours along the second dimension, and read along the first.
 #include "Transpose.h"
 
+#include "fusec/Fusion/Strided.h"
+
 namespace fusec {
 namespace {
 
@@ -50,14 +52,8 @@ private:
     Coordinates coordinates(nest.extents.size());
     Expr isInside = 1;
     for (int dim : {0, 1}) {
-      const std::vector<int> &axes = tiling.dims[dim].axes;
       const Expr position = tile.firstPosition(dim) + place[dim];
-      Shape extents;
-      for (int axis : axes)
-        extents.push_back(nest.extents[axis]);
-      const Coordinates own = delinearize(position, extents);
-      for (size_t i = 0; i < axes.size(); ++i)
-        coordinates[axes[i]] = own[i];
+      placeAlong(nest, tiling.dims[dim].axes, position, coordinates);
       isInside = isInside && lt(position, tile.extent(dim));
     }
     auto resolve = [&](const Expr &expr) { return substitute(expr, axisFamily, coordinates); };

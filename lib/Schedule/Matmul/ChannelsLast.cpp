@@ -3,6 +3,8 @@
 // next pixel's. That axis then has its padding in the copy.
 #include "ChannelsLast.h"
 
+#include "../Emit/Tiling.h"
+
 #include "fusec/Fusion/Axes.h"
 #include "fusec/Fusion/NestBuilder.h"
 
@@ -15,8 +17,6 @@ namespace fusec {
 namespace {
 
 using enum ScalarOp;
-
-constexpr int vectorBytes = 16;
 
 Expr roundedUp(const Expr &count, int64_t grain) { return ceilDiv(count, grain) * grain; }
 
@@ -34,7 +34,7 @@ class ImageCopier {
 public:
   ImageCopier(const Matmul &matmul, const Operand &operand, Engine engine)
       : matmul(matmul), nest(matmul.nest), operand(operand), window(operand.window.value()),
-        last(window.axes.back()), lanes(vectorBytes / byteSize(operand.type)) {
+        last(window.axes.back()), lanes(mostVectorBytes / byteSize(operand.type)) {
     const Atom *tap = last.tap.atom();
     if (engine != Engine::Warpgroups) {
       pitch = roundedUp(window.channels, std::bit_ceil<uint64_t>(std::clamp<int64_t>(

@@ -15,7 +15,7 @@ std::unique_ptr<Points> CodePrefetcher::pointsAt(const Expr &step) const {
   const Expr steps = ceilDiv(matmul.size(matmul.k), k);
   context.b.require(gt(steps, 0));
   // As a variable, the step has the same form wherever it comes from.
-  const Expr held = context.b.variable(context.b.index(min(step, steps - 1)), steps);
+  const Expr held = context.b.hold(min(step, steps - 1), steps);
   return std::make_unique<Points>(context, context.lane(), warpSize, 4,
                                   Segment{matmul.k, held * k, k, k / 4},
                                   Segment{matmul.n, column, context.tiling.columnsPerWarp()},

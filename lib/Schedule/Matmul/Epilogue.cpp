@@ -40,17 +40,10 @@ Epilogue::Epilogue(const MatmulContext &context, const Expr &staging)
 
   const std::vector<int> given = context.givenOps();
   const std::vector<bool> needsSum = dependingOn(nest, given);
-  std::vector<bool> isNeeded(nest.ops.size());
-  for (int root : roots)
-    isNeeded[root] = true;
-  for (int number = static_cast<int>(nest.ops.size()); number-- > 0;) {
-    if (!isNeeded[number] || std::ranges::count(given, number) > 0)
-      continue;
-    for (int input : inputsOf(nest.ops[number]))
-      isNeeded[input] = true;
-    if (!needsSum[number])
-      earlyLoads.insert(earlyLoads.begin(), number);
-  }
+  const std::vector<bool> isNeeded = neededBy(nest, roots, given);
+  for (int number = 0; number < std::ssize(nest.ops); ++number)
+    if (isNeeded[number] && !needsSum[number])
+      earlyLoads.push_back(number);
 }
 
 std::vector<Epilogue::Chunk> Epilogue::chunksOf(const WarpTile &tile) const {

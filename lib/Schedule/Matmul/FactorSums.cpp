@@ -64,10 +64,7 @@ FactorSummer::FactorSummer(const MatmulContext &context, const TileOrder &order,
                            const TilePlace &place, Expr panel)
     : context(context), order(order), place(place),
       row((panel * lanesPerLine + mod(context.lane(), lanesPerLine)) * vectorLanes),
-      sums(vectorLanes) {
-  KernelBuilder &b = context.b;
-  std::ranges::generate(sums, [&] { return b.newVariable(b.constant({DType::F32, 0})); });
-}
+      sums(context.b.newVariables(vectorLanes, context.b.constant({DType::F32, 0}))) {}
 
 void FactorSummer::add(const OperandTile &tile, const Expr &step) {
   KernelBuilder &b = context.b;

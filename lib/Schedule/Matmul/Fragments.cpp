@@ -1,6 +1,8 @@
 // ldmatrix loads the fragments of any tile but one of 8- or 32-bit elements that is not K-major.
 #include "Fragments.h"
 
+#include "../Emit/Tiling.h"
+
 #include <algorithm>
 
 namespace fusec {
@@ -9,7 +11,7 @@ namespace {
 using enum ScalarOp;
 
 constexpr int side = instr::fragmentSide;
-constexpr int wordBytes = 4, vectorBytes = 16;
+constexpr int wordBytes = 4;
 
 /// Tensor cores would cut the last 13 bits off, and so err always towards zero.
 Reg roundedToTf32(KernelBuilder &b, Reg value) {
@@ -38,7 +40,7 @@ Tuple loadFragments(KernelBuilder &b, const OperandTile &tile, const Expr &first
   auto corner = [&](const Expr &fragment) {
     const Expr low = mod(fragment, 2), high = floorDiv(fragment, 2);
     return std::pair(first + (isLeft ? low : high) * side,
-                     k + (isLeft ? high : low) * (vectorBytes / size));
+                     k + (isLeft ? high : low) * (mostVectorBytes / size));
   };
   Tuple fragments;
   if (tile.isKMajor || size == 2) {

@@ -41,6 +41,8 @@ struct MatmulTiling {
   int chunkColumns = 64;  ///< The epilogue takes this many at a time.
   int stagingBuffers = 1; ///< For each warp, each with room for a chunk of 16-bit results.
 
+  /// Of the left operand, which is the first, or of a right.
+  int rowsOf(size_t operand) const { return operand == 0 ? rows : columns; }
   int clusterSize() const { return clusterRows * clusterColumns; }
   int multiplyingWarps() const {
     return engine == Engine::Warpgroups ? consumerWarpgroups * warpgroupSize / warpSize

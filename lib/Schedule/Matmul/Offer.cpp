@@ -274,12 +274,10 @@ private:
       KernelBuilder b = planner.newKernel(indexType, tiling.threads());
       const MatmulContext context{b, buffers, product, operands, tiling, sumParts};
       (tiling.engine == Engine::Warpgroups ? emitWarpgroupKernel : emitWarpKernel)(context, order);
-      auto [kernel, needs] = std::move(b).finish();
-      kernel.minBlocksPerSm = tiling.blocksPerSm;
-      kernel.clusterSize = tiling.clusterSize();
-      kernel.maxSharedBytes = static_cast<int>(needs.sharedBytes.constantTerm());
-      return Draft{std::move(kernel), std::move(needs), order.clusters() * tiling.clusterSize(),
-                   indexType};
+      Draft made =
+          finishDraft(std::move(b), order.clusters() * tiling.clusterSize(), tiling.blocksPerSm);
+      made.kernel.clusterSize = tiling.clusterSize();
+      return made;
     });
   }
 

@@ -8,8 +8,6 @@
 namespace fusec {
 namespace {
 
-constexpr int vectorBytes = 16;
-
 int64_t alignmentOf(const Window &window, const Nest &nest) {
   if (window.channelStride != 1)
     return 1;
@@ -27,15 +25,15 @@ int64_t alignmentOf(const Window &window, const Nest &nest) {
 bool hasWholeVectors(const Matmul &matmul, const Operand &operand) {
   return operand.isDecoded() ||
          ((operand.access || operand.window) &&
-          lanesPerLoad(matmul, operand) * byteSize(operand.type) == vectorBytes);
+          lanesPerLoad(matmul, operand) * byteSize(operand.type) == mostVectorBytes);
 }
 
 int lanesPerLoad(const Matmul &matmul, const Operand &operand) {
   constexpr double leastBytes = 0.5;
   if (operand.isDecoded())
-    return static_cast<int>(
-        std::bit_floor(static_cast<unsigned>(vectorBytes / std::max(operand.bytes, leastBytes))));
-  int64_t lanes = vectorBytes / byteSize(operand.type);
+    return static_cast<int>(std::bit_floor(
+        static_cast<unsigned>(mostVectorBytes / std::max(operand.bytes, leastBytes))));
+  int64_t lanes = mostVectorBytes / byteSize(operand.type);
   if (operand.isWindowed || (operand.window && !operand.access))
     return operand.window
                ? static_cast<int>(std::gcd(lanes, alignmentOf(*operand.window, matmul.nest)))
@@ -157,7 +155,8 @@ void OperandLoader::finish() {
   }
   if (!copies.empty())
     return;
-  const size_t count = std::min(vectorBytes / byteSize(operand.type), points->tiling.dims[0].lanes);
+  const size_t count =
+      std::min(mostVectorBytes / byteSize(operand.type), points->tiling.dims[0].lanes);
   for (Point outer : points->outers) {
     for (size_t first = 0; first < points->inners.size(); first += count) {
       std::vector<Reg> values;

@@ -56,6 +56,12 @@ std::optional<Expr> MatmulContext::usedSteps(const Expr &batch) const {
   return steps;
 }
 
+OperandTile MatmulContext::tileIn(const Expr &stage, size_t operand) const {
+  const int before = operand == 0 ? 0 : tiling.rows + (int(operand) - 1) * tiling.columns;
+  return {operands[operand], stage + before * tiling.k * byteSize(operands[0].type),
+          tiling.rowsOf(operand), tiling.k};
+}
+
 Points::Points(const MatmulContext &context, const Expr &thread, int threads, int innerThreads,
                const Segment &inner, const Segment &outer, const std::vector<Segment> &fixed)
     : tiling(tilingOf(context, threads, innerThreads, inner, outer, fixed)),

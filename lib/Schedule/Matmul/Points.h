@@ -21,6 +21,9 @@ struct MatmulContext {
   std::vector<int> givenOps() const;
   /// If a window ends before K does: the steps that have terms, at one point of the batch.
   std::optional<Expr> usedSteps(const Expr &batch) const;
+  /// In the stage that starts at byte `stage`. The tiles of the rights follow each other as one
+  /// tile would, so one instruction can take all.
+  OperandTile tileIn(const Expr &stage, size_t operand) const;
   Expr lane() const { return mod(b.thread(), warpSize); }
 };
 

@@ -17,8 +17,6 @@ namespace {
 
 using enum ScalarOp;
 
-constexpr int vectorBytes = 16;
-
 void replaceNest(Matmul &matmul, const Nest &nest, const Buffers &buffers) {
   Matmul found = std::get<Matmul>(asMatmul(nest, buffers.tensors()));
   if ((found.nest[found.left].axes & toSet(matmul.m)) == 0)
@@ -94,7 +92,7 @@ NestOp addCopy(MatmulChain &chain, const Operand &operand, bool isKMajor, Buffer
   const AxisRun outer = joined({batch, isKMajor ? operand.rows : matmul.k});
   // TMA is faster if no line of a box straddles two of the cache's, which long rows can afford.
   const bool isLong = atHints(matmul.size(inner)) * byteSize(operand.type) >= 4 * stepBytes;
-  const int grain = (isLong ? stepBytes : vectorBytes) / byteSize(operand.type);
+  const int grain = (isLong ? stepBytes : mostVectorBytes) / byteSize(operand.type);
   const Expr leading = ceilDiv(matmul.size(inner), grain) * grain;
   const int tensor = addTemporary(matmul, operand.rows == matmul.m ? "left" : "right", operand.type,
                                   matmul.size(outer) * leading, buffers);

@@ -33,7 +33,7 @@ TileOrder::TileOrder(const MatmulSizes &sizes, const MatmulTiling &tiling,
 
 TilePlace TileOrder::place(KernelBuilder &b, const Expr &item, const Expr &rank) const {
   auto held = [&](const Expr &value, const Expr &extent) {
-    return extent == 1 ? Expr(0) : b.variable(b.index(value), extent);
+    return extent == 1 ? Expr(0) : b.hold(value, extent);
   };
   // The batch counts as more rows, since its neighbours may share the right factor too.
   const Expr lines = batches * rowTiles, tiles = lines * columnTiles;

@@ -31,8 +31,8 @@ public:
     const Reg zero = b.constant({matmul.nest.type(matmul.products[0]), 0});
     for (int strip = 0; strip < tiling.stripsPerWarp(); ++strip) {
       tile.strips.push_back(place.row + row + strip * stripRows);
-      tile.sums.emplace_back(matmul.products.size() * tiling.columnsPerWarp() / 2);
-      std::ranges::generate(tile.sums.back(), [&] { return b.newVariable(zero); });
+      tile.sums.push_back(
+          b.newVariables(matmul.products.size() * tiling.columnsPerWarp() / 2, zero));
     }
     WarpProducts products(context, row, column, tile.sums);
     if (order.allSteps.isConstant() && order.allSteps != 0 &&
@@ -78,23 +78,19 @@ private:
     if (const std::optional<Expr> used = context.usedSteps(place.batch))
       steps = min(steps, max(*used - place.split * order.steps, 0));
     products.beginRuns();
-    b.loop(steps.hasIndices() ? b.variable(b.index(steps), order.steps + 1) : steps,
-           [&](const Expr &step) { takeStep(products, b.variable(b.index(step), order.steps)); });
+    b.loop(steps.hasIndices() ? b.hold(steps, order.steps + 1) : steps,
+           [&](const Expr &step) { takeStep(products, b.hold(step, order.steps)); });
     products.endRuns();
   }
 
   size_t stagedOperands() const { return tiling.decodesInRegisters ? 1 : operands.size(); }
-  int rowsOf(size_t operand) const { return operand == 0 ? tiling.rows : tiling.columns; }
 
   /// Counted from the start of K, not of this block's part.
   Expr absolute(const Expr &step) const { return place.split * order.steps + step; }
 
   OperandTile tileOf(size_t operand, const Expr &step) const {
-    const int before = operand == 0 ? 0 : tiling.rows + (int(operand) - 1) * tiling.columns;
-    const Expr stage = b.variable(b.index(mod(step, tiling.stages)), tiling.stages);
-    return {operands[operand],
-            ring + stage * bytesPerStage + before * tiling.k * byteSize(operands[0].type),
-            rowsOf(operand), tiling.k};
+    const Expr stage = b.hold(mod(step, tiling.stages), tiling.stages);
+    return context.tileIn(ring + stage * bytesPerStage, operand);
   }
 
   std::vector<OperandTile> tilesOf(const Expr &step) const {
@@ -114,9 +110,10 @@ private:
   std::deque<OperandLoader> startLoads(const Expr &step) {
     std::deque<OperandLoader> loaders;
     for (size_t i = 0; i < stagedOperands(); ++i)
-      loaders.emplace_back(context, operands[i], tileOf(i, step),
-                           Segment{operands[i].rows, i == 0 ? place.row : place.column, rowsOf(i)},
-                           Segment{matmul.k, absolute(step) * tiling.k, tiling.k}, place.batch);
+      loaders.emplace_back(
+          context, operands[i], tileOf(i, step),
+          Segment{operands[i].rows, i == 0 ? place.row : place.column, tiling.rowsOf(i)},
+          Segment{matmul.k, absolute(step) * tiling.k, tiling.k}, place.batch);
     return loaders;
   }
 

@@ -14,7 +14,7 @@ namespace {
 using enum ScalarOp;
 
 constexpr int side = instr::fragmentSide;
-constexpr int wordBytes = 4, vectorBytes = 16;
+constexpr int wordBytes = 4;
 
 void append(Tuple &to, std::span<const Reg> from) { to.insert(to.end(), from.begin(), from.end()); }
 
@@ -65,7 +65,7 @@ void WarpProducts::onTensorCores(Tiles tiles, Tiles next, const std::function<vo
 void WarpProducts::withDecodedRights(const OperandTile &lefts, Points &codes) {
   const Expr lane = context.lane();
   const int run = static_cast<int>(codes.inners.size());
-  const int perLoad = vectorBytes / byteSize(type), perWord = wordBytes / byteSize(type);
+  const int perLoad = mostVectorBytes / byteSize(type), perWord = wordBytes / byteSize(type);
   // Codes of four bits can be decoded in pairs that lie in the two halves of a word.
   auto placeOf = [&](int k) {
     return context.operands[1].bytes < 1 ? k / 2 + k % 2 * perLoad / 2 : k;
@@ -124,7 +124,7 @@ void WarpProducts::endRuns() {
 
 void WarpProducts::onCudaCores(Tiles tiles) {
   const DType sumType = context.matmul.nest.type(context.matmul.products[0]);
-  const int count = std::min(vectorBytes / byteSize(type), 4);
+  const int count = std::min(mostVectorBytes / byteSize(type), 4);
   const Expr lane = context.lane();
   b.loop(context.tiling.k / count, [&](const Expr &counter) {
     auto load = [&](const OperandTile &tile, const Expr &first) {

@@ -14,7 +14,6 @@ namespace {
 
 using Sync = instr::Sync::Kind;
 
-constexpr int warpsPerGroup = warpgroupSize / warpSize;
 constexpr int producerRegisters = 40, consumerRegisters = 232;
 
 class WarpgroupEmitter {
@@ -32,7 +31,7 @@ public:
     rank = mod(block, tiling.clusterSize());
     cluster = floorDiv(block, tiling.clusterSize());
     clusters = max(order.clusters(), 1);
-    rounds = held(ceilDiv(order.items - cluster, clusters), mostRounds() + 1);
+    rounds = b.hold(ceilDiv(order.items - cluster, clusters), mostRounds() + 1);
     const Expr down = mod(rank, tiling.clusterRows), across = floorDiv(rank, tiling.clusterRows);
     fetchers.emplace_back(
         context, operands[0], tiling.rows,
@@ -45,49 +44,45 @@ public:
 
   void run() {
     b.beforePriorKernels([&] { setUp(); });
-    // Through a shuffle, ptxas knows that the lanes of a warp agree.
-    const Expr warp =
-        b.variable(b.shuffle(instr::Shuffle::Kind::From, b.i32(floorDiv(b.thread(), warpSize)), 0),
-                   tiling.threads() / warpSize);
+    const Expr warp = b.uniformWarp();
     b.when(b.mask(lt(warp, warpsPerGroup)), [&] {
       b.emit(instr::SetRegisters{producerRegisters, false});
       b.when(b.mask(eq(warp, 0)), [&] { b.when(b.elect(), [&] { produce(); }); });
       if (context.factorSums)
         b.when(b.mask(gt(warp, 0) && le(warp, summingWarps())),
-               [&] { sumFactor(held(warp - 1, summingWarps())); });
+               [&] { sumFactor(b.hold(warp - 1, summingWarps())); });
       b.emit(instr::Exit{});
     });
     b.emit(instr::SetRegisters{consumerRegisters, true});
-    consume(held(warp - warpsPerGroup, tiling.multiplyingWarps()));
+    consume(b.hold(warp - warpsPerGroup, tiling.multiplyingWarps()));
   }
 
 private:
-  Expr held(const Expr &value, const Expr &extent) { return b.variable(b.index(value), extent); }
   /// In an idle step, or where its part of a shared tile lies past the last row.
   bool maySendNothing() const {
     const bool sharesLeft = tiling.clusterColumns > 1;
     return order.splits != 1 || context.usedSteps(0) ||
-           !always(eq(
-               mod(matmul.size(sharesLeft ? matmul.m : matmul.n), rowsOf(sharesLeft ? 0 : 1)), 0));
+           !always(eq(mod(matmul.size(sharesLeft ? matmul.m : matmul.n),
+                          tiling.rowsOf(sharesLeft ? 0 : 1)),
+                      0));
   }
   int summingWarps() const { return context.factorSums ? tiling.rows / warpgroupRows : 0; }
   Expr mostRounds() const { return ceilDiv(order.items, clusters); }
-  int rowsOf(size_t operand) const { return operand == 0 ? tiling.rows : tiling.columns; }
 
   TilePlace placeAt(const Expr &round) {
-    return order.place(b, held(round * clusters + cluster, order.items), rank);
+    return order.place(b, b.hold(round * clusters + cluster, order.items), rank);
   }
   Expr stepAt(const Expr &round, const Expr &step) {
-    return held(round * order.steps + step, mostRounds() * order.steps);
+    return b.hold(round * order.steps + step, mostRounds() * order.steps);
   }
   /// The last part of K may be shorter, and so may a window. The first steps then pass empty, so
   /// that all tiles take the same room in the ring.
   Expr idleSteps(const TilePlace &place) {
     if (const std::optional<Expr> used = context.usedSteps(place.batch))
-      return held(min(max((place.split + 1) * order.steps - *used, 0), order.steps),
-                  order.steps + 1);
+      return b.hold(min(max((place.split + 1) * order.steps - *used, 0), order.steps),
+                    order.steps + 1);
     const Expr idle = max((place.split + 1) * order.steps - order.allSteps, 0);
-    return order.splits == 1 || idle == 0 ? 0 : held(idle, order.steps);
+    return order.splits == 1 || idle == 0 ? 0 : b.hold(idle, order.steps);
   }
   /// Calls `body` with the number in the ring, and the first K, of each step that is not idle.
   void
@@ -95,9 +90,9 @@ private:
               const std::function<void(const Expr &step, const Expr &k, const Expr &count)> &body) {
     const Expr idle = idleSteps(place);
     b.loop(order.steps - idle, [&](const Expr &counter) {
-      const Expr count = held(counter, order.steps);
+      const Expr count = b.hold(counter, order.steps);
       body(stepAt(round, idle + count),
-           held(place.split * order.steps + count, order.allSteps) * tiling.k, count);
+           b.hold(place.split * order.steps + count, order.allSteps) * tiling.k, count);
     });
   }
   void forEachIdleStep(const TilePlace &place, const Expr &round,
@@ -113,13 +108,9 @@ private:
     });
   }
 
-  /// The tiles of the rights follow each other as one tile would, so one instruction takes all.
   OperandTile tileOf(size_t operand, const Expr &step) {
-    const int before = operand == 0 ? 0 : tiling.rows + (int(operand) - 1) * tiling.columns;
-    const Expr stage = held(pipeline.stage(step), tiling.stages);
-    return {operands[operand],
-            ring + stage * bytesPerStage + before * tiling.k * byteSize(operands[0].type),
-            rowsOf(operand), tiling.k};
+    const Expr stage = b.hold(pipeline.stage(step), tiling.stages);
+    return context.tileIn(ring + stage * bytesPerStage, operand);
   }
 
   void setUp() {
@@ -135,14 +126,14 @@ private:
 
   void produce() {
     b.loop(rounds, [&](const Expr &counter) {
-      const Expr round = held(counter, mostRounds());
+      const Expr round = b.hold(counter, mostRounds());
       const TilePlace place = placeAt(round);
       Expr bytes = 0;
       for (OperandFetcher &fetcher : fetchers) {
         fetcher.moveTo(place.batch, &fetcher == fetchers.data() ? place.row : place.column);
         bytes = bytes + fetcher.bytes();
       }
-      bytes = held(bytes, bytesPerStage + 1);
+      bytes = b.hold(bytes, bytesPerStage + 1);
       forEachIdleStep(place, round, [&](const Expr &step) { pipeline.acquire(step, 0); });
       forEachStep(place, round, [&](const Expr &step, const Expr &k, const Expr &) {
         const Reg full = pipeline.acquire(step, bytes);
@@ -155,7 +146,7 @@ private:
 
   void sumFactor(const Expr &panel) {
     b.loop(rounds, [&](const Expr &counter) {
-      const Expr round = held(counter, mostRounds());
+      const Expr round = b.hold(counter, mostRounds());
       const TilePlace place = placeAt(round);
       FactorSummer summer(context, order, place, panel);
       skipIdleSteps(place, round);
@@ -170,10 +161,8 @@ private:
   }
 
   std::vector<int> newSums() {
-    std::vector<int> sums(matmul.products.size() * tiling.columns / 2);
-    const Reg zero = b.constant({matmul.nest.type(matmul.products[0]), 0});
-    std::ranges::generate(sums, [&] { return b.newVariable(zero); });
-    return sums;
+    return b.newVariables(matmul.products.size() * tiling.columns / 2,
+                          b.constant({matmul.nest.type(matmul.products[0]), 0}));
   }
 
   /// `warp` counts the consumers' warps.
@@ -184,11 +173,11 @@ private:
     if (!tiling.takesTurns)
       groupRow = group * (tiling.rows / consumerWarpgroups);
     const Expr own = tiling.takesTurns
-                         ? held(ceilDiv(rounds - group, consumerWarpgroups), mostRounds() + 1)
+                         ? b.hold(ceilDiv(rounds - group, consumerWarpgroups), mostRounds() + 1)
                          : rounds;
     b.loop(own, [&](const Expr &counter) {
       const Expr round =
-          held(tiling.takesTurns ? counter * consumerWarpgroups + group : counter, mostRounds());
+          b.hold(tiling.takesTurns ? counter * consumerWarpgroups + group : counter, mostRounds());
       const TilePlace place = placeAt(round);
       WarpTile tile{.batch = place.batch, .split = place.split, .column = place.column};
       for (int strip = 0; strip < tiling.stripsPerWarp(); ++strip) {

@@ -2,13 +2,11 @@
 #include "WindowCopier.h"
 
 #include <algorithm>
-#include <limits>
 #include <ranges>
 
 namespace fusec {
 namespace {
 
-constexpr int alignmentBytes = 16;
 constexpr size_t mostSpatialAxes = 3;
 
 struct WindowMap {
@@ -57,7 +55,7 @@ std::optional<WindowMap> mapWindow(const Matmul &matmul, const Operand &operand)
       spatialAxes(window).size() > mostSpatialAxes)
     return std::nullopt;
 
-  const int grain = alignmentBytes / byteSize(operand.type);
+  const int grain = tmaAlignment / byteSize(operand.type);
   WindowMap made;
   for (const auto &[indices, stride] : stridesByIndices(window.start)) {
     if (!indices.isConstant()) {
@@ -74,13 +72,8 @@ std::optional<WindowMap> mapWindow(const Matmul &matmul, const Operand &operand)
          .strides = {1}};
   addDimensions(made, window, nest);
 
-  made.required.insert(made.required.end(), {window.sizeGuard, eq(mod(map.start, grain), 0)});
-  for (const Expr &extent : map.extents)
-    made.required.insert(made.required.end(),
-                         {gt(extent, 0), le(extent, std::numeric_limits<int32_t>::max())});
-  for (const Expr &stride : std::span(map.strides).subspan(1))
-    made.required.insert(made.required.end(),
-                         {eq(mod(stride, grain), 0), ge(stride, 0), lt(stride, int64_t{1} << 37)});
+  made.required.push_back(window.sizeGuard);
+  requireTensorMap(map.start, map.extents, map.strides, operand.type, made.required);
   return std::ranges::all_of(made.required, atHints) ? std::optional(made) : std::nullopt;
 }
 
@@ -96,7 +89,7 @@ WindowCopier::WindowCopier(KernelBuilder &b, Buffers &buffers, const Matmul &mat
   WindowMap made = mapWindow(matmul, operand).value();
   channelStart = made.channelStart;
   made.map.buffer = buffers.of(operand.window.value().tensor);
-  b.requireAlignment(made.map.buffer, alignmentBytes);
+  b.requireAlignment(made.map.buffer, tmaAlignment);
   for (const Expr &condition : made.required)
     b.require(condition);
   parameter = b.tensorMap(std::move(made.map), operand.type,

@@ -58,10 +58,7 @@ private:
   Step launch(int threads, const Expr &blocks, Emitter emit) {
     KernelBuilder b = planner.newKernel(DType::I64, threads);
     (this->*emit)(b, b.variable(b.special(instr::Special::Kind::Block), blocks));
-    auto [kernel, needs] = std::move(b).finish();
-    kernel.maxSharedBytes = static_cast<int>(needs.sharedBytes.constantTerm());
-    kernel.minBlocksPerSm = 2;
-    return planner.launch("", {std::move(kernel), std::move(needs), blocks, DType::I64}).steps[0];
+    return planner.launch("", finishDraft(std::move(b), blocks, 2)).steps[0];
   }
 
   Address address(KernelBuilder &b, int tensor, const Expr &offset) {
@@ -118,7 +115,7 @@ private:
   void findStart(KernelBuilder &b, const Expr &block) {
     Expr number = block * mergeThreads + b.thread();
     b.when(b.mask(lt(number, rows * tiles)), [&] {
-      Expr tile = b.variable(b.index(number), rows * tiles);
+      Expr tile = b.hold(number, rows * tiles);
       Merge merge = locate(b, delinearize(tile, {rows, tiles}));
       Reg start = mergePath(b, itemsOf(b, merge.row, passes - pass()), merge.runs, merge.place,
                             pass() + log2Ceil(runLength + 1));

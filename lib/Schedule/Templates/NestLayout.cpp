@@ -13,7 +13,6 @@
 namespace fusec {
 namespace {
 
-constexpr int vectorBytes = 16;
 /// Along a stride above this, neighbouring lanes share no sector.
 constexpr double denseStride = 16;
 
@@ -56,12 +55,12 @@ AxisSet chooseUnrolled(const NestLayout &layout) {
       continue;
     bool splitsVectors = std::ranges::any_of(layout.major, [&](const Access &access) {
       return access.finestAxis(~unrolled) == axis && access.strides[axis] < denseStride &&
-             extent * byteSize(access.type) % vectorBytes != 0;
+             extent * byteSize(access.type) % mostVectorBytes != 0;
     });
     // A thread that stored more than one vector in a row would write half sectors.
     bool splitsSectors = std::ranges::any_of(layout.major, [&](const Access &access) {
       return access.isStore && access.finestAxis(~unrolled) == axis &&
-             vectorBytes % (extent * byteSize(access.type)) != 0;
+             mostVectorBytes % (extent * byteSize(access.type)) != 0;
     });
     if ((splitsVectors && !splitsSectors) || sharesLargestLoad(layout, axis) ||
         (has(tested, axis) && extent <= 4)) {
@@ -144,7 +143,7 @@ int powerOfTwoAtLeast(int64_t value) {
 
 Tiling Vectors::tiling() const {
   return {.isStaged = isStaged,
-          .vectorBytes = isFallback ? 0 : vectorBytes,
+          .vectorBytes = isFallback ? 0 : mostVectorBytes,
           .mayRequireStrides = isAligned,
           .fitsAnySize = isFallback};
 }
@@ -196,23 +195,24 @@ std::vector<int> NestLayout::ordered(AxisSet axes) const {
 }
 
 int NestLayout::lanesAlong(int axis) const {
-  int lanes = vectorBytes + 1;
-  int narrowest = vectorBytes;
+  int lanes = mostVectorBytes + 1;
+  int narrowest = mostVectorBytes;
   int storeLanes = 4;
   for (const Access &access : major) {
     double stride = axis < 0 ? 0 : access.strides[axis];
     if (stride == 0 || stride > std::max(2, unrolledPoints(access.axes)))
       continue;
     int bytes = byteSize(access.type) * static_cast<int>(std::ceil(stride));
-    lanes = std::min(lanes, vectorBytes / std::gcd(vectorBytes, bytes));
+    lanes = std::min(lanes, mostVectorBytes / std::gcd(mostVectorBytes, bytes));
     narrowest = std::min(narrowest, bytes);
     if (access.isStore)
-      storeLanes = std::min(storeLanes, vectorBytes / std::gcd(vectorBytes, bytes));
+      storeLanes = std::min(storeLanes, mostVectorBytes / std::gcd(mostVectorBytes, bytes));
   }
-  if (lanes > vectorBytes)
+  if (lanes > mostVectorBytes)
     return 1;
   // Two loads of a wide type cost less than a short access to a narrow type.
-  lanes = std::max(lanes, std::min(storeLanes, vectorBytes / std::gcd(vectorBytes, narrowest)));
+  lanes =
+      std::max(lanes, std::min(storeLanes, mostVectorBytes / std::gcd(mostVectorBytes, narrowest)));
   while (lanes > 1 && lanes * unrolledPoints(unrolled) > 2 * pointBudget())
     lanes /= 2;
   return lanes;

@@ -231,11 +231,8 @@ Draft draftPicks(const KeyRows &sort, int minima, std::span<const Candidate> fol
     emitTile(b, planner.buffers, follower.nest, follower.tiling,
              b.special(instr::Special::Kind::Block));
   }
-  auto [kernel, needs] = std::move(b).finish();
-  kernel.maxSharedBytes = static_cast<int>(needs.sharedBytes.constantTerm());
   // Few rows leave each block a multiprocessor, and all the registers that it wants.
-  kernel.minBlocksPerSm = atHints(sort.rows()) > atHints(smCount()) ? 2 : 1;
-  return {std::move(kernel), std::move(needs), sort.rows(), DType::I64};
+  return finishDraft(std::move(b), sort.rows(), atHints(sort.rows()) > atHints(smCount()) ? 2 : 1);
 }
 
 } // namespace

@@ -2,6 +2,8 @@
 // run of 8 results under 7 taps loads and converts 14 elements, and not 56.
 #include "WindowBlocking.h"
 
+#include "../Emit/Tiling.h"
+
 #include "fusec/Fusion/Axes.h"
 #include "fusec/Fusion/Form.h"
 #include "fusec/Kernel/Plan.h"
@@ -13,7 +15,7 @@
 namespace fusec {
 namespace {
 
-constexpr int vectorBytes = 16, lineBytes = 128;
+constexpr int lineBytes = 128;
 constexpr int mostResults = 64, mostUnrolledTaps = 32, longestRun = 8;
 
 /// For one warp of an H100, in the time of one instruction.
@@ -161,7 +163,7 @@ private:
     const bool isVector =
         withVectors && isEven(along, blocking[along]) && (stride.along == 1 || slides);
     const int64_t lanes =
-        isVector ? std::gcd(std::gcd(run, stride.alignment), vectorBytes / size) : 1;
+        isVector ? std::gcd(std::gcd(run, stride.alignment), mostVectorBytes / size) : 1;
     double accesses = elements / static_cast<double>(lanes);
     // The taps that reach past a vector's ends take short loads.
     if (slides && lanes > 1)

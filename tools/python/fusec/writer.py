@@ -219,15 +219,12 @@ class Writer:
     def add_flex(self, node: Node, name: str) -> None:
         """Its functions were traced on numbers, but run on whole tensors."""
         translator = self.translator
-        translator.holds = False
-        try:
+        with mock.patch.object(translator, "holds", False):
             functions = [
                 self.add_subgraph(module, function.name)
                 for function in functions_of(node)
                 if (module := subgraph_of(function))
             ]
-        finally:
-            translator.holds = True
         if not self.has_faults(node):
             translator.begin(node, name)
             *factors, _, _, scale, _, score_inputs, mask_inputs = node.args
