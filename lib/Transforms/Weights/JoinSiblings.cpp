@@ -1,5 +1,6 @@
 // The weights of siblings, such as q, k and v, are placed one after another. Each stays whole
 // within the joined matrix, so an entry that does not join them holds no second copy.
+#include "Activation.h"
 #include "Editor.h"
 #include "Fixed.h"
 #include "Steps.h"
@@ -19,6 +20,8 @@ struct Linear {
   int64_t columns = 0;
   Value bias;   ///< A whole prepared tensor, if any.
   Value result; ///< After the bias and any rounding.
+  Value view;   ///< Of the result, if only that uses it, as where a convolution orders its axes.
+  Activation activation{};
 };
 
 class Joiner {
@@ -71,7 +74,7 @@ private:
         product.isBatched || product.columns.size() > 1 || product.packedStart(graph) != 0 ||
         fusec::product(product.packedShape(graph)) != fusec::product(graph.shape(product.weight)))
       return std::nullopt;
-    Linear linear{&product, product.packedShape(graph)[0].constantTerm(), {}, {product.reduce}};
+    Linear linear{&product, product.packedShape(graph)[0].constantTerm(), {}, {product.reduce}, {}};
     int user = editor.soleUser(product.reduce);
     if (user >= 0 && applies(graph.nodes[user], ScalarOp::Add)) {
       const std::vector<Value> &terms = graph.nodes[user].operands;
@@ -83,6 +86,14 @@ private:
     }
     if (user >= 0 && applies(graph.nodes[user], ScalarOp::Narrow))
       linear.result = {user};
+    linear.activation = {linear.result, {}};
+    if (product.isCall)
+      return linear;
+    user = editor.soleUser(linear.result.node);
+    if (user >= 0 && graph.nodes[user].as<prim::Reindex>() &&
+        graph.nodes[user].operands.size() == 1)
+      linear.view = {user};
+    linear.activation = activationOf(editor, linear.view ? linear.view : linear.result);
     return linear;
   }
 
@@ -179,14 +190,34 @@ private:
       total = editor.compute(ScalarOp::Add, {total, editor.cast(spread, graph.type(total))});
     }
     total = editor.cast(total, graph.type(group[0].result), ScalarOp::Narrow);
+    total = activated(total, group, axis);
 
     int64_t start = 0;
     for (const Linear &member : group) {
       const Shape shape = graph.shape(member.result);
       Coordinates slice = axisIndices(shape);
       slice[axis] = slice[axis] + std::exchange(start, start + member.columns);
-      editor.replace(member.result, editor.view(total, shape, slice));
+      Value part = editor.view(total, shape, slice);
+      if (member.view)
+        part = editor.add(graph[member.view].primitive, {part}, graph.shape(member.view),
+                          graph.type(part));
+      editor.replace(member.activation.result(), part);
     }
+  }
+
+  /// Each member's activation on its own columns. After a slice, it could not join the epilogue.
+  Value activated(Value total, const std::vector<Linear> &group, int axis) {
+    const Shape shape = graph.shape(total);
+    Value all = apply(editor, group[0].activation, total);
+    int64_t start = group[0].columns;
+    for (const Linear &member : std::span(group).subspan(1)) {
+      const Expr isOwn = ge(axisIndices(shape)[axis], std::exchange(start, start + member.columns));
+      if (const Value own = apply(editor, member.activation, total); own != all)
+        all = editor.add(prim::Pointwise{ScalarOp::Select},
+                         {editor.add(prim::Index{isOwn}, {}, shape, DType::Bool), own, all}, shape,
+                         graph.type(total));
+    }
+    return all;
   }
 
   Graph &graph;

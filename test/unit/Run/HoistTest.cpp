@@ -106,6 +106,30 @@ prepared qb.joined: 96 bytes
                 2);
 }
 
+TEST_CASE("each sibling's activation is in the joined product's kernel") {
+  for (const std::string second : {"relu(linear(x, b))", "silu(linear(x, b))", "linear(x, b)"})
+    checkHoisting(R"(
+input x: bf16[24, 32]
+weight a: bf16[32, 32]
+weight b: bf16[32, 32]
+y = matmul(relu(linear(x, a)), transpose()" +
+                      second + R"(, 0, 1))
+output y)",
+                  R"(
+prepared b: 2048 bytes at 2048 of a.joined
+prepared a: 2048 bytes at 0 of a.joined
+prepared a.joined: 4096 bytes
+)",
+                  2);
+  CHECK(checkEntries(R"(
+input x: bf16[2, 16, 6, 6] with strides=[576, 1, 96, 16]
+weight a: bf16[16, 16, 1, 1]
+weight b: bf16[32, 16, 1, 1]
+weight c: bf16[32, 16, 3, 3]
+y = conv2d(relu(conv2d(x, a)), c, padding=[1, 1]) + conv2d(x, b)
+output y)") == 2);
+}
+
 TEST_CASE("the two products of a gate stay apart where they fuse with it") {
   checkHoisting(R"(
 input x: bf16[1, 64]
