@@ -8,6 +8,9 @@
 namespace fusec {
 namespace {
 
+/// A tensor that several joins want, such as a tied bias, is held once for each up to this size.
+constexpr int64_t mostCopiedBytes = 256 << 10;
+
 /// The nodes that `root` needs and that are not yet shared, in ascending order.
 std::set<int> unsharedCone(const Graph &graph, int root, const std::map<int, Value> &shared) {
   std::set<int> cone;
@@ -142,10 +145,16 @@ std::optional<int> PreparedTensors::join(const std::vector<std::pair<int, int64_
                                                         : std::nullopt;
   std::set<int> distinct;
   for (const auto &[part, offset] : parts)
-    if (layout.tensors[part].parent >= 0 || !distinct.insert(part).second)
+    if ((layout.tensors[part].parent >= 0 || !distinct.insert(part).second) &&
+        layout.tensors[part].bytes > mostCopiedBytes)
       return std::nullopt;
   const int whole = addTensor(layout.tensors[parts.front().first].name + ".joined", bytes);
-  for (const auto &[part, offset] : parts) {
+  for (auto [part, offset] : parts) {
+    if (PreparedTensor copy = layout.tensors[part]; copy.parent >= 0) {
+      part = addTensor(copy.name, copy.bytes);
+      copy.name = layout.tensors[part].name;
+      layout.tensors[part] = std::move(copy);
+    }
     layout.tensors[part].parent = whole;
     layout.tensors[part].offset = offset;
   }

@@ -16,8 +16,8 @@ public:
   Value share(const Graph &graph, Value value, std::map<int, Value> &shared);
   /// The input by which an entry reads a shared value.
   Parameter prepare(Value shared, const Graph &entry);
-  /// A tensor of `bytes` in which the parts lie at their offsets, unless one already lies
-  /// elsewhere.
+  /// A tensor of `bytes` in which the parts lie at their offsets, unless a large one already
+  /// lies elsewhere.
   std::optional<int> join(const std::vector<std::pair<int, int64_t>> &parts, int64_t bytes);
   Parameter inputFor(int tensor, DType type, Shape shape) const;
 

@@ -106,6 +106,25 @@ prepared qb.joined: 96 bytes
                 2);
 }
 
+TEST_CASE("siblings that share a bias are joined") {
+  checkHoisting(R"(
+input x: bf16[24, 32]
+weight q: bf16[32, 32]
+weight k: bf16[32, 32]
+weight b: bf16[32]
+y = matmul(linear(x, q, b), transpose(linear(x, k, b), 0, 1)) + b[:24]
+output y)",
+                R"(
+prepared b: 64 bytes at 0 of b.joined
+prepared k: 2048 bytes at 2048 of q.joined
+prepared q: 2048 bytes at 0 of q.joined
+prepared q.joined: 4096 bytes
+prepared b.joined: 128 bytes
+prepared b.2: 64 bytes at 64 of b.joined
+)",
+                2);
+}
+
 TEST_CASE("each sibling's activation is in the joined product's kernel") {
   for (const std::string second : {"relu(linear(x, b))", "silu(linear(x, b))", "linear(x, b)"})
     checkHoisting(R"(
