@@ -59,10 +59,10 @@ def difference(case: TestCase, actual: np.ndarray, expected: np.ndarray) -> str:
 def is_nearer_to_f64(
     model: onnx.ModelProto, inputs: Tensors, name: str, actual: np.ndarray, expected: np.ndarray
 ) -> bool:
-    """ONNX's expected results in f16 round after each step, and so may be the ones that are off."""
-    if not actual.dtype == expected.dtype == np.float16 or actual.shape != expected.shape:
+    """ONNX's expected results round after each step, and so may be the ones that are off."""
+    if actual.dtype.kind != "f" or (actual.dtype, actual.shape) != (expected.dtype, expected.shape):
         return False
-    wide = {k: x.astype(np.float64) if x.dtype == np.float16 else x for k, x in inputs.items()}
+    wide = {k: x.astype(np.float64) if x.dtype == actual.dtype else x for k, x in inputs.items()}
     (exact,) = ReferenceEvaluator(model).run([name], wide)
     return exact.dtype == np.float64 and abs(actual - exact).max() < abs(expected - exact).max()
 

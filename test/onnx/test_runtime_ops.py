@@ -41,6 +41,16 @@ class RuntimeOpsTest(OnnxTest):
         for op in ("BiasGelu", "FastGelu"):
             self.check(f"com.microsoft.{op}", {"x": x}, constants=bias)
 
+    def test_recurrent_layers_of_a_symbolic_length(self) -> None:
+        kinds = ("LSTM", 4, "y h c", {}), ("GRU", 3, "y h", {"linear_before_reset": 1})
+        for op, gates, outputs, own in (*kinds, ("RNN", 1, "y h", {"activations": ["Relu"] * 2})):
+            shapes = {"w": (2, gates * 8, 5), "r": (2, gates * 8, 8), "b": (2, gates * 16)}
+            weights = {name: self.floats(*shape) / 3 for name, shape in shapes.items()}
+            inputs = {"x": self.floats(6, 3, 5), "h0": self.floats(2, 3, 8)}
+            symbolic = {"x": ["steps", 3, 5]}
+            attributes = {"direction": "bidirectional", "hidden_size": 8, **own}
+            self.check(op, inputs, "x w r b _ h0", outputs, weights, symbolic, **attributes)
+
     def test_norms(self) -> None:
         inputs = {"x": self.floats(2, 3, 32), "skip": self.floats(2, 3, 32)}
         vectors = {name: self.floats(32) for name in ("gamma", "beta", "bias")}

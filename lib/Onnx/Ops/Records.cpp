@@ -25,10 +25,10 @@ const Record *Records::find(std::string_view name) const {
 const Records &records() {
   static const Records table = [] {
     Records ops;
-    for (auto *add :
-         {addAttention, addCasts, addControl, addConvolution, addCreation, addElementwise,
-          addIndexing, addMicrosoftAttention, addNorms, addPools, addProducts, addQuantization,
-          addRecurrent, addReductions, addResampling, addSequences, addShapes, addSlices})
+    for (auto *add : {addAttention, addCasts, addControl, addConvolution, addCreation,
+                      addElementwise, addFourier, addIndexing, addMicrosoftAttention, addNorms,
+                      addPools, addProducts, addQuantization, addRecurrent, addReductions,
+                      addResampling, addSequences, addShapes, addSlices})
       add(ops);
     return ops;
   }();

@@ -42,6 +42,7 @@ void addControl(Records &ops);
 void addConvolution(Records &ops);
 void addCreation(Records &ops);
 void addElementwise(Records &ops);
+void addFourier(Records &ops);
 void addIndexing(Records &ops);
 void addMicrosoftAttention(Records &ops);
 void addNorms(Records &ops);

@@ -1,5 +1,7 @@
-// Recurrent layers, unrolled over a constant count of steps.
+// Recurrent layers. Those that PyTorch has too become its ops, and the others are unrolled.
 #include "Records.h"
+
+#include <span>
 
 namespace fusec::onnx {
 namespace {
@@ -12,7 +14,7 @@ Vars equalParts(const Var &x, int count) {
 
 /// One direction of a layer.
 struct Cell {
-  Var activate(size_t which, const Var &x) const { return call(activations[which], {x}); }
+  Var activate(size_t which, const Var &x) const { return call(activations[which].data(), {x}); }
   /// The hidden state's share of some of the gates.
   Var recur(const Var &hidden, int firstGate, int gates) const {
     const Expr &width = weight.size(1);
@@ -20,8 +22,8 @@ struct Cell {
                            bias ? bias.narrow(0, firstGate * width, gates * width) : bias});
   }
 
-  Var weight, bias, peepholes;
-  std::vector<const char *> activations;
+  Var inputWeight, inputBias, weight, bias, peepholes;
+  std::vector<std::string_view> activations;
   bool resetsAfterProduct = false;
 };
 
@@ -57,8 +59,8 @@ Vars lstmStep(const Cell &cell, const Var &gates, const Vars &states) {
   return {gate(1, memory) * cell.activate(2, memory), memory};
 }
 
-std::vector<const char *> activationsOf(Site &node, int direction,
-                                        std::vector<const char *> usual) {
+std::vector<std::string_view> activationsOf(Site &node, int direction,
+                                            std::vector<std::string_view> usual) {
   const AttributeProto *listed = node.attribute("activations");
   for (size_t i = 0; listed && i < usual.size(); ++i) {
     const size_t place = direction * usual.size() + i;
@@ -70,9 +72,53 @@ std::vector<const char *> activationsOf(Site &node, int direction,
   return usual;
 }
 
-/// The hidden state at each step, and then the last states.
-Vars runDirection(const Cell &cell, Step step, const Var &gates, Vars states, const Var &lengths,
-                  bool isReversed) {
+struct Kind {
+  Step step;
+  size_t stateCount;
+  std::vector<std::string_view> activations;
+  const char *op;
+  std::vector<int> gateOrder; ///< Where ONNX has each of PyTorch's gates.
+};
+
+/// PyTorch's op for the cell, if it has one.
+const char *opFor(const Cell &cell, const Kind &kind) {
+  if (kind.step == simpleStep && cell.activations[0] == "relu")
+    return "rnn_relu";
+  const bool isUsual = cell.activations == kind.activations && !cell.peepholes &&
+                       (kind.step != gruStep || cell.resetsAfterProduct);
+  return isUsual ? kind.op : nullptr;
+}
+
+// Both of these give the hidden state at each step, and then the last states.
+
+Vars runInLoop(const Cell &cell, const Kind &kind, const Var &x, Vars states, bool isReversed) {
+  Vars parameters;
+  for (const Var &all : {cell.inputWeight, cell.weight, cell.inputBias, cell.bias}) {
+    if (!all)
+      continue;
+    const Expr &width = cell.weight.size(1);
+    Vars gates;
+    for (int gate : kind.gateOrder)
+      gates.push_back(all.narrow(0, gate * width, width));
+    parameters.push_back(call("cat", {gates}));
+  }
+  for (Var &state : states)
+    state = state.unsqueeze(0);
+  const auto inOrder = [&](const Var &steps) {
+    return isReversed ? call("flip", {steps, {0}}) : steps;
+  };
+  Vars results = callMany(opFor(cell, kind),
+                          {inOrder(x), states.size() == 1 ? Operand(states[0]) : Operand(states),
+                           parameters, bool(cell.bias), 1, 0.0, false, false, false});
+  results[0] = inOrder(results[0]);
+  for (Var &state : std::span(results).subspan(1))
+    state = state.select(0, 0);
+  return results;
+}
+
+Vars runUnrolled(const Cell &cell, Step step, const Var &x, Vars states, const Var &lengths,
+                 bool isReversed) {
+  const Var gates = call("linear", {x, cell.inputWeight, cell.inputBias});
   const std::optional<int64_t> steps = gates.size(0).constant();
   if (!steps || *steps < 1 || *steps > maxSteps)
     fail({}, "its length must be constant, and from 1 to {}; fix it with -D", maxSteps);
@@ -89,27 +135,34 @@ Vars runDirection(const Cell &cell, Step step, const Var &gates, Vars states, co
   return states;
 }
 
-Bindings runLayer(Site &node, Step step, size_t stateCount,
-                  const std::vector<const char *> &activations) {
+Bindings runLayer(Site &node, const Kind &kind) {
   node.ignore({"hidden_size"});
   node.expectDefault("input_forget", 0);
   const std::string way = node.choice("direction", {"forward", "reverse", "bidirectional"});
   const bool isBatchFirst = node.flag("layout");
   const auto timeFirst = [&](const Var &x) { return isBatchFirst ? x.transpose(0, 1) : x; };
   const Var x = timeFirst(node[0]);
-  std::vector<Vars> results(1 + stateCount);
+  std::vector<Vars> results(1 + kind.stateCount);
   for (int direction = 0; direction < (way == "bidirectional" ? 2 : 1); ++direction) {
     const auto own = [&](const Var &both) { return both ? both.select(0, direction) : both; };
     const Vars biases = node.optional(3) ? equalParts(own(node[3]), 2) : Vars(2);
-    const Cell cell{own(node[2]), biases.back(), own(node.optional(7)),
-                    activationsOf(node, direction, activations), node.flag("linear_before_reset")};
+    const Cell cell{own(node[1]),
+                    biases[0],
+                    own(node[2]),
+                    biases[1],
+                    own(node.optional(7)),
+                    activationsOf(node, direction, kind.activations),
+                    node.flag("linear_before_reset")};
     Vars states;
-    for (size_t input = 5; input < 5 + stateCount; ++input)
+    for (size_t input = 5; input < 5 + kind.stateCount; ++input)
       states.push_back(node.optional(input)
                            ? own(timeFirst(node[input]))
                            : node.emit.full({x.size(1), cell.weight.size(1)}, 0, x.type()));
-    const Vars outputs = runDirection(cell, step, call("linear", {x, own(node[1]), biases[0]}),
-                                      states, node.optional(4), way == "reverse" || direction == 1);
+    const Var lengths = node.optional(4);
+    const bool isReversed = way == "reverse" || direction == 1;
+    const Vars outputs = opFor(cell, kind) && !lengths
+                             ? runInLoop(cell, kind, x, states, isReversed)
+                             : runUnrolled(cell, kind.step, x, states, lengths, isReversed);
     for (size_t k = 0; k < results.size(); ++k)
       results[k].push_back(outputs[k]);
   }
@@ -123,10 +176,14 @@ Bindings runLayer(Site &node, Step step, size_t stateCount,
 } // namespace
 
 void addRecurrent(Records &ops) {
-  ops.add("RNN", [](Site &node) { return runLayer(node, simpleStep, 1, {"tanh"}); });
-  ops.add("GRU", [](Site &node) { return runLayer(node, gruStep, 1, {"sigmoid", "tanh"}); });
-  ops.add("LSTM",
-          [](Site &node) { return runLayer(node, lstmStep, 2, {"sigmoid", "tanh", "tanh"}); });
+  ops.add("RNN",
+          [](Site &node) { return runLayer(node, {simpleStep, 1, {"tanh"}, "rnn_tanh", {0}}); });
+  ops.add("GRU", [](Site &node) {
+    return runLayer(node, {gruStep, 1, {"sigmoid", "tanh"}, "gru", {1, 0, 2}});
+  });
+  ops.add("LSTM", [](Site &node) {
+    return runLayer(node, {lstmStep, 2, {"sigmoid", "tanh", "tanh"}, "lstm", {0, 2, 3, 1}});
+  });
 }
 
 } // namespace fusec::onnx

@@ -204,9 +204,24 @@ Var gridSample(Site &node) {
                                node.flag("align_corners")});
 }
 
+Var roiAlign(Site &node) {
+  node.choice("mode", {"avg"});
+  const bool isAligned =
+      node.opset >= 16 && node.choice("coordinate_transformation_mode",
+                                      {"half_pixel", "output_half_pixel"}) == "half_pixel";
+  // A narrow float could not hold every image's number.
+  const DType type = node[0].type() == DType::F64 ? DType::F64 : DType::F32;
+  const Var boxes = call("cat", {{node[2].unsqueeze(1).to(type), node[1].to(type)}, 1});
+  return call("roi_align", {node[0].to(type), boxes, node.real("spatial_scale", 1),
+                            node.integer("output_height", 1), node.integer("output_width", 1),
+                            node.integer("sampling_ratio", 0), isAligned})
+      .to(node[0].type());
+}
+
 } // namespace
 
 void addResampling(Records &ops) {
+  ops.add("RoiAlign", roiAlign);
   ops.add("Resize", resize);
   ops.add("Upsample", resize);
   ops.add("GridSample", gridSample);
