@@ -5,11 +5,11 @@
 #include "Concatenations.h"
 #include "Dependences.h"
 #include "InPlace.h"
-#include "Merge.h"
 #include "MergeProduct.h"
 
 #include "fusec/Fusion/Form.h"
 #include "fusec/Fusion/Matmul.h"
+#include "fusec/Fusion/Merge.h"
 #include "fusec/Fusion/Slides.h"
 
 #include <algorithm>

@@ -1,5 +1,5 @@
 // Any pairing of two nests' axes keeps their meaning. A good one makes their accesses coincide.
-#include "Merge.h"
+#include "fusec/Fusion/Merge.h"
 
 #include "fusec/Fusion/Axes.h"
 #include "fusec/Fusion/Form.h"

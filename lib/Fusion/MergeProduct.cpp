@@ -1,12 +1,11 @@
 // A nest that reads two parts of a product, as a gate or a rotation does, gets a product for each.
 #include "MergeProduct.h"
 
-#include "Merge.h"
-
 #include "fusec/Fusion/Axes.h"
 #include "fusec/Fusion/Form.h"
 #include "fusec/Fusion/Hazards.h"
 #include "fusec/Fusion/Matmul.h"
+#include "fusec/Fusion/Merge.h"
 #include "fusec/Fusion/NestBuilder.h"
 #include "fusec/Graph/Product.h"
 

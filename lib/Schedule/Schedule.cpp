@@ -92,11 +92,13 @@ private:
     return places;
   }
 
-  Steps planTogether(const Stretch &stretch, const std::vector<Nest> &nests) {
-    if (stretch.sumsFactor)
+  Steps planTogether(Stretch::Kind kind, const std::vector<Nest> &nests) {
+    if (kind == Stretch::Kind::FactorSums)
       return hasContraction(nests[0]) ? planWithFactorSums(nests[0], nests[1], planner)
                                       : planWithFactorSums(nests[1], nests[0], planner);
-    if (!stretch.followsPartialSort)
+    if (kind == Stretch::Kind::SplitProduct)
+      return planWithReader(nests[0], nests[1], planner);
+    if (kind == Stretch::Kind::InSlabs)
       return planInSlabs(nests, planner);
     Offers offers(planner);
     offerPartialSorts(nests[0], std::span(nests).subspan(1), offers);
@@ -135,12 +137,15 @@ private:
         pieces.push_back(planJoined(nests, stretch.attentions, summaries));
         continue;
       }
-      // Each way of planning nests together has a bit.
-      if (const int method =
-              stretch.isInSlabs + 2 * stretch.followsPartialSort + 4 * stretch.sumsFactor) {
+      if (const int method = static_cast<int>(stretch.kind)) {
         const std::vector<Nest> picked = pick(nests);
-        pieces.push_back(
-            {nests, cache.get(method, picked, [&] { return planTogether(stretch, picked); })});
+        Steps steps = cache.get(method, picked, [&] { return planTogether(stretch.kind, picked); });
+        if (stretch.kind == Stretch::Kind::SplitProduct && steps.size() > 1) {
+          pieces.push_back({{nests[0]}, {steps[0]}});
+          pieces.push_back({{nests[1]}, {steps.begin() + 1, steps.end()}});
+        } else {
+          pieces.push_back({nests, std::move(steps)});
+        }
         continue;
       }
       for (const std::vector<int> &places : groupIntoLaunches(pick(nests), planner.buffers)) {

@@ -12,6 +12,8 @@
 namespace fusec {
 namespace {
 
+using Kind = Stretch::Kind;
+
 /// Whether `second` touches memory that `first` writes or writes any that it reads, but for `own`.
 bool mustFollow(const Nest &first, const Nest &second, const std::set<int> &own,
                 const Buffers &buffers) {
@@ -98,7 +100,8 @@ std::vector<Stretch> findAttention(std::span<const Nest> nests, std::span<const 
         asAttention(nests[first], softmax, nests[weights->second], planner);
     if (attention && canRunTogether({first, scores->second, weights->second},
                                     {scores->first, weights->first}, nests, planner.buffers))
-      found.push_back({{first, scores->second, weights->second}, false, {std::move(*attention)}});
+      found.push_back(
+          {{first, scores->second, weights->second}, Kind::Apart, {std::move(*attention)}});
   }
   return found;
 }
@@ -148,7 +151,7 @@ std::vector<Stretch> findFactorSums(std::span<const Nest> nests, Planner &planne
             canRunTogether({product, sums->second}, {}, nests, planner.buffers))
           found.push_back(
               {.nests = {std::min(product, sums->second), std::max(product, sums->second)},
-               .sumsFactor = true});
+               .kind = Kind::FactorSums});
   }
   return found;
 }
@@ -191,7 +194,8 @@ std::vector<Stretch> divideIntoStretches(std::span<const Nest> nests, std::span<
     apart.push_back(std::move(stretch));
   };
   for (const std::set<int> &loop : findLoops(nests, planner)) {
-    Stretch stretch{{loop.begin(), loop.end()}, true, findGradients(loop, nests, readers, planner)};
+    Stretch stretch{
+        {loop.begin(), loop.end()}, Kind::InSlabs, findGradients(loop, nests, readers, planner)};
     if (!stretch.attentions.empty() || isWorthLooping(loop, nests, planner))
       setApart(std::move(stretch));
   }
@@ -210,12 +214,16 @@ std::vector<Stretch> divideIntoStretches(std::span<const Nest> nests, std::span<
   for (int number = 0; number < std::ssize(nests); ++number) {
     if (homes.contains(number) || !isPartialSort(nests[number]))
       continue;
-    Stretch stretch{.nests = {number}, .followsPartialSort = true};
+    Stretch stretch{.nests = {number}, .kind = Kind::PartialSort};
     size_t count = countFollowers(nests[number], nests.subspan(number + 1), planner.buffers);
     while (stretch.nests.size() <= count && !homes.contains(stretch.nests.back() + 1))
       stretch.nests.push_back(stretch.nests.back() + 1);
     setApart(std::move(stretch));
   }
+  for (int number = 1; number < std::ssize(nests); ++number)
+    if (!homes.contains(number - 1) && !homes.contains(number) &&
+        mayAddParts(nests[number - 1], nests[number], planner))
+      setApart({{number - 1, number}, Kind::SplitProduct});
 
   std::vector<Stretch> stretches;
   for (int number = 0; number < std::ssize(nests); ++number) {

@@ -7,13 +7,18 @@ namespace fusec {
 
 /// Nests that run one after another.
 struct Stretch {
+  enum class Kind : uint8_t {
+    Apart,
+    InSlabs,     ///< All those that touch some tensors which may be too large to hold whole.
+    PartialSort, ///< The first is one, whose last kernel can run the others.
+    FactorSums,  ///< A product, and the sums of one of its factors.
+    SplitProduct ///< A product whose K may be split, and a reduction that can add up the parts.
+  };
+
   std::vector<int> nests;
-  /// They are all those that touch some tensors in slabs, which may be too large to hold whole.
-  bool isInSlabs = false;
+  Kind kind = Kind::Apart;
   /// The kernels that run them as one: an attention, or the parts of its gradient.
   std::vector<Attention> attentions;
-  bool followsPartialSort = false; ///< The first is one, whose last kernel can run the others.
-  bool sumsFactor = false;         ///< The nests are a product and the sums of one of its factors.
 };
 
 /// An order in which the nests can run, and in which what reads one gradient of an attention does

@@ -168,8 +168,10 @@ Expr estimateCycles(const MatmulSizes &sizes, const Expr &multiprocessors,
   if (tiling.isSwapped)
     cycles = cycles + shared(results * traits.epilogueBits, 2 * device.memoryBytes);
   const Expr sums = results * traits.products * 32;
+  if (tiling.splitWaves > 0 && (!traits.readerAddsParts || tiling.mostSplits > unrolledSplits))
+    cycles = cycles + Rates::kernelCycles;
   if (tiling.splitWaves > 0)
-    cycles = cycles + Rates::kernelCycles + shared(sums * order.splits, Rates::partialBytes) +
+    cycles = cycles + shared(sums * order.splits, Rates::partialBytes) +
              floorDiv(results * traits.epilogueInstructions, Rates::instructions * multiprocessors);
   // A reduction gives each sum a few threads.
   if (tiling.mostSplits > unrolledSplits)

@@ -24,7 +24,8 @@ struct MatmulTraits {
   Factor left, right;
   int epilogueBits = 0; ///< Loaded and stored for each element of the result.
   int epilogueInstructions;
-  bool isOdd = false; ///< The result's lines are not whole vectors.
+  bool isOdd = false;           ///< The result's lines are not whole vectors.
+  bool readerAddsParts = false; ///< A split of K needs no kernel of its own.
 };
 
 /// In clock cycles. The sizes may be symbolic, so that a launch can compare tilings.

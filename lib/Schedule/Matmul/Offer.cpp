@@ -13,6 +13,7 @@
 #include "Tilings.h"
 
 #include "fusec/Fusion/Form.h"
+#include "fusec/Fusion/Slides.h"
 
 #include <algorithm>
 #include <deque>
@@ -21,6 +22,7 @@ namespace fusec {
 namespace {
 
 constexpr size_t mostTilings = 4;
+constexpr std::string_view withReader = ", added up by the reader";
 
 class MatmulPlanner {
 public:
@@ -71,6 +73,23 @@ public:
       return steps;
     });
     return std::move(offers).finish();
+  }
+
+  Steps runWithReader(const Nest &next) && {
+    MatmulChain trial{.matmul = matmul};
+    splitK(trial, 2, 2 * matmul.nest.size(matmul.resultAxes()), buffers);
+    reader = mergeReader(trial, next, buffers) ? &next : nullptr;
+    Steps steps = std::move(*this).run();
+    std::vector<Variant> &variants = std::get<Choice>(steps.at(0)).variants;
+    auto hasReader = [](const Variant &variant) { return variant.label.ends_with(withReader); };
+    const Steps apart = planner.plan(next);
+    if (std::ranges::none_of(variants, hasReader))
+      steps.insert(steps.end(), apart.begin(), apart.end());
+    else
+      for (Variant &variant : variants)
+        if (!hasReader(variant))
+          variant.steps.insert(variant.steps.end(), apart.begin(), apart.end());
+    return steps;
   }
 
 private:
@@ -157,6 +176,12 @@ private:
     return true;
   }
 
+  Route routeOf(MatmulChain chain, Engine engine) const {
+    Route route(std::move(chain), engine, buffers.tensors());
+    route.traits.readerAddsParts = reader != nullptr;
+    return route;
+  }
+
   Route portableRoute(MatmulChain chain) const {
     const Engine engine = portableEngine();
     alignBesideWindows(chain, engine, buffers);
@@ -164,7 +189,7 @@ private:
       if (operand.access || (operand.isWindowed && operand.window))
         assumeWholeVectors(chain, operand.lineAxes(chain.matmul),
                            lanesPerLoad(chain.matmul, operand), buffers);
-    return {std::move(chain), engine, buffers.tensors()};
+    return routeOf(std::move(chain), engine);
   }
 
   std::optional<Route> warpgroupRoute(bool isSwapped) const {
@@ -176,7 +201,7 @@ private:
     if (!prepareForTma(chain, buffers))
       return std::nullopt;
     assumeWholeVectors(chain, isSwapped ? chain.matmul.m : chain.matmul.n, 8, buffers);
-    return Route(std::move(chain), Engine::Warpgroups, buffers.tensors());
+    return routeOf(std::move(chain), Engine::Warpgroups);
   }
 
   void offerTilings() {
@@ -239,26 +264,29 @@ private:
   }
 
   void offer(MatmulChain chain, const MatmulTiling &tiling, const Expr &preferred) {
-    offers.add(toString(tiling), chain.required, preferred, [&] {
-      const TileOrder order(sizesOf(chain.matmul), tiling, smCount());
-      if (tiling.splitWaves > 0)
-        splitK(chain, order.splits, mostSums(chain.matmul, tiling), buffers);
-      else if (!chain.matmul.reductions.empty())
-        splitReductions(chain, reductionParts(chain.matmul, tiling), buffers);
-      Steps steps;
-      for (const Nest &copy : chain.before)
-        std::ranges::move(planner.plan(copy), std::back_inserter(steps));
-      std::optional<int> parts;
-      if (factorSums) {
-        parts = buffers.addTemporary("partial", DType::F32,
-                                     factorSumParts(order) * factorSumLength(order));
-        chain.after.push_back(withPartsOfFactorSums(*factorSums, *parts, order));
-      }
-      steps.emplace_back(Choice{{planner.launch("", draft(chain.matmul, order, parts))}});
-      for (const Nest &nest : chain.after)
-        std::ranges::move(planner.plan(nest, {.maySplit = false}), std::back_inserter(steps));
-      return steps;
-    });
+    const TileOrder order(sizesOf(chain.matmul), tiling, smCount());
+    if (tiling.splitWaves > 0)
+      splitK(chain, order.splits, mostSums(chain.matmul, tiling), buffers);
+    else if (!chain.matmul.reductions.empty())
+      splitReductions(chain, reductionParts(chain.matmul, tiling), buffers);
+    const bool hasReader = reader && tiling.splitWaves > 0 && mergeReader(chain, *reader, buffers);
+    offers.add(
+        toString(tiling).append(hasReader ? withReader : ""), chain.required, preferred, [&] {
+          Steps steps;
+          for (const Nest &copy : chain.before)
+            std::ranges::move(planner.plan(copy), std::back_inserter(steps));
+          std::optional<int> parts;
+          if (factorSums) {
+            parts = buffers.addTemporary("partial", DType::F32,
+                                         factorSumParts(order) * factorSumLength(order));
+            chain.after.push_back(withPartsOfFactorSums(*factorSums, *parts, order));
+          }
+          steps.emplace_back(Choice{{planner.launch("", draft(chain.matmul, order, parts))}});
+          for (const Nest &nest : chain.after)
+            std::ranges::move(planner.plan(nest, {.maySplit = hasReader}),
+                              std::back_inserter(steps));
+          return steps;
+        });
   }
 
   /// Of one product, in all parts of K. Unless there is only one, they fit the waves.
@@ -290,6 +318,7 @@ private:
   Offers offers;
   const bool convolves;
   const Nest *factorSums = nullptr;
+  const Nest *reader = nullptr; ///< It can add up the parts of a split.
   bool hasReductions = false;
   int64_t coveredRows = 0; ///< Up to so many have a reduction of their own.
 };
@@ -309,6 +338,24 @@ bool canSumFactor(const Nest &product, const Nest &sums, Planner &planner) {
 Steps planWithFactorSums(const Nest &product, const Nest &sums, Planner &planner) {
   const Matmul matmul = std::get<Matmul>(asMatmul(product, planner.buffers.tensors()));
   return MatmulPlanner(matmul, planner, {}).runWithFactorSums(sums);
+}
+
+bool mayAddParts(const Nest &product, const Nest &reader, const Planner &planner) {
+  const std::vector<NestTensor> &tensors = planner.buffers.tensors();
+  if (!hasContraction(product) || hasContraction(reader) || reader.combinedAxes() == 0 ||
+      findSlidingWindow(reader) || !tensorsRead(reader, tensors).contains(product.sinks[0].tensor))
+    return false;
+  const auto found = asMatmul(product, tensors);
+  const auto *matmul = std::get_if<Matmul>(&found);
+  constexpr int64_t smallTile = int64_t{64} * 64;
+  return matmul && matmul->reductions.empty() &&
+         atHints(product.size(matmul->resultAxes())) < atHints(smCount()) * smallTile;
+}
+
+Steps planWithReader(const Nest &product, const Nest &reader, Planner &planner) {
+  const std::vector<NestTensor> &tensors = planner.buffers.tensors();
+  const Matmul matmul = withPlainWindows(std::get<Matmul>(asMatmul(product, tensors)), tensors);
+  return MatmulPlanner(matmul, planner, {}).runWithReader(reader);
 }
 
 } // namespace fusec

@@ -7,6 +7,7 @@
 #include "WindowCopier.h"
 
 #include "fusec/Fusion/Axes.h"
+#include "fusec/Fusion/Merge.h"
 #include "fusec/Fusion/NestBuilder.h"
 
 #include <algorithm>
@@ -274,6 +275,15 @@ void splitK(MatmulChain &chain, const Expr &splits, const Expr &mostSums, Buffer
   split(chain, spill, splits, buffers);
   if (splits.range().max <= unrolledSplits)
     chain.after[0] = withPartsUnrolled(chain.after[0]);
+}
+
+bool mergeReader(MatmulChain &chain, const Nest &reader, const Buffers &buffers) {
+  auto merged =
+      merge(normalizeAxes(chain.after.back()), reader, buffers.tensors(), [](int) { return true; });
+  Nest *nest = std::get_if<Nest>(&merged);
+  if (nest)
+    chain.after.back() = std::move(*nest);
+  return nest != nullptr;
 }
 
 void splitReductions(MatmulChain &chain, const Expr &parts, Buffers &buffers) {

@@ -35,6 +35,9 @@ void swapFactors(Matmul &matmul);
 /// The product stores the sums of each of `splits` parts of K, and the epilogue comes after.
 void splitK(MatmulChain &chain, const Expr &splits, const Expr &mostSums, Buffers &buffers);
 
+/// Merges `reader` into the last nest after the product, if it can.
+bool mergeReader(MatmulChain &chain, const Nest &reader, const Buffers &buffers);
+
 /// The product stores `parts` partial results of each reduction, which are combined after it.
 void splitReductions(MatmulChain &chain, const Expr &parts, Buffers &buffers);
 

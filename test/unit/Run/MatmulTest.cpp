@@ -62,6 +62,17 @@ TEST_CASE("The parts of a split K are added by a second kernel") {
          {graph, "mma,16x64,split=1,-deep", "mma 16x64 split=1", 2}});
 }
 
+TEST_CASE("A reduction of the result adds up the parts of a split K") {
+  const std::string norm = "layer_norm(linear(a, b) + a[:, :48], [48])";
+  const std::string fixed = product("bf16[12, 840]", "bf16[48, 840]", norm);
+  const std::string symbolic =
+      "symbol M with hint=32;" + product("bf16[M, 840]", "bf16[48, 840]", norm);
+  check({{fixed, "wgmma,64x16,split=3,-cluster,-swapped", "added up by the reader", 2},
+         {fixed, "wgmma,-split", "wgmma", 2},
+         {symbolic, "mma,16x64,split=1,-deep", "added up by the reader", 2, {{"M", 13}}},
+         {symbolic, "mma,16x64,split=1,-deep", "one row", 2, {{"M", 1}}}});
+}
+
 TEST_CASE("Rows that are odd need no padded result, and odd factors at most a copy") {
   check({{product("bf16[20, 16]", "bf16[91, 16]", "linear(a, b)"), "wgmma,64x80,-swapped,-split",
           "wgmma"},
