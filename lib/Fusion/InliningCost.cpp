@@ -165,7 +165,7 @@ std::vector<double> countEvaluations(const Graph &graph) {
 
 bool isCheaperToStore(const Node &node, const InliningCost &cost, double evaluations) {
   // With fewer elements than the GPU has threads, one thread's time decides.
-  constexpr double residentThreads = 132 * 2048;
+  constexpr double residentThreads = typicalMultiprocessors * 2048;
   const double elements = std::max(typicalElements(node.shape), residentThreads);
   const double bytes = 2 * elements * byteSize(node.types[0]);
   const Cost inlined{bytes, evaluations * cost.instructions * elements};

@@ -4,6 +4,7 @@
 #include "fusec/Fusion/Axes.h"
 
 #include <algorithm>
+#include <bit>
 
 namespace fusec {
 
@@ -12,6 +13,13 @@ AxisSet toSet(const AxisRun &run) {
   for (int axis : run)
     set |= only(axis);
   return set;
+}
+
+AxisRun toRun(AxisSet axes) {
+  AxisRun run;
+  for (; axes != 0; axes &= axes - 1)
+    run.push_back(std::countr_zero(axes));
+  return run;
 }
 
 AxisRun byStride(AxisSet axes, const Shape &strides) {

@@ -80,9 +80,8 @@ public:
     Buffers &buffers = planner.buffers;
     std::map<int, int> held;
     for (const auto &[tensor, part] : parts)
-      held[tensor] =
-          buffers.addTemporary(buffers.tensors()[tensor].name + ".slab", part.type,
-                               min(part.elements, floorDiv(mostBytes, byteSize(part.type))));
+      held[tensor] = buffers.addTemporary(
+          tensor, "slab", part.type, min(part.elements, floorDiv(mostBytes, byteSize(part.type))));
     // A slab this deep is part of a matrix or a few that fill the budget.
     if (loops.size() > 1)
       purpose.shortestRow = 2048;

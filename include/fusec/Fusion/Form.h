@@ -36,6 +36,9 @@ struct Form {
 /// The form, or why there is none.
 std::variant<Form, std::string> formOf(const Nest &nest, const std::vector<NestTensor> &tensors);
 
+/// An H100's. Choices that no launch can revisit are made for so many.
+constexpr int64_t typicalMultiprocessors = 132;
+
 struct Cost {
   double bytes = 0;
   double instructions = 0;

@@ -9,6 +9,8 @@ namespace fusec {
 using AxisRun = std::vector<int>;
 
 AxisSet toSet(const AxisRun &run);
+/// In ascending order.
+AxisRun toRun(AxisSet axes);
 /// Those of `axes`, the largest stride first.
 AxisRun byStride(AxisSet axes, const Shape &strides);
 

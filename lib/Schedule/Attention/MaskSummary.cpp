@@ -36,7 +36,7 @@ bool hasOnlyBias(const Attention &attention) {
 }
 
 Expr rowOffset(const Attention &attention) {
-  return denseOffset(attention.nest, maskAxes(attention) & ~only(attention.keyAxis));
+  return positionAlong(attention.nest, toRun(maskAxes(attention) & ~only(attention.keyAxis)));
 }
 
 /// Its sinks have no tensors yet.
@@ -118,8 +118,8 @@ std::optional<MaskSummaries::Use> MaskSummaries::summarize(const Attention &atte
   if (known != summaries.end())
     return Use{withSummary(attention, *known), *known};
   for (Sink &sink : summary.sinks)
-    sink.tensor =
-        addTemporary(attention, "mask", DType::I32, attention.nest.size(axes & rows), buffers);
+    sink.tensor = buffers.addTemporary(attention.nest.sinks.back().tensor, "mask", DType::I32,
+                                       attention.nest.size(axes & rows));
   summaries.push_back(summary);
   return Use{withSummary(attention, summary), summary, true};
 }

@@ -49,8 +49,9 @@ void copyFactor(AttentionChain &chain, AttentionFactor factor, Buffers &buffers)
   axes |= only(factor == Query || factor == Key ? attention.depthAxis() : attention.columnAxis());
   axes |=
       factor == Query || factor == SecondQuery ? toSet(attention.queries) : only(attention.keyAxis);
-  const int tensor = addTemporary(attention, "copy", attention.type, nest.size(axes), buffers);
-  const Expr offset = denseOffset(nest, axes);
+  const int tensor = buffers.addTemporary(attention.nest.sinks.back().tensor, "copy",
+                                          attention.type, nest.size(axes));
+  const Expr offset = positionAlong(nest, toRun(axes));
 
   AttentionEditor storing(attention), loading(attention);
   storing.builder.addSink(
@@ -66,15 +67,16 @@ void splitKeys(AttentionChain &chain, const Expr &parts, const Expr &mostRows, B
   const AxisSet rows = toSet(attention.batch) | toSet(attention.queries);
   const Expr &columns = nest.extents[attention.columnAxis()];
   const Expr column = axisIndices(nest.extents)[attention.columnAxis()];
-  const int peaks = addTemporary(attention, "peaks", DType::F32, mostRows, buffers);
-  const int totals = addTemporary(attention, "totals", DType::F32, mostRows, buffers);
-  const int sums = addTemporary(attention, "sums", DType::F32, mostRows * columns, buffers);
+  const int result = attention.nest.sinks.back().tensor;
+  const int peaks = buffers.addTemporary(result, "peaks", DType::F32, mostRows);
+  const int totals = buffers.addTemporary(result, "totals", DType::F32, mostRows);
+  const int sums = buffers.addTemporary(result, "sums", DType::F32, mostRows * columns);
 
   // In the merge, the parts take the place of the keys.
   Shape extents = nest.extents;
   extents[attention.keyAxis] = parts;
   NestBuilder merge(extents);
-  const Expr merged = denseOffset(nest, rows) * parts + merge.axis(attention.keyAxis);
+  const Expr merged = positionAlong(nest, toRun(rows)) * parts + merge.axis(attention.keyAxis);
   auto reduce = [&](Combiner combiner, Value terms) {
     return merge.add({nest::Reduce{combiner, only(attention.keyAxis)}, {terms}, {DType::F32}});
   };
@@ -98,7 +100,7 @@ void splitKeys(AttentionChain &chain, const Expr &parts, const Expr &mostRows, B
   chain.after.push_back(std::move(merge).finish());
 
   AttentionEditor editor(attention);
-  const Expr row = denseOffset(nest, rows) * parts + Expr::index(partFamily, 0, parts);
+  const Expr row = positionAlong(nest, toRun(rows)) * parts + Expr::index(partFamily, 0, parts);
   editor.builder.addSink({editor.attention.peak, rows, peaks, row});
   editor.builder.addSink({editor.attention.total, rows, totals, row});
   editor.builder.addSink({editor.attention.weighted, rows | only(attention.columnAxis()), sums,
@@ -111,21 +113,6 @@ std::optional<Expr> fixedBound(const Nest &nest, Value bound) {
     return constant->value.toInt();
   const auto *index = nest[bound].as<nest::Index>();
   return index && !index->expr.hasIndices() ? std::optional(index->expr) : std::nullopt;
-}
-
-Expr denseOffset(const Nest &nest, AxisSet axes) {
-  const Coordinates indices = axisIndices(nest.extents);
-  Expr offset = 0;
-  for (size_t axis = 0; axis < indices.size(); ++axis)
-    if (has(axes, axis))
-      offset = offset * nest.extents[axis] + indices[axis];
-  return offset;
-}
-
-int addTemporary(const Attention &attention, std::string_view role, DType type,
-                 const Expr &elements, Buffers &buffers) {
-  const std::string &owner = buffers.tensors()[attention.nest.sinks.back().tensor].name;
-  return buffers.addTemporary(fmt::format("{}.{}", owner, role), type, elements);
 }
 
 } // namespace fusec

@@ -34,9 +34,4 @@ void splitKeys(AttentionChain &chain, const Expr &parts, const Expr &mostRows, B
 
 /// A first or last key that is the same for all rows.
 std::optional<Expr> fixedBound(const Nest &nest, Value bound);
-/// Into a row-major tensor that has those of the nest's axes.
-Expr denseOffset(const Nest &nest, AxisSet axes);
-int addTemporary(const Attention &attention, std::string_view role, DType type,
-                 const Expr &elements, Buffers &buffers);
-
 } // namespace fusec

@@ -23,6 +23,10 @@ public:
   /// Elements from the tensor's first to its last.
   Expr span(int tensor) const;
   int addTemporary(std::string name, DType type, const Expr &capacity);
+  /// Named after the tensor that it helps to make or to read.
+  int addTemporary(int owner, std::string_view role, DType type, const Expr &capacity) {
+    return addTemporary(fmt::format("{}.{}", all[owner].name, role), type, capacity);
+  }
   const std::vector<NestTensor> &tensors() const { return all; }
   const Interface &interface() const { return plan.interface; }
 

@@ -65,8 +65,7 @@ public:
         groups.push_back(axis);
     shape.push_back(matmul.size(groups));
     shape.push_back(pitch);
-    tensor = buffers.addTemporary(buffers.tensors()[window.tensor].name + ".channels_last",
-                                  operand.type, product(shape));
+    tensor = buffers.addTemporary(window.tensor, "channels_last", operand.type, product(shape));
 
     const Coordinates i = axisIndices(shape);
     Coordinates group(nest.extents.size());

@@ -36,12 +36,6 @@ AxisRun joined(std::initializer_list<AxisRun> runs) {
   return all;
 }
 
-int addTemporary(const Matmul &matmul, std::string_view role, DType type, const Expr &elements,
-                 Buffers &buffers) {
-  const std::string &owner = buffers.tensors()[matmul.nest.sinks[0].tensor].name;
-  return buffers.addTemporary(fmt::format("{}.{}", owner, role), type, elements);
-}
-
 /// The left must suit tiles of either height. For the right, any one width will do.
 bool isTileable(const Matmul &matmul, const Operand &operand, bool isLeft) {
   if (operand.isWindowed)
@@ -95,8 +89,9 @@ NestOp addCopy(MatmulChain &chain, const Operand &operand, bool isKMajor, Buffer
   const bool isLong = atHints(matmul.size(inner)) * byteSize(operand.type) >= 4 * stepBytes;
   const int grain = (isLong ? stepBytes : mostVectorBytes) / byteSize(operand.type);
   const Expr leading = ceilDiv(matmul.size(inner), grain) * grain;
-  const int tensor = addTemporary(matmul, operand.rows == matmul.m ? "left" : "right", operand.type,
-                                  matmul.size(outer) * leading, buffers);
+  const int tensor =
+      buffers.addTemporary(matmul.nest.sinks[0].tensor, operand.rows == matmul.m ? "left" : "right",
+                           operand.type, matmul.size(outer) * leading);
   const Expr offset = positionAlong(nest, outer) * leading + positionAlong(nest, inner);
 
   NestBuilder builder(nest.extents);
@@ -313,8 +308,8 @@ std::vector<Nest> separateEpilogue(const Matmul &matmul, Buffers &buffers) {
     } else {
       store = {.value = value,
                .axes = matmul.resultAxes(),
-               .tensor = addTemporary(matmul, "product", rest.type(value),
-                                      rest.size(matmul.resultAxes()), buffers),
+               .tensor = buffers.addTemporary(matmul.nest.sinks[0].tensor, "product",
+                                              rest.type(value), rest.size(matmul.resultAxes())),
                .offset = positionAlong(rest, joined({matmul.batch, matmul.m, matmul.n}))};
     }
     Nest alone = matmul.nest;

@@ -14,7 +14,7 @@ namespace {
 
 Tiling flatTiling(const NestLayout &layout, const Vectors &vectors, bool reversed) {
   constexpr int bytesInFlight = 16;
-  constexpr int64_t vectorsThatFillTheGpu = 132 * 2048;
+  constexpr int64_t vectorsThatFillTheGpu = typicalMultiprocessors * 2048;
   AxisSet all = layout.nest.allAxes();
   int points = vectors.lanes * layout.unrolledPoints(all);
   int wanted = vectors.lanes == 1
@@ -40,7 +40,7 @@ std::vector<Vectors> flatVectors(const NestLayout &layout) {
   std::vector<int> axes = layout.ordered(layout.nest.allAxes());
   int lanes = layout.lanesAlong(layout.contiguous);
   // A few threads with long code take longer than twice as many with half of it.
-  constexpr int64_t warpForEachSm = int64_t{132} * warpSize;
+  constexpr int64_t warpForEachSm = typicalMultiprocessors * warpSize;
   if (lanes > 2 && lanes * layout.unrolledPoints(layout.unrolled) > 8 &&
       atHints(layout.spread(layout.nest.allAxes())) / lanes < warpForEachSm)
     lanes /= 2;

@@ -25,7 +25,7 @@ struct Costs {
   static constexpr double step = 12, start = 100;
 
   static constexpr double mostRegisters = 120, mostInstructions = 2000;
-  static constexpr double threadsThatFill = 132 * 512;
+  static constexpr double threadsThatFill = typicalMultiprocessors * 512;
 };
 
 struct Work {

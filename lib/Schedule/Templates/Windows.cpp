@@ -74,8 +74,8 @@ private:
       AxisRun axes = byStride(op.axes & ~only(along), contiguousStrides(nest.extents));
       axes.push_back(along);
       const Expr offset = positionAlong(nest, axes);
-      const int tensor = buffers.addTemporary(buffers.tensors()[load->tensor].name + ".transposed",
-                                              op.types[0], nest.size(op.axes));
+      const int tensor =
+          buffers.addTemporary(load->tensor, "transposed", op.types[0], nest.size(op.axes));
       NestBuilder builder(nest.extents);
       builder.addSink(
           {.value = builder.add(op), .axes = op.axes, .tensor = tensor, .offset = offset});
@@ -160,7 +160,7 @@ bool offerWindows(const Nest &original, Offers &offers) {
   if (!findSlidingWindow(original))
     return false;
   // Few results of many taps each are better shared among threads, as rows are.
-  constexpr int64_t manyTaps = 128, fewResults = 132 * 64;
+  constexpr int64_t manyTaps = 128, fewResults = typicalMultiprocessors * 64;
   const Nest nest = withZeroFilledLoads(original).value_or(original);
   std::optional<SlidingWindow> window = findSlidingWindow(nest);
   if (!window || (atHints(nest.size(window->taps)) > manyTaps &&

@@ -1,35 +1,12 @@
 // The product template: each kernel, operand and epilogue, against the reference interpreter.
-#include "Checked.h"
-
-#include <algorithm>
+#include "TilingCases.h"
 
 namespace fusec {
 namespace {
 
-struct Case {
-  std::string graph; ///< Its lines are parted by semicolons.
-  std::string tiling;
-  std::string variant; ///< Part of the label of one that must run.
-  int launches = 1;
-  SymbolValues sizes = {};
-  int sm = 90;
-};
-
-void check(std::initializer_list<Case> cases) {
-  for (Case each : cases) {
-    INFO(each.graph << " tiled as " << each.tiling);
-    std::ranges::replace(each.graph, ';', '\n');
-    RunOptions options{.mostForcedThreads = 20'000};
-    options.emulator.multiprocessors = 2;
-    options.flags.targets = {{each.sm}};
-    options.flags.options.tiling = each.tiling;
-    options.flags.options.libraries = Libraries::Never;
-    const RunReport report = runChecked(each.graph, each.sizes, options);
-    CHECK(report.launches == each.launches);
-    CHECK(std::ranges::any_of(report.variants, [&](const std::string &label) {
-      return label.find(each.variant) != std::string::npos;
-    }));
-  }
+void check(std::initializer_list<TilingCase> cases) {
+  for (const TilingCase &each : cases)
+    checkTiling(each);
 }
 
 std::string product(const std::string &a, const std::string &b, const std::string &formula) {
@@ -96,7 +73,7 @@ TEST_CASE("An epilogue is part of the product's kernel") {
   const std::string inputs = "input x: bf16[20, 24];input w: bf16[128, 24];input v: bf16[128, 24];"
                              "input r: bf16[20, 128];";
   auto fused = [&](const std::string &rest, int launches = 1) {
-    return Case{inputs + "h = linear(x, w);" + rest, "-split", "wgmma", launches};
+    return TilingCase{inputs + "h = linear(x, w);" + rest, "-split", "wgmma", launches};
   };
   check(
       {fused("y = gelu(h + r[0]) + r;output y"),

@@ -1,32 +1,16 @@
 // Convolutions and pools: each way of reading a window, against the reference interpreter.
-#include "Checked.h"
-
-#include <algorithm>
+#include "TilingCases.h"
 
 namespace fusec {
 namespace {
 
-struct Case {
-  std::string graph; ///< Its lines are parted by semicolons. N is a batch with a large hint.
-  std::string tiling;
-  std::string variant; ///< Part of the label of one that must run.
-  int launches = 1;
-  SymbolValues sizes = {{"N", 2}};
-};
-
-void check(std::initializer_list<Case> cases) {
-  for (Case each : cases) {
-    INFO(each.graph << " tiled as " << each.tiling);
-    std::ranges::replace(each.graph, ';', '\n');
-    RunOptions options{.mostForcedThreads = 20'000};
-    options.emulator.multiprocessors = 2;
-    options.flags.options.tiling = each.tiling;
-    const RunReport report =
-        runChecked("symbol N with hint=8192\n" + each.graph, each.sizes, options);
-    CHECK(report.launches == each.launches);
-    CHECK(std::ranges::any_of(report.variants, [&](const std::string &label) {
-      return label.find(each.variant) != std::string::npos;
-    }));
+/// N is a batch with a large hint, which is 2 unless a case has sizes.
+void check(std::initializer_list<TilingCase> cases) {
+  for (TilingCase each : cases) {
+    each.graph.insert(0, "symbol N with hint=8192;");
+    if (each.sizes.empty())
+      each.sizes = {{"N", 2}};
+    checkTiling(each);
   }
 }
 
