@@ -19,8 +19,14 @@ constexpr int mostEpilogueInstructions = 64;
 /// A longer function, such as `sin`, has branches.
 constexpr int mostFunctionInstructions = 28;
 
+/// Each result after the first has its own addresses, and passes through shared memory.
+constexpr int storeInstructions = 10;
+
 bool isEpilogueTooLong(const Matmul &matmul) {
-  return matmul.epilogueInstructions() > mostEpilogueInstructions ||
+  const auto results = std::ranges::count(matmul.nest.sinks, matmul.resultAxes(), &Sink::axes);
+  const auto extraResults = std::max<int64_t>(results / std::ssize(matmul.products) - 1, 0);
+  return matmul.epilogueInstructions() + extraResults * storeInstructions >
+             mostEpilogueInstructions ||
          std::ranges::any_of(matmul.nest.ops, [&](const NestOp &op) {
            return op.axes == matmul.resultAxes() && instructionCount(op) > mostFunctionInstructions;
          });

@@ -3,6 +3,8 @@
 
 #include "InliningCost.h"
 
+#include "fusec/Graph/Activation.h"
+
 #include <algorithm>
 #include <set>
 
@@ -17,7 +19,7 @@ public:
   Chooser(const Graph &graph, const Options &options)
       : graph(graph), options(options), lastUsers(graph.nodes.size()), realized(graph.nodes.size()),
         costs(graph.nodes.size()), userCounts(graph.nodes.size()), reuse(graph.nodes.size(), 1),
-        evaluations(countEvaluations(graph)) {}
+        evaluations(countEvaluations(graph)), users(findUsers(graph)) {}
 
   std::vector<bool> run() && {
     countUses();
@@ -87,8 +89,17 @@ private:
     }
     number = afterRounding(number, *product.factorType);
     aroundProducts.insert(number);
-    if (!expectsLibrary(*product.factorType, options))
-      noteResidual(number, *product.factorType);
+    if (expectsLibrary(*product.factorType, options))
+      return;
+    noteResidual(number, *product.factorType);
+    noteActivation(number);
+  }
+
+  /// Overlapping windows would each compute it again, whereas an epilogue does so once.
+  void noteActivation(int result) {
+    const Activation activation = activationOf(graph, users, {result});
+    if (!activation.nodes.empty() && evaluations[activation.nodes.back()] > 1)
+      aroundProducts.insert(activation.nodes.back());
   }
 
   /// Where its users cannot join a window's nest, it is the rounded result that should pass.
@@ -244,6 +255,7 @@ private:
   std::vector<int> userCounts;
   std::vector<double> reuse; ///< How often views that broadcast read each element.
   std::vector<double> evaluations;
+  Users users;
   std::set<int> sharedIndirectly; ///< Through a view or a cast that has several users.
   std::set<int> factorViews;      ///< The broadcasts that matrix products multiply.
   std::set<int> aroundProducts;   ///< Their operands and results that are to be stored.

@@ -2,6 +2,7 @@
 // kernels that recompute it get the same bits.
 #include "fusec/Transforms/Passes.h"
 
+#include "FactorScales.h"
 #include "NormalCdf.h"
 #include "Rebuilder.h"
 
@@ -140,19 +141,10 @@ void chooseRounding(Graph &graph, const Options &options) {
   });
 }
 
-std::vector<int> countUses(Graph &graph) {
-  std::vector<int> uses(graph.nodes.size());
-  forEachResult(graph, [&](Value result) { ++uses[result.node]; });
-  for (const Node &node : graph.nodes)
-    for (Value operand : node.operands)
-      ++uses[operand.node];
-  return uses;
-}
-
 /// A product fuses into a sum only if nothing else sees it, or two users would disagree on it.
 class Contraction {
 public:
-  explicit Contraction(Graph &graph) : graph(graph), uses(countUses(graph)) {}
+  explicit Contraction(Graph &graph) : graph(graph), users(findUsers(graph)) {}
 
   void run() {
     Rebuilder::rebuild(graph, [&](Rebuilder &rebuilt, int number, Node node) {
@@ -164,7 +156,8 @@ public:
 private:
   const Node *soleUse(Value value, ScalarOp op) const {
     const auto *pointwise = graph[value].as<prim::Pointwise>();
-    return pointwise && pointwise->op == op && uses[value.node] == 1 ? &graph[value] : nullptr;
+    return pointwise && pointwise->op == op && users[value.node].size() == 1 ? &graph[value]
+                                                                             : nullptr;
   }
 
   /// The product that `value` is, perhaps through a rounding that can be skipped.
@@ -201,7 +194,7 @@ private:
   }
 
   Graph &graph;
-  std::vector<int> uses;
+  Users users;
   std::vector<Value> replacements;
 };
 
@@ -209,6 +202,7 @@ private:
 
 void choosePrecision(Graph &graph, const Options &options) {
   chooseRounding(graph, options);
+  moveScalesToSums(graph);
   shortenNormalCdfs(graph);
   Contraction(graph).run();
 }

@@ -253,6 +253,10 @@ void forEachExpr(AnyNode &node, Visit visit) {
   }
 }
 
+/// For each node, the node of each of its uses, or -1 where it is one of the graph's results.
+using Users = std::vector<std::vector<int>>;
+Users findUsers(const Graph &graph);
+
 /// A parameter as primitives see it: a complex one becomes real, with a last axis of 2.
 Parameter realView(const Parameter &parameter);
 

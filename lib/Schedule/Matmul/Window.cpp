@@ -235,10 +235,12 @@ std::optional<Window> findWindow(const Matmul &matmul, Value factor, const AxisR
       longest = std::max(longest, axis.tap.range().max);
     return longest;
   };
-  if (backward && backward->repeatsOrPads &&
-      (!forward || !forward->repeatsOrPads || longestTap(*backward) < longestTap(*forward)))
-    return backward;
-  return forward;
+  if (!backward || !backward->repeatsOrPads || !forward)
+    return backward && backward->repeatsOrPads ? backward : forward;
+  // Rows that merely overlap are a view, though they look like very long taps.
+  const int64_t limit =
+      forward->repeatsOrPads ? longestTap(*forward) : atHints(matmul.size(matmul.k));
+  return longestTap(*backward) < limit ? backward : forward;
 }
 
 Matmul withPlainWindows(const Matmul &original, const std::vector<NestTensor> &tensors) {

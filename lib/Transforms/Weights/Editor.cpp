@@ -32,13 +32,6 @@ std::vector<int> sortNodes(const std::vector<Node> &nodes) {
 
 } // namespace
 
-Editor::Editor(Graph &graph) : graph(graph), users(graph.nodes.size()) {
-  for (int number = 0; number < std::ssize(graph.nodes); ++number)
-    for (Value operand : graph.nodes[number].operands)
-      users[operand.node].push_back(number);
-  forEachResult(graph, [&](Value result) { users[result.node].push_back(-1); });
-}
-
 Value Editor::add(Primitive primitive, std::vector<Value> operands, Shape shape, DType type) {
   graph.nodes.push_back(
       {std::move(primitive), std::move(operands), std::move(shape), {type}, origin});

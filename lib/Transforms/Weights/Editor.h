@@ -8,7 +8,7 @@ namespace fusec {
 /// Adding a node may move the others.
 class Editor {
 public:
-  explicit Editor(Graph &graph);
+  explicit Editor(Graph &graph) : graph(graph), users(findUsers(graph)) {}
 
   /// Of the nodes that follow.
   int origin = -1;
@@ -25,7 +25,6 @@ public:
   /// The node that is the only user of a node that the graph had at first, or -1. A result of the
   /// graph counts as a user, but is no node.
   int soleUser(int node) const;
-  const std::vector<int> &usersOf(int node) const { return users[node]; }
 
   /// In all users, at `finish`.
   void replace(Value old, Value fresh) { replacements[old] = fresh; }
@@ -33,9 +32,9 @@ public:
   void finish() &&;
 
   Graph &graph;
+  const Users users; ///< As they were at first.
 
 private:
-  std::vector<std::vector<int>> users;
   std::map<Value, Value> replacements;
 };
 

@@ -1,9 +1,10 @@
 // The weights of siblings, such as q, k and v, are placed one after another. Each stays whole
 // within the joined matrix, so an entry that does not join them holds no second copy.
-#include "Activation.h"
 #include "Editor.h"
 #include "Fixed.h"
 #include "Steps.h"
+
+#include "fusec/Graph/Activation.h"
 
 #include <algorithm>
 #include <utility>
@@ -20,7 +21,6 @@ struct Linear {
   int64_t columns = 0;
   Value bias;   ///< A whole prepared tensor, if any.
   Value result; ///< After the bias and any rounding.
-  Value view;   ///< Of the result, if only that uses it, as where a convolution orders its axes.
   Activation activation{};
 };
 
@@ -74,7 +74,7 @@ private:
         product.isBatched || product.columns.size() > 1 || product.packedStart(graph) != 0 ||
         fusec::product(product.packedShape(graph)) != fusec::product(graph.shape(product.weight)))
       return std::nullopt;
-    Linear linear{&product, product.packedShape(graph)[0].constantTerm(), {}, {product.reduce}, {}};
+    Linear linear{&product, product.packedShape(graph)[0].constantTerm(), {}, {product.reduce}};
     int user = editor.soleUser(product.reduce);
     if (user >= 0 && applies(graph.nodes[user], ScalarOp::Add)) {
       const std::vector<Value> &terms = graph.nodes[user].operands;
@@ -86,14 +86,8 @@ private:
     }
     if (user >= 0 && applies(graph.nodes[user], ScalarOp::Narrow))
       linear.result = {user};
-    linear.activation = {linear.result, {}};
-    if (product.isCall)
-      return linear;
-    user = editor.soleUser(linear.result.node);
-    if (user >= 0 && graph.nodes[user].as<prim::Reindex>() &&
-        graph.nodes[user].operands.size() == 1)
-      linear.view = {user};
-    linear.activation = activationOf(editor, linear.view ? linear.view : linear.result);
+    linear.activation = product.isCall ? Activation{.operand = linear.result}
+                                       : activationOf(graph, editor.users, linear.result);
     return linear;
   }
 
@@ -103,7 +97,7 @@ private:
     for (std::vector<int> open{result.node}; !open.empty();) {
       const int number = open.back();
       open.pop_back();
-      for (int user : editor.usersOf(number))
+      for (int user : editor.users[number])
         if (user >= 0 && graph.nodes[user].as<prim::Pointwise>() && users.insert(user).second)
           open.push_back(user);
     }
@@ -198,21 +192,36 @@ private:
       Coordinates slice = axisIndices(shape);
       slice[axis] = slice[axis] + std::exchange(start, start + member.columns);
       Value part = editor.view(total, shape, slice);
-      if (member.view)
-        part = editor.add(graph[member.view].primitive, {part}, graph.shape(member.view),
-                          graph.type(part));
+      if (const Value view = member.activation.view)
+        part = editor.add(graph[view].primitive, {part}, graph.shape(view), graph.type(part));
       editor.replace(member.activation.result(), part);
     }
+  }
+
+  /// The activation's pointwise nodes, on another tensor.
+  Value apply(const Activation &activation, Value operand) {
+    const Shape shape = graph.shape(operand);
+    std::map<Value, Value> copies{{activation.input(), operand}};
+    for (int number : activation.nodes) {
+      Node node = graph.nodes[number];
+      for (Value &value : node.operands)
+        if (copies.contains(value))
+          value = copies[value];
+      const Value copy = editor.add(node.primitive, node.operands, shape, node.types[0]);
+      graph.nodes[copy.node].origin = node.origin;
+      copies[{number}] = copy;
+    }
+    return copies[activation.result()];
   }
 
   /// Each member's activation on its own columns. After a slice, it could not join the epilogue.
   Value activated(Value total, const std::vector<Linear> &group, int axis) {
     const Shape shape = graph.shape(total);
-    Value all = apply(editor, group[0].activation, total);
+    Value all = apply(group[0].activation, total);
     int64_t start = group[0].columns;
     for (const Linear &member : std::span(group).subspan(1)) {
       const Expr isOwn = ge(axisIndices(shape)[axis], std::exchange(start, start + member.columns));
-      if (const Value own = apply(editor, member.activation, total); own != all)
+      if (const Value own = apply(member.activation, total); own != all)
         all = editor.add(prim::Pointwise{ScalarOp::Select},
                          {editor.add(prim::Index{isOwn}, {}, shape, DType::Bool), own, all}, shape,
                          graph.type(total));

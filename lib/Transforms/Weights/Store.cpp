@@ -78,9 +78,9 @@ private:
       if (!product.packedStart(graph))
         transposedViews.insert(product.weightView.node);
     for (const WeightProduct &product : products) {
-      const bool isShared =
-          !std::ranges::all_of(editor.usersOf(product.weight.node),
-                               [&](int user) { return transposedViews.contains(user); });
+      const bool isShared = !std::ranges::all_of(editor.users[product.weight.node], [&](int user) {
+        return transposedViews.contains(user);
+      });
       if (product.packedStart(graph) || (isShared && product.packedStart(graph, true)))
         continue;
       editor.origin = graph[product.weightView].origin;

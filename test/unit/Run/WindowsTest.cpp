@@ -38,7 +38,9 @@ TEST_CASE("TMA reads a window in place, with one to three spatial axes") {
          {channelsLast("bf16[N, 3, 4, 5, 64]", "bf16[16, 2, 2, 2, 64]", "conv3d(x, w, padding=1)"),
           warpgroups, "wgmma"},
          {channelsLast("bf16[N, 9, 7, 64]", "bf16[16, 1, 1, 64]", "conv2d(x, w, stride=2)"),
-          warpgroups, "wgmma"}});
+          warpgroups, "wgmma"},
+         {channelsLast("bf16[N, 41, 64]", "bf16[16, 3, 64]", "conv1d(x, w, none, [2])"), warpgroups,
+          "wgmma"}});
 }
 
 TEST_CASE("Fewer channels take shorter panels, and groups move along the channels") {

@@ -1,5 +1,5 @@
 // The users are taken in the graph's order, so each comes after all of its operands.
-#include "Activation.h"
+#include "fusec/Graph/Activation.h"
 
 #include <algorithm>
 #include <set>
@@ -10,16 +10,27 @@ namespace {
 /// About what a product's epilogue can hold.
 constexpr int mostInstructions = 48;
 
+/// The only user of a value, if that shows each of its elements once.
+Value soleView(const Graph &graph, const Users &users, Value value) {
+  const std::vector<int> &own = users[value.node];
+  if (own.size() != 1 || own[0] < 0)
+    return {};
+  const Node &user = graph.nodes[own[0]];
+  const auto *view = user.as<prim::Reindex>();
+  const bool isWhole = view && !view->isPartial && user.operands.size() == 1 &&
+                       product(user.shape) == product(graph.shape(value));
+  return isWhole ? Value{own[0]} : Value();
+}
+
 } // namespace
 
-Activation activationOf(const Editor &editor, Value operand) {
-  const Graph &graph = editor.graph;
-  std::set<int> inside{operand.node};
-  std::set<int> waiting(editor.usersOf(operand.node).begin(), editor.usersOf(operand.node).end());
+Activation activationOf(const Graph &graph, const Users &users, Value operand) {
+  Activation longest{operand, soleView(graph, users, operand), {}};
+  const int first = longest.input().node;
+  std::set<int> inside{first}, waiting(users[first].begin(), users[first].end());
   auto isKnown = [&](Value value) {
     return inside.contains(value.node) || graph[value].as<prim::Constant>();
   };
-  Activation longest{operand, {}};
   for (int instructions = 0; !waiting.empty() && *waiting.begin() >= 0;) {
     const int number = waiting.extract(waiting.begin()).value();
     const Node &node = graph.nodes[number];
@@ -32,24 +43,9 @@ Activation activationOf(const Editor &editor, Value operand) {
     inside.insert(number);
     if (waiting.empty() && node.types[0] == graph.type(operand))
       longest.nodes.assign(std::next(inside.begin()), inside.end());
-    waiting.insert(editor.usersOf(number).begin(), editor.usersOf(number).end());
+    waiting.insert(users[number].begin(), users[number].end());
   }
   return longest;
-}
-
-Value apply(Editor &editor, const Activation &activation, Value operand) {
-  const Shape shape = editor.graph.shape(operand);
-  std::map<Value, Value> copies{{activation.operand, operand}};
-  for (int number : activation.nodes) {
-    Node node = editor.graph.nodes[number];
-    for (Value &value : node.operands)
-      if (copies.contains(value))
-        value = copies[value];
-    const Value copy = editor.add(node.primitive, node.operands, shape, node.types[0]);
-    editor.graph.nodes[copy.node].origin = node.origin;
-    copies[{number}] = copy;
-  }
-  return copies[activation.result()];
 }
 
 } // namespace fusec
