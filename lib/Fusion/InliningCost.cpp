@@ -15,6 +15,9 @@ constexpr double mostCopies = 2048;
 constexpr int mostOffsetAtoms = 128;
 constexpr int64_t largestCoefficient = int64_t{1} << 48;
 
+/// A thread loads all terms of its points at once.
+constexpr int64_t mostTerms = 32;
+
 constexpr double loadInstructions = 2;
 
 int atomCount(const Expr &expr) {
@@ -69,9 +72,7 @@ double countInstructions(const Graph &graph, int number, std::span<const Inlinin
     for (const Expr &coordinate : view->source)
       instructions += indexInstructions(coordinate);
     // A thread's points share what is broadcast.
-    const bool broadcasts = std::ssize(axesUsed(node)) <
-                            std::ranges::count_if(node.shape, [](auto &size) { return size != 1; });
-    return broadcasts ? instructions / 4 : instructions;
+    return broadcasts(node) ? instructions / 4 : instructions;
   }
   if (node.as<prim::Reduce>())
     return (instructions + 1) * static_cast<double>(unrolledLength(graph, node).value_or(1));
@@ -116,6 +117,8 @@ InliningCost InliningCost::ofInlined(const Graph &graph, int number,
         graph[operand].as<prim::Reindex>() ? copies + part.copies : std::max(copies, part.copies);
     cost.isRepetition &= part.isRepetition || graph.shape(operand).empty();
     const bool isSource = !node.as<prim::Reindex>() || operand == node.operands[0];
+    if (isSource && !broadcasts(node))
+      cost.terms = std::max(cost.terms, part.terms);
     if (isSource && atomCount(part.offset) > atomCount(cost.offset))
       cost.offset = part.offset;
   }
@@ -124,12 +127,19 @@ InliningCost InliningCost::ofInlined(const Graph &graph, int number,
   cost.cone.assign(cone.begin(), cone.end());
   const int64_t repeats = node.as<prim::Reduce>() ? unrolledLength(graph, node).value_or(1) : 1;
   cost.copies = 1 + copies * static_cast<double>(repeats);
+  cost.terms *= repeats;
   composeOffset(cost, node);
   return cost;
 }
 
 bool InliningCost::isExcessive() const {
-  return cone.size() > mostNodes || copies > mostCopies || hasLongOffset;
+  return cone.size() > mostNodes || copies > mostCopies || terms > mostTerms || hasLongOffset;
+}
+
+bool broadcasts(const Node &node) {
+  return node.as<prim::Reindex>() &&
+         std::ssize(axesUsed(node)) <
+             std::ranges::count_if(node.shape, [](const Expr &size) { return size != 1; });
 }
 
 bool widensOperand(const Graph &graph, const Node &node) {

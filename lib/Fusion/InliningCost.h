@@ -10,7 +10,9 @@ struct InliningCost {
   std::vector<int> cone;   ///< The nodes, down to those that are stored.
   double copies = 1;       ///< An estimate of the ops that they make.
   double instructions = 0; ///< Loads and their index arithmetic included.
-  Expr offset;             ///< The longest of the loads', in the node's axes.
+  int64_t terms =
+      1;       ///< The most that one tensor gives it, through reductions that are written out.
+  Expr offset; ///< The longest of the loads', in the node's axes.
   bool hasLongOffset = false;
   /// It only repeats other values, as a broadcast or a window does, so storing it would not help.
   bool isRepetition = false;
@@ -20,7 +22,7 @@ struct InliningCost {
   static InliningCost ofInlined(const Graph &graph, int number,
                                 std::span<const InliningCost> costs);
 
-  /// Whether a nest that held it would be too slow to compile.
+  /// Whether a nest that held it would be too slow to compile, or run out of registers.
   bool isExcessive() const;
 };
 
@@ -31,6 +33,9 @@ std::vector<double> countEvaluations(const Graph &graph);
 /// Whether the instructions that so many evaluations repeat take longer than a kernel that stores
 /// the node.
 bool isCheaperToStore(const Node &node, const InliningCost &cost, double evaluations);
+
+/// Whether the node is a view that is the same all along some axis.
+bool broadcasts(const Node &node);
 
 /// Whether the node only converts to a larger type.
 bool widensOperand(const Graph &graph, const Node &node);

@@ -42,6 +42,12 @@ private:
       for (int operand : operands)
         if (userCounts[operand]++ == 0)
           lastUsers[operand] = &node;
+      if (std::ranges::any_of(users[number], [&](int user) {
+            return user >= 0 &&
+                   (broadcasts(graph.nodes[user]) ||
+                    (statistics.contains(user) && !graph.nodes[user].as<prim::Reduce>()));
+          }))
+        statistics.insert(static_cast<int>(number));
       if (isShared(static_cast<int>(number)) && showsAllOfOperand(node))
         sharedIndirectly.insert(node.operands[0].node);
       if (std::optional<GraphProduct> product = findProduct(graph, node, options))
@@ -223,7 +229,9 @@ private:
     }
     if (reuse[number] >= 4 && instructions > cheapWhenBroadcast && !node.shape.empty())
       return true;
-    return isShared(number) && (instructions > cheapInstructions || fullReads > 2);
+    // A row's statistics come from elements that their users load anyway.
+    const int64_t terms = statistics.contains(number) ? 1 : costs[number].terms;
+    return isShared(number) && (instructions > cheapInstructions || fullReads * terms > 2);
   }
 
   bool isShared(int number) const {
@@ -257,6 +265,7 @@ private:
   std::vector<double> evaluations;
   Users users;
   std::set<int> sharedIndirectly; ///< Through a view or a cast that has several users.
+  std::set<int> statistics;       ///< They go on to a broadcast, by pointwise ops and views.
   std::set<int> factorViews;      ///< The broadcasts that matrix products multiply.
   std::set<int> aroundProducts;   ///< Their operands and results that are to be stored.
 };

@@ -39,6 +39,13 @@ Tiling flatTiling(const NestLayout &layout, const Vectors &vectors, bool reverse
 std::vector<Vectors> flatVectors(const NestLayout &layout) {
   std::vector<int> axes = layout.ordered(layout.nest.allAxes());
   int lanes = layout.lanesAlong(layout.contiguous);
+  // Each loaded element takes a register once it is widened, as all of a pool's are.
+  constexpr int mostLoadedElements = 112;
+  const auto loads = std::ranges::count_if(layout.nest.ops, [&](const NestOp &op) {
+    return op.as<nest::Load>() && op.axes == layout.nest.allAxes();
+  });
+  while (lanes > 2 && lanes * loads > mostLoadedElements)
+    lanes /= 2;
   // A few threads with long code take longer than twice as many with half of it.
   constexpr int64_t warpForEachSm = typicalMultiprocessors * warpSize;
   if (lanes > 2 && lanes * layout.unrolledPoints(layout.unrolled) > 8 &&
