@@ -181,7 +181,14 @@ Cost costOf(const Nest &nest, const std::vector<NestTensor> &tensors) {
   AxisSet threadAxes = combined | (lanesAxis < 0 ? 0 : only(lanesAxis));
   double points = pointCount(nest, nest.allAxes());
   double rowShare = std::max(pointCount(nest, combined) / 64, 32.0);
+  const bool slides = findSlidingWindow(nest).has_value();
   for (const NestOp &op : nest.ops) {
+    // The results in a thread's registers share all work on a window's taps but their own sums.
+    if (constexpr double neighbours = 4;
+        slides && includes(op.axes | op.combinedAxes(), combined)) {
+      cost.instructions += instructionCount(op) * points / neighbours;
+      continue;
+    }
     AxisSet varying = (op.axes | op.combinedAxes()) & threadAxes;
     double sharing = varying == threadAxes ? 1 : (varying != 0 || combined == 0 ? 8 : rowShare);
     cost.instructions +=
