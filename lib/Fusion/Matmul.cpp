@@ -174,6 +174,14 @@ int Matmul::epilogueInstructions() const {
   return count / static_cast<int>(products.size());
 }
 
+int Matmul::epilogueBytes() const {
+  int bytes = reductions.empty() ? 0 : 4;
+  for (const NestOp &op : nest.ops)
+    if (op.as<nest::Load>() && (op.axes & toSet(k)) == 0 && (op.axes & toSet(n)) != 0)
+      bytes += byteSize(op.types[0]) * ((op.axes & toSet(m)) != 0 ? 2 : 1);
+  return bytes;
+}
+
 bool hasContraction(const Nest &nest) {
   return std::ranges::any_of(nest.ops, [](const NestOp &op) {
     return op.as<nest::Reduce>() && op.as<nest::Reduce>()->factorType;

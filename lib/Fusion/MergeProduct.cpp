@@ -32,6 +32,14 @@ bool isEpilogueTooLong(const Matmul &matmul) {
          });
 }
 
+/// A small product has narrow tiles anyway, and gains more from one launch less.
+bool loadsTooMuch(const Matmul &matmul) {
+  constexpr int mostBytes = 22;
+  constexpr int64_t narrowTile = int64_t{64} * 64;
+  return matmul.epilogueBytes() > mostBytes * std::ssize(matmul.products) &&
+         atHints(matmul.nest.size(matmul.resultAxes())) > typicalMultiprocessors * narrowTile;
+}
+
 std::vector<const NestOp *> loadsOf(const Nest &nest, int tensor) {
   std::vector<const NestOp *> loads;
   for (const NestOp &op : nest.ops)
@@ -175,6 +183,8 @@ std::variant<Nest, std::string> mergeWithProduct(const Nest &first, const Nest &
     return "one kernel holds the sums of at most two products";
   if (isEpilogueTooLong(matmul))
     return "the product's epilogue would be too long";
+  if (loadsTooMuch(matmul))
+    return "the loads of the product's epilogue would leave no registers for a wide tile";
   if (storesAlongBatch(matmul, tensors))
     return "the product's tiles would store single elements";
   if (touchesSlabs(*nest, tensors) && !onlyStores(matmul, tensors))

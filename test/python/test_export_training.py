@@ -67,6 +67,13 @@ class FunctionalStep(Step):
         return loss, list(gradients.values())
 
 
+class AutocastStep(Step):
+    def gradients(self, x, y):
+        with torch.autocast(x.device.type, torch.bfloat16):
+            loss = F.cross_entropy(self.model(x), y)
+        return loss, torch.autograd.grad(loss, list(self.model.parameters()))
+
+
 class TrainingTest(ExportCase):
     def check(self, step, **options):
         """The kernel trains the module's own tensors."""
@@ -93,6 +100,31 @@ class TrainingTest(ExportCase):
             step = Step(nn.Sequential(*layers, nn.Flatten()).to(DEVICE))
             twin = self.check(step)
             assert_close(step.state_dict(), twin.state_dict())
+
+    def test_a_batch_norm_that_does_not_train(self):
+        layers = nn.Linear(4, 6), nn.Unflatten(1, (3, 2)), nn.BatchNorm1d(3).eval(), nn.Flatten()
+        step = Step(nn.Sequential(*layers).to(DEVICE))
+        twin = self.check(step)
+        assert_close(step.state_dict(), twin.state_dict())
+
+    def test_norms_under_autocast(self):
+        for norm in (
+            nn.BatchNorm1d(3),
+            nn.BatchNorm1d(3).eval(),
+            nn.GroupNorm(1, 3),
+            nn.LayerNorm(8),
+        ):
+            with self.subTest(norm):
+                step = AutocastStep(
+                    nn.Sequential(nn.Linear(4, 24), nn.Unflatten(1, (3, 8)), norm, nn.Flatten()).to(
+                        DEVICE
+                    )
+                )
+                twin, example = copy.deepcopy(step), batch(6)
+                fusec.compile(fusec.export(step, example))(*example)
+                twin(*example)
+                # A gradient has bf16's eight bits, and the step is a tenth of it.
+                assert_close(step.state_dict(), twin.state_dict(), rtol=2**-6, atol=2**-7)
 
     def test_frozen(self):
         self.check(Step(network()), freeze=True)

@@ -23,6 +23,9 @@ struct Matmul {
   AxisSet resultAxes() const { return toSet(batch) | toSet(m) | toSet(n); }
   /// Roughly, for one element of a product.
   int epilogueInstructions() const;
+  /// What the epilogue holds beside the sums, for each pair of elements in one column: their loads,
+  /// and the total of a reduction.
+  int epilogueBytes() const;
 };
 
 /// Whether any Reduce is a contraction.

@@ -19,11 +19,7 @@ constexpr int valueRegisters = 220, mostSumRegisters = 192;
 
 /// Roughly what the epilogue holds beside the sums: a chunk's results, and two chunks' loads.
 int epilogueRegisters(const Matmul &matmul, int chunkColumns) {
-  int bytes = matmul.reductions.empty() ? 0 : 4;
-  for (const NestOp &op : matmul.nest.ops)
-    if (op.as<nest::Load>() && (op.axes & toSet(matmul.k)) == 0 && (op.axes & toSet(matmul.n)) != 0)
-      bytes += byteSize(op.types[0]) * ((op.axes & toSet(matmul.m)) != 0 ? 2 : 1);
-  return chunkColumns / 2 * (bytes + 1) / 4;
+  return chunkColumns / 2 * (matmul.epilogueBytes() + 1) / 4;
 }
 
 /// Gives the stages as much shared memory as they can take, and the epilogue the rest.

@@ -9,9 +9,9 @@ import sympy
 import torch
 from torch._decomp import _core_aten_decompositions_post_autograd, get_decompositions
 from torch.fx import Node
-from torch.utils._pytree import tree_map_only
 
 from .casts import is_write
+from .cpu_norms import widening_rules
 from .errors import UnsupportedError
 from .partition import hint, items_of, operands, tensors_of
 from .sizes import expression
@@ -46,36 +46,13 @@ def select_backward(
     return slice_backward(gradient.unsqueeze(dim), sizes, dim, index, index + 1, 1)
 
 
-def in_float(norm: Callable[..., Any]) -> Callable[..., Any]:
-    """Widens a narrow input that has f32 weights, as under autocast on the CPU.
-
-    For that mix, tracing gives other dtypes than eager does, such as narrow statistics.
-    """
-
-    def rule(x: torch.Tensor, *arguments: Any) -> Any:
-        dtypes = {argument.dtype for argument in arguments if isinstance(argument, torch.Tensor)}
-        if not (x.is_cpu and x.element_size() == 2 and torch.float32 in dtypes):
-            return NotImplemented
-        first, *rest = norm(*tree_map_only(torch.Tensor, torch.Tensor.float, (x, *arguments)))
-        return first if first is None else first.to(x.dtype), *rest
-
-    return rule
-
-
 def decompositions() -> dict[Any, Callable[..., Any]]:
     """For the ops that fusec lacks and that no library does, and for those that trace wrongly."""
     table = _core_aten_decompositions_post_autograd()
     table |= get_decompositions([torch.ops.aten._native_batch_norm_legit_functional])
     table[torch.ops.aten.slice_backward.default] = slice_backward
     table[torch.ops.aten.select_backward.default] = select_backward
-    norms = (
-        torch.ops.aten._native_batch_norm_legit.no_stats,
-        torch.ops.aten._native_batch_norm_legit_no_training.default,
-        torch.ops.aten.native_group_norm.default,
-        torch.ops.aten.native_group_norm_backward.default,
-        torch.ops.aten.native_layer_norm.default,
-    )
-    return {norm: in_float(norm) for norm in norms} | {
+    return widening_rules() | {
         op: rule
         for op, rule in table.items()
         if not (is_known(op) or PRODUCTS.match(str(op)) or LIBRARY_CALLS.match(str(op)))

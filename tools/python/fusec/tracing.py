@@ -23,6 +23,7 @@ from .aliases import CopyingDropout, hides_alias, reveal_aliases, storages
 from .branches import Branches, decompose
 from .casts import keep_casts, written_storages
 from .copies import settle_copies
+from .cpu_norms import has_empty_statistics, is_mixed_norm, opened_batch_norm, widening_rules
 from .custom_ops import is_custom
 from .errors import UnsupportedError
 from .flex import FLEX_ATTENTION, simplify_flex
@@ -121,21 +122,25 @@ def nested_nodes(node: Node) -> Iterator[Node]:
 def with_known_ops(program: Any) -> Any:
     """Opens the ops that fusec lacks, where PyTorch knows how."""
     modules = graph_modules(program.graph_module)
-    ops = {node.target for module in modules for node in calls(module)}
-    if all(op in (*CONTROL_OPS, FLEX_ATTENTION) or is_known(op) or is_custom(op) for op in ops):
+    nodes = [node for module in modules for node in calls(module)]
+    opened = {node.target: opened_batch_norm for node in nodes if has_empty_statistics(node)}
+    if not (opened or any(map(is_mixed_norm, nodes))) and all(
+        op in (*CONTROL_OPS, FLEX_ATTENTION) or is_known(op) or is_custom(op)
+        for op in {node.target for node in nodes}
+    ):
         return program
     keep_casts(program.graph_module)
     # Functionalization makes this of a batch norm that trains.
     norm = get_decompositions([torch.ops.aten._native_batch_norm_legit_functional])
     rules = [*torch.export.default_decompositions().items(), *norm.items()]
     written = written_storages(program.graph_module)
-    nodes = (node for module in modules for node in calls(module))
     aliasing = {node.target for node in nodes if hides_alias(node) and storages(node) & written}
     whole = {op for op, _ in rules if is_known(op)} - aliasing
+    table = {op: rule for op, rule in rules if op not in whole} | widening_rules() | opened
     # That pass gives a buffer's readers the source of a `copy_`, neither broadcast nor cast.
     with mock.patch.object(exported_program, "_remove_unnecessary_copy_op_pass", lambda *a: a):
         return program.run_decompositions(
-            {op: functools.partial(decompose, rule) for op, rule in rules if op not in whole}
+            {op: functools.partial(decompose, rule) for op, rule in table.items()}
         )
 
 
