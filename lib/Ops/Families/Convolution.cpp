@@ -59,6 +59,9 @@ public:
 
   /// An ordinary convolution for each phase of the stride. The phases are the product's batch.
   Val toImage(const Val &features, const Val &weight, const std::optional<Val> &bias = {}) const {
+    for (int k = 0; k < count; ++k)
+      if (leavesGaps(k))
+        return toImageWithGaps(features, weight, bias);
     std::vector<Phases> phases;
     Labels pixels{Batch};
     for (int k = 0; k < count; ++k) {
@@ -84,6 +87,37 @@ private:
   Labels phaseLabels() const { return labelRange(FirstTap + 2 * count, count); }
   Labels weightLabels() const { return chain({{Group, Output, Channel}, tapLabels()}); }
   Labels featureLabels() const { return chain({{Batch, Group, Output}, positionLabels()}); }
+
+  /// Whether the stride steps over pixels that no tap reaches, as in a residual's shortcut.
+  bool leavesGaps(int k) const {
+    return taps[k].isConstant() && settings.stride[k].isConstant() &&
+           always(lt(taps[k], settings.stride[k])) && (settings.dilation[k] == 1 || taps[k] == 1);
+  }
+
+  /// The product makes only the pixels that are reached, and the others are the bias.
+  Val toImageWithGaps(const Val &features, const Val &weight,
+                      const std::optional<Val> &bias) const {
+    Convolution dense = *this;
+    Grid i(trace, imageShape());
+    Coordinates source = i.coordinates();
+    Expr isReached = 1;
+    for (int k = 0; k < count; ++k) {
+      if (!leavesGaps(k))
+        continue;
+      dense.settings.stride[k] = taps[k];
+      dense.settings.padding[k] = 0;
+      dense.imageSizes[k] = featureSizes[k] * taps[k];
+      const Expr place = i[2 + k] + settings.padding[k], tap = mod(place, settings.stride[k]);
+      source[2 + k] = floorDiv(place, settings.stride[k]) * taps[k] + min(tap, taps[k] - 1);
+      isReached = isReached && lt(tap, taps[k]);
+    }
+    const Val reached = dense.toImage(features, weight, bias);
+    const Val elsewhere =
+        bias ? cast(i.read(withShape(*bias, {reached.size(1)}), {i[1]}), features.type())
+             : full(trace, {}, 0, features.type());
+    return where(i.holds(isReached && contains(reached.shape(), source)),
+                 i.readPartial(reached, source), elsewhere);
+  }
 
   /// For sums `[..., G, C]`, before they are rounded.
   Val withBias(const Val &sums, const std::optional<Val> &bias) const {

@@ -75,7 +75,8 @@ TEST_CASE("A transposed convolution skips the taps that a phase lacks") {
   check({{upsample(4, "[2], [1]"), warpgroups, "wgmma", 2},
          {upsample(3, "[2], [1], [1]"), "wgmma,turns,cluster=2x1,-split,-swapped", "wgmma", 2},
          {upsample(3, "[2], [1], [1]"), "-wgmma,-split", "mma", 2},
-         {upsample(1, "[2], [0], [1]"), warpgroups, "wgmma", 2}});
+         {upsample(1, "[2], [0], [1]"), warpgroups, "wgmma", 2},
+         {upsample(2, "[3, 2], [1], [2, 1]"), warpgroups, "wgmma", 4}});
 }
 
 TEST_CASE("The gradient of the weights sums over a window's pixels") {
