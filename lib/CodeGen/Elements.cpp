@@ -82,6 +82,14 @@ Value *widenNarrow(Machine &machine, const Element &element, DType type) {
   return machine.widen(type, word, element.lane);
 }
 
+/// By halves, which are exact. ptxas 13.0 converts a u32 as signed if it is a sign-extended byte.
+Value *unsignedToFloat(Builder &b, Value *value, llvm::Type *type) {
+  return b.CreateIntrinsic(llvm::Intrinsic::fma, {type},
+                           {b.CreateUIToFP(b.CreateLShr(value, 16), type),
+                            llvm::ConstantFP::get(type, 0x1p16),
+                            b.CreateUIToFP(b.CreateAnd(value, 0xffff), type)});
+}
+
 /// Between types other than the narrow floats.
 Value *convertWide(Machine &machine, Value *value, DType from, DType to) {
   Builder &b = machine.builder;
@@ -92,6 +100,8 @@ Value *convertWide(Machine &machine, Value *value, DType from, DType to) {
       return b.CreateIsNotNull(value);
     if (!isFloat(to))
       return b.CreateIntCast(value, type, isSigned);
+    if (from == DType::U32)
+      return unsignedToFloat(b, value, type);
     return isSigned ? b.CreateSIToFP(value, type) : b.CreateUIToFP(value, type);
   }
   if (to == DType::Bool)
@@ -133,7 +143,7 @@ Value *towardsNarrow(Machine &machine, Value *value, DType from, DType to) {
   if (to == DType::BF16 && from == DType::I64)
     return shortenDouble(b, b.CreateSIToFP(shortenInteger(b, value, 53), b.getDoubleTy()));
   if (to == DType::BF16 && from == DType::U32)
-    return shortenDouble(b, b.CreateUIToFP(value, b.getDoubleTy()));
+    return shortenDouble(b, unsignedToFloat(b, value, b.getDoubleTy()));
   if (to == DType::BF16 && from == DType::I32)
     value = shortenInteger(b, value, 24);
   return convertWide(machine, value, from, DType::F32);

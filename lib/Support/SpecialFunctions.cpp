@@ -42,7 +42,7 @@ double scaledErfc(double x) {
     return double(sumOfSeries([x](long double k) { return (0.5L - k) / x / x; }) / x *
                   std::numbers::inv_sqrtpi_v<long double>);
   const double square = x * x;
-  if (std::isinf(square))
+  if (std::isinf(std::exp(square)))
     return infinity;
   // The exponential would magnify the square's rounding error.
   return std::exp(square) * (1 + std::fma(x, x, -square)) * std::erfc(x);

@@ -171,6 +171,10 @@ void TensorMap::store(const int32_t *corner, std::span<const std::byte> box) con
     throw Fault{fmt::format("{} is read-only", name)};
   if (std::any_of(corner, corner + map.rank, [](int32_t coordinate) { return coordinate < 0; }))
     throw Fault{"a tensor store has a negative coordinate"};
+  // The H100 clips a row only at whole chunks, and so would overwrite what follows it.
+  if (corner[0] + map.box[0] > map.extents[0] &&
+      map.extents[0] * map.elementBytes % chunkBytes != 0)
+    throw Fault{"a tensor store reaches the end of a row, which does not fall on 16 bytes"};
   forEachRow(corner, [&](int64_t offset, std::span<std::byte> row) {
     std::memcpy(row.data(), &box[offset], row.size());
   });

@@ -40,8 +40,13 @@ StagedStores::StagedStores(const MatmulContext &context, Expr staging)
     const DType type = matmul.nest.type(sink.value);
     if (isTransposed && byteSize(type) == 1) // Its lines are too short for a swizzle.
       continue;
-    if (auto tiled = tileTensor(matmul.nest, *access, type, isTransposed ? rows : columns,
-                                isTransposed ? columns : rows))
+    auto tiled = tileTensor(matmul.nest, *access, type, isTransposed ? rows : columns,
+                            isTransposed ? columns : rows);
+    if (!tiled)
+      continue;
+    // TMA stores whole 16 bytes, even past the end of a line.
+    tiled->required.push_back(eq(mod(tiled->extents[0] * byteSize(type), tmaAlignment), 0));
+    if (atHints(tiled->required.back()) == 1)
       copiers.try_emplace(&sink, b, context.buffers, *tiled);
   }
 }

@@ -146,6 +146,7 @@ const FaultCase faultCases[] = {
     {"does not fall on 16 bytes", [](TestKernel &k) { Copy{.coordinate = 2}(k); }},
     {"it needs 128 bytes", [](TestKernel &k) { Copy{.sharedOffset = 16}(k); }},
     {"negative coordinate", [](TestKernel &k) { Copy{.coordinate = -4, .stores = true}(k); }},
+    {"reaches the end of a row", [](TestKernel &k) { Copy{.extent = 9, .stores = true}(k); }},
     {"in is read-only", [](TestKernel &k) { Copy{.stores = true, .isWritable = false}(k); }},
     {"a tensor map is out of bounds", [](TestKernel &k) { Copy{.extent = 65}(k); }},
     {"an extent is not from 1", [](TestKernel &k) { Copy{.extent = 0}(k); }},

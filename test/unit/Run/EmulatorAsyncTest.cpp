@@ -179,10 +179,6 @@ TEST_CASE("tensor stores undo the swizzle, and are clipped", "[instructions]") {
   }
 }
 
-TEST_CASE("a tensor store is clipped within 16 bytes", "[instructions]") {
-  checkStore({{9, 5}, {{16, 8}, 64}, {0, 0}});
-}
-
 TEST_CASE("a multicast reaches the blocks that it names", "[instructions]") {
   TestKernel k(32, 4);
   k.kernel.clusterSize = 4;

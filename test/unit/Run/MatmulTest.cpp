@@ -50,6 +50,12 @@ TEST_CASE("A reduction of the result adds up the parts of a split K") {
          {symbolic, "mma,16x64,split=1,-deep", "one row", 2, {{"M", 1}}}});
 }
 
+TEST_CASE("A result whose rows end within 16 bytes leaves its neighbours alone") {
+  const std::string graph =
+      product("bf16[40, 16]", "bf16[20, 16]", "cat([linear(a, b), a[:, :4]], 1)");
+  check({{graph, "wgmma,64x32,-swapped,-split", "wgmma", 2}});
+}
+
 TEST_CASE("Rows that are odd need no padded result, and odd factors at most a copy") {
   check({{product("bf16[20, 16]", "bf16[91, 16]", "linear(a, b)"), "wgmma,64x80,-swapped,-split",
           "wgmma"},
