@@ -10,6 +10,7 @@
 #include "fusec/Graph/Product.h"
 
 #include <algorithm>
+#include <array>
 
 namespace fusec {
 namespace {
@@ -32,12 +33,27 @@ bool isEpilogueTooLong(const Matmul &matmul) {
          });
 }
 
-/// A small product has narrow tiles anyway, and gains more from one launch less.
+/// A smaller product has narrow tiles anyway, and gains more from one launch less.
+bool fillsWideTiles(const Matmul &matmul) {
+  constexpr int64_t narrowTile = int64_t{64} * 64;
+  return atHints(matmul.nest.size(matmul.resultAxes())) > typicalMultiprocessors * narrowTile;
+}
+
 bool loadsTooMuch(const Matmul &matmul) {
   constexpr int mostBytes = 22;
-  constexpr int64_t narrowTile = int64_t{64} * 64;
-  return matmul.epilogueBytes() > mostBytes * std::ssize(matmul.products) &&
-         atHints(matmul.nest.size(matmul.resultAxes())) > typicalMultiprocessors * narrowTile;
+  return matmul.epilogueBytes() > mostBytes * std::ssize(matmul.products);
+}
+
+/// An exact quotient or root branches, so a warp cannot overlap its elements. The few warps that
+/// feed tensor cores then take several times as long as a pointwise kernel.
+bool branches(const Matmul &matmul) {
+  using enum ScalarOp;
+  return byteSize(matmul.type) <= 2 && std::ranges::any_of(matmul.nest.ops, [&](const NestOp &op) {
+           const auto *compute = op.as<nest::Compute>();
+           return compute && op.axes == matmul.resultAxes() && isFloat(op.types[0]) &&
+                  compute->accuracy == Accuracy::Full &&
+                  std::ranges::count(std::array{Div, Reciprocal, Sqrt, Sigmoid}, compute->op) > 0;
+         });
 }
 
 std::vector<const NestOp *> loadsOf(const Nest &nest, int tensor) {
@@ -183,7 +199,9 @@ std::variant<Nest, std::string> mergeWithProduct(const Nest &first, const Nest &
     return "one kernel holds the sums of at most two products";
   if (isEpilogueTooLong(matmul))
     return "the product's epilogue would be too long";
-  if (loadsTooMuch(matmul))
+  if (fillsWideTiles(matmul) && branches(matmul))
+    return "an exact quotient or root would stall the product's epilogue";
+  if (fillsWideTiles(matmul) && loadsTooMuch(matmul))
     return "the loads of the product's epilogue would leave no registers for a wide tile";
   if (storesAlongBatch(matmul, tensors))
     return "the product's tiles would store single elements";

@@ -78,8 +78,8 @@ struct InstrPrinter {
                        spell(i.accuracy, {"", ".relaxed", ".fast"}), names(i.operands));
   }
   std::string operator()(const instr::Load &i) const {
-    return fmt::format("{} = load{} {}{}", names(i.results), i.isUnaligned ? ".unaligned" : "",
-                       place(i.address), modifiers(i.mask, i.reuse));
+    return fmt::format("{} = load{}{} {}{}", names(i.results), i.isUnaligned ? ".unaligned" : "",
+                       i.isEarly ? ".early" : "", place(i.address), modifiers(i.mask, i.reuse));
   }
   std::string operator()(const instr::Store &i) const {
     return fmt::format("store {} = {}{}{}", place(i.address), names(i.values),

@@ -1,6 +1,8 @@
-// With few rows a model is bound by reading its weights, and memory idles between its kernels. A
-// prefetch is only a hint, so it may come before the wait for prior kernels, whatever they write.
+// With few rows a model is bound by reading its weights, and memory idles between its kernels.
+// Prefetches into L2 gain only where TMA reads the weights; they slow down a kernel's own loads.
 #include "Prefetch.h"
+
+#include "EarlyLoads.h"
 
 #include "fusec/Fusion/Form.h"
 
@@ -81,6 +83,25 @@ void collectSites(std::span<Step> steps, const std::map<BufferRef, Expr> &weight
   }
 }
 
+/// Those that point to a weight in all of the kernel's launches.
+std::set<int> findWeightParameters(const Plan &plan, const Kernel &kernel,
+                                   std::span<const Site> launches) {
+  std::set<int> found;
+  size_t argument = 0;
+  for (int number = 0; number < std::ssize(kernel.params); ++number) {
+    auto isWeight = [&](const Site &site) {
+      const auto *pointer = std::get_if<BufferRef>(&site.launch->arguments[argument]);
+      const Buffer *buffer = pointer ? &plan.buffers[pointer->index] : nullptr;
+      return buffer && buffer->kind == Buffer::Kind::Input &&
+             plan.interface.inputs[buffer->index].role == InputRole::Weight;
+    };
+    if (kernel.params[number].arrayLength == 0 && std::ranges::all_of(launches, isWeight))
+      found.insert(number);
+    argument += kernel.params[number].itemCount();
+  }
+  return found;
+}
+
 /// Adds the parameters `blocks`, and a pointer and the bytes of a block for each of `count`
 /// weights.
 void addPrefetches(Kernel &kernel, size_t count) {
@@ -143,12 +164,17 @@ void prefetchWeights(Schedule &schedule, const NestProgram &program, const Buffe
                  findLargeWeights(group.nests, program, buffers), sites);
   for (const auto &[number, launches] : sites) {
     Kernel &kernel = plan.kernels[number];
+    if (!kernel.launchesEarly || mostBytes == 0)
+      continue;
+    if (!kernel.hasTensorMaps()) {
+      loadBeforeWaiting(kernel, findWeightParameters(plan, kernel, launches));
+      continue;
+    }
     size_t count = 0;
     for (const Site &site : launches)
       count = std::max(count, site.weights.size());
     const auto addedBytes = static_cast<int64_t>(16 * (count + 1));
-    if (count == 0 || mostBytes == 0 || !kernel.launchesEarly ||
-        kernel.parameterBytes() + addedBytes > maxParameterBytes)
+    if (count == 0 || kernel.parameterBytes() + addedBytes > maxParameterBytes)
       continue;
     addPrefetches(kernel, count);
     for (const Site &site : launches)

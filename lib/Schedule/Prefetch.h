@@ -7,7 +7,8 @@
 
 namespace fusec {
 
-/// A launch that mostly reads weights starts by prefetching up to `mostBytes` of them into L2.
+/// A launch whose TMA copies are mostly of weights starts by prefetching up to `mostBytes` of them
+/// into L2. Any other loads its first weights into registers. With 0, neither does.
 void prefetchWeights(Schedule &schedule, const NestProgram &program, const Buffers &buffers,
                      int64_t mostBytes);
 

@@ -72,6 +72,7 @@ struct Load {
   /// Only the base is aligned. The elements, of 4 bytes or more together, are picked from the
   /// aligned vector in which they start and the next, so both must be readable.
   bool isUnaligned = false;
+  bool isEarly = false; ///< No launch writes the elements, so it need not wait for prior kernels.
 };
 
 struct Store {
@@ -181,7 +182,7 @@ struct Kernel {
   /// with tensor maps or warpgroup instructions.
   int maxSharedBytes = 0;
   /// Launched with programmatic stream serialization: it may start before earlier kernels finish,
-  /// and executes `Sync::PriorKernels` before it touches global memory.
+  /// and executes `Sync::PriorKernels` before it touches global memory, but for early loads.
   bool launchesEarly = false;
 
   DType type(Reg reg) const { return regTypes[reg.id]; }

@@ -77,7 +77,8 @@ Block &Thread::reach(int targetRank) const {
 void Thread::load(const HostAccess &access, void *to) {
   checked(*access.instr, [&] {
     if (access.space == Space::Global) {
-      checkPriorKernels();
+      if (const auto *load = std::get_if<instr::Load>(access.instr); !load || !load->isEarly)
+        checkPriorKernels();
       std::memcpy(to, cluster.launch.memory.locate(access, false), access.bytes);
       return;
     }

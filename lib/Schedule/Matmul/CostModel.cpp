@@ -17,6 +17,8 @@ struct Rates {
   static constexpr int instructions = 128; ///< One for each of so many threads.
   static constexpr int sharedBytes = 128;
   static constexpr int fetchedBytes = 66;
+  /// TMA is slower in im2col mode, the more so for lines that do not start on a sector.
+  static constexpr int windowBytes = 26, unalignedWindowBytes = 11;
   static constexpr int fetchCycles = 2200; ///< From freeing a stage until it is full again.
   /// The card's power limits its clock, so moving bytes takes time even where it is hidden.
   static constexpr int cacheBytesPerLostCycle = 500, sharedBytesPerLostCycle = 600;
@@ -63,8 +65,14 @@ int stepCycles(const MatmulTraits &traits, const MatmulTiling &tiling,
   const int multiplying =
       tiling.rows * columns * tiling.k / multipliesPerCycle(traits, tiling.engine, device);
   const int waiting = latencyOfStep(traits, tiling) / tiling.blocksPerSm;
+  auto windowing = [&](const MatmulTraits::Factor &factor, int lines) {
+    return factor.windowBytes == 0 ? 0
+                                   : lines * tiling.k * byteSize(traits.type) / factor.windowBytes;
+  };
   if (tiling.engine == Engine::Warpgroups)
-    return std::max(multiplying, waiting);
+    return std::max({multiplying, waiting,
+                     windowing(traits.left, tiling.rows / tiling.clusterColumns) +
+                         windowing(traits.right, columns / tiling.clusterRows)});
   const int staged = tiling.decodesInRegisters ? 0 : columns;
   const int decoded = traits.right.bits < 8 * byteSize(traits.type) ? columns * tiling.k : 0;
   const int loads = tiling.k * (tiling.rows / traits.left.lanes + staged / traits.right.lanes);
@@ -91,6 +99,13 @@ MatmulTraits::Factor describe(const Matmul &matmul, const Operand &operand,
                               const std::vector<NestTensor> &tensors) {
   MatmulTraits::Factor factor{.bits = static_cast<int>(8 * operand.bytes),
                               .lanes = lanesPerLoad(matmul, operand)};
+  if (operand.window && !tileOperand(matmul, operand, warpgroupRows)) {
+    constexpr int sectorBytes = 32;
+    const Window::Axis &last = operand.window->axes.back();
+    const bool isAligned =
+        atHints(last.stride) * last.step * byteSize(operand.type) % sectorBytes == 0;
+    factor.windowBytes = isAligned ? Rates::windowBytes : Rates::unalignedWindowBytes;
+  }
   if (operand.access || operand.window) {
     const int tensor = operand.window ? operand.window->tensor : operand.access->tensor;
     factor.isAsync = factor.lanes * byteSize(operand.type) >= leastAsyncBytes;

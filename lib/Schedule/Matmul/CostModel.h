@@ -16,6 +16,7 @@ struct MatmulTraits {
     int lanes = 1;        ///< Elements in each of a thread's loads.
     bool isAsync = false; ///< Threads can copy it without their registers.
     int copyPasses = 0;   ///< If it is first copied: the time of that, in passes over its bytes.
+    int windowBytes = 0;  ///< If TMA reads it through a window: so many in a cycle.
   };
 
   DType type;

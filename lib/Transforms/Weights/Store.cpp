@@ -1,8 +1,11 @@
 // Chooses the fixed values to store. Storing must not make a launch read much more than it would
 // have, so broadcasts, masks and unpacked weights are still computed where they are used.
+#include "../Views.h"
 #include "Editor.h"
 #include "Fixed.h"
 #include "Steps.h"
+
+#include "fusec/Graph/Product.h"
 
 #include <algorithm>
 
@@ -67,8 +70,37 @@ private:
   void want(Value value) {
     if (fixed[value.node] && !repacked.contains(value) && isWorthStoring(value))
       editor.replace(value, store(value));
-    else
+    else if (!repacked.contains(value) && !storeAsViewed(value))
       isWanted[value.node] = true;
+  }
+
+  /// A table that is seen through one view, as an attention's bias is, gets that view's order.
+  bool storeAsViewed(Value value) {
+    const Node node = graph[value];
+    const auto *view = node.as<prim::Reindex>();
+    if (!view || view->isPartial || node.operands.size() > 1)
+      return false;
+    const Value table = node.operands[0];
+    if (!fixed[table.node] || graph[table].as<prim::Input>() ||
+        editor.users[table.node].size() > 1 || !isWorthStoring(table))
+      return false;
+    Shape shape;
+    Coordinates used, renumbered(node.shape.size());
+    for (int axis : axesUsed(node)) {
+      shape.push_back(node.shape[axis]);
+      used.push_back(axisIndices(node.shape)[axis]);
+      renumbered[axis] = axisIndices(shape).back();
+    }
+    const Coordinates map = compose(view->source, renumbered);
+    const Expr offset = linearize(map, graph.shape(table));
+    if (product(shape) != product(graph.shape(table)) || offset.hasSymbols() ||
+        offset == linearize(axisIndices(shape), shape))
+      return false;
+    editor.origin = node.origin;
+    const Value stored = store(editor.view(table, shape, map));
+    repacked.insert(value);
+    editor.replace(value, editor.view(stored, node.shape, used));
+    return true;
   }
 
   /// A transposed matrix can be read as it is, which is better than holding it twice.

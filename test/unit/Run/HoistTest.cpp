@@ -106,6 +106,15 @@ prepared qb.joined: 96 bytes
                 2);
 }
 
+TEST_CASE("a table that is stored in another order keeps its values") {
+  CHECK(checkEntries(R"(
+weight table: f32[9, 3]
+weight places: i64[4, 5] with meta={"range": [0, 8]}
+input scores: f32[N, 3, 5, 4]
+y = scores + permute(embedding(table, places), [2, 1, 0])
+output y)") == 1);
+}
+
 TEST_CASE("siblings that share a bias are joined") {
   checkHoisting(R"(
 input x: bf16[24, 32]
