@@ -57,7 +57,7 @@ class BackendTest(TestCase):
         def taken(arch: str | None, wanted: bool | None = None) -> list[bool]:
             return [takes_from_library(call, arch, wanted) for call in calls]
 
-        self.assertEqual(taken("sm_90"), [True, True, False, False])
+        self.assertEqual(taken("sm_90"), [True, True, False, True])
         self.assertEqual(taken("sm_80") + taken(None) + taken("sm_90", False), [False] * 12)
         self.assertEqual(taken("sm_80", True), [True] * 4)
 

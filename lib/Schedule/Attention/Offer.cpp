@@ -1,4 +1,4 @@
-// The variants are, in order: two for a few queries, with the keys split and whole; warpgroups; a
+// The variants are, in order: those for a few queries, with the keys split or whole; warpgroups; a
 // kernel that later GPUs can run too; and one for any size and alignment.
 #include "Offer.h"
 
@@ -51,7 +51,24 @@ private:
     return usual > warpgroupRows ? stripRows : static_cast<int>(std::bit_ceil(uint64_t(usual)));
   }
 
+  /// Where equal items fill the GPU in one wave, a deeper ring loads as fast as a split would, and
+  /// saves its merge.
+  void offerOneWave() {
+    constexpr int stages = 3;
+    std::vector<AttentionTiling> tilings = warpTilings(attention, fewRows(), false, planner.target);
+    std::erase_if(tilings, [](const AttentionTiling &tiling) { return tiling.stages != stages; });
+    const std::optional<AttentionTiling> deep = pick(std::move(tilings));
+    if (!deep || (attention.nest[attention.endKey].axes & toSet(attention.batch)) != 0)
+      return;
+    const ItemOrder order(attention, *deep);
+    const Expr fills =
+        le(rows, fewRows()) && ge(2 * order.items, 3 * smCount()) && le(order.items, order.slots);
+    if (atHints(fills) == 1)
+      offer({.attention = attention}, *deep, fills);
+  }
+
   void offerFewQueries() {
+    offerOneWave();
     if (const auto split = pick(warpTilings(attention, fewRows(), true, planner.target))) {
       const Expr &keys = attention.keys();
       const Expr wideItems = attention.size(attention.batch) * ceilDiv(rows, 2 * warpgroupRows);

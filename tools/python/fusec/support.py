@@ -72,9 +72,8 @@ def takes_from_library(call: Node, arch: str | None, wanted: bool | None) -> boo
     if wanted is not None:
         return wanted
     name = str(call.target)
-    is_known_fast = PRODUCTS.match(name) or "attention" in name or "torch_attn" in name
     factor = value_of(call.args[1 if "add" in name else 0])
-    return bool(arch == "sm_90" and is_known_fast and factor.element_size() <= 2)
+    return bool(arch == "sm_90" and "fft" not in name and factor.element_size() <= 2)
 
 
 def drops_weights(call: Any) -> bool:
