@@ -42,8 +42,12 @@ class RuntimeOpsTest(OnnxTest):
             self.check(f"com.microsoft.{op}", {"x": x}, constants=bias)
 
     def test_recurrent_layers_of_a_symbolic_length(self) -> None:
-        kinds = ("LSTM", 4, "y h c", {}), ("GRU", 3, "y h", {"linear_before_reset": 1})
-        for op, gates, outputs, own in (*kinds, ("RNN", 1, "y h", {"activations": ["Relu"] * 2})):
+        kinds: list[tuple[str, int, str, dict[str, Any]]] = [
+            ("LSTM", 4, "y h c", {}),
+            ("GRU", 3, "y h", {"linear_before_reset": 1}),
+            ("RNN", 1, "y h", {"activations": ["Relu"] * 2}),
+        ]
+        for op, gates, outputs, own in kinds:
             shapes = {"w": (2, gates * 8, 5), "r": (2, gates * 8, 8), "b": (2, gates * 16)}
             weights = {name: self.floats(*shape) / 3 for name, shape in shapes.items()}
             inputs = {"x": self.floats(6, 3, 5), "h0": self.floats(2, 3, 8)}
