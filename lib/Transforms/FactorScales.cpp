@@ -25,23 +25,16 @@ public:
 
   void run() {
     Rebuilder::rebuild(graph, [&](Rebuilder &rebuilt, int number, Node node) {
-      replacements.push_back(rewrite(rebuilt, number, std::move(node)));
-      return replacements.back();
+      return rewrite(rebuilt, number, std::move(node));
     });
   }
 
 private:
-  const Node *soleUse(Value value, ScalarOp op) const {
-    const auto *pointwise = graph[value].as<prim::Pointwise>();
-    return pointwise && pointwise->op == op && users[value.node].size() == 1 ? &graph[value]
-                                                                             : nullptr;
-  }
-
   std::optional<ScaledFactor> asScaled(Value factor) const {
     const Value view = viewBehind(graph, factor);
     const Node *rounding =
-        view && view != factor ? soleUse(graph[view].operands[0], Narrow) : nullptr;
-    const Node *scaling = rounding ? soleUse(rounding->operands[0], Mul) : nullptr;
+        view && view != factor ? soleUse(graph, users, graph[view].operands[0], Narrow) : nullptr;
+    const Node *scaling = rounding ? soleUse(graph, users, rounding->operands[0], Mul) : nullptr;
     for (size_t side = 0; scaling && side < 2; ++side) {
       const Value scale = scaling->operands[side];
       const Value part = viewBehind(graph, scaling->operands[1 - side]);
@@ -61,14 +54,10 @@ private:
     });
   }
 
-  Value replaced(Value old) const {
-    return {replacements[old.node].node, replacements[old.node].result + old.result};
-  }
-
   Value rewrite(Rebuilder &rebuilt, int number, Node sum) const {
     const auto *reduce = sum.as<prim::Reduce>();
     const Node *terms = reduce && reduce->combiner == Combiner::Sum && !isMarkedForSlabs(number)
-                            ? soleUse(graph.nodes[number].operands[0], Mul)
+                            ? soleUse(graph, users, graph.nodes[number].operands[0], Mul)
                             : nullptr;
     for (size_t side = 0; terms && side < 2; ++side) {
       const std::optional<ScaledFactor> factor = asScaled(terms->operands[side]);
@@ -78,12 +67,13 @@ private:
         node.operands = std::move(operands);
         return rebuilt.add(std::move(node));
       };
-      const Value view = with(graph[factor->view], {replaced(factor->unscaled)});
-      std::vector factors{replaced(terms->operands[0]), replaced(terms->operands[1])};
+      const Value view = with(graph[factor->view], {rebuilt.replaced(factor->unscaled)});
+      std::vector factors{rebuilt.replaced(terms->operands[0]),
+                          rebuilt.replaced(terms->operands[1])};
       factors[side] = with(graph[terms->operands[side]], {view});
       const Value unscaled = with(sum, {with(*terms, factors)});
       return rebuilt.add({prim::Pointwise{Mul},
-                          {unscaled, replaced(factor->scale)},
+                          {unscaled, rebuilt.replaced(factor->scale)},
                           sum.shape,
                           sum.types,
                           sum.origin});
@@ -93,7 +83,6 @@ private:
 
   Graph &graph;
   Users users;
-  std::vector<Value> replacements;
 };
 
 } // namespace

@@ -148,29 +148,18 @@ public:
 
   void run() {
     Rebuilder::rebuild(graph, [&](Rebuilder &rebuilt, int number, Node node) {
-      replacements.push_back(rewrite(rebuilt, graph.nodes[number], std::move(node)));
-      return replacements.back();
+      return rewrite(rebuilt, graph.nodes[number], std::move(node));
     });
   }
 
 private:
-  const Node *soleUse(Value value, ScalarOp op) const {
-    const auto *pointwise = graph[value].as<prim::Pointwise>();
-    return pointwise && pointwise->op == op && users[value.node].size() == 1 ? &graph[value]
-                                                                             : nullptr;
-  }
-
   /// The product that `value` is, perhaps through a rounding that can be skipped.
   const Node *productBehind(Value value) const {
-    if (const Node *widening = soleUse(value, Convert))
-      if (const Node *narrowing = soleUse(widening->operands[0], Narrow);
+    if (const Node *widening = soleUse(graph, users, value, Convert))
+      if (const Node *narrowing = soleUse(graph, users, widening->operands[0], Narrow);
           narrowing && graph.type(narrowing->operands[0]) == graph.type(value))
         value = narrowing->operands[0];
-    return soleUse(value, Mul);
-  }
-
-  Value replaced(Value old) const {
-    return {replacements[old.node].node, replacements[old.node].result + old.result};
+    return soleUse(graph, users, value, Mul);
   }
 
   Value rewrite(Rebuilder &rebuilt, const Node &old, Node node) const {
@@ -181,8 +170,8 @@ private:
       const Node *product = productBehind(old.operands[side]);
       if (!product || product->shape != old.shape)
         continue;
-      std::vector operands{replaced(product->operands[0]), replaced(product->operands[1]),
-                           node.operands[1 - side]};
+      std::vector operands{rebuilt.replaced(product->operands[0]),
+                           rebuilt.replaced(product->operands[1]), node.operands[1 - side]};
       if (sum->op == Sub) {
         Value &negated = operands[side == 0 ? 2 : 1];
         negated = rebuilt.add(
@@ -195,7 +184,6 @@ private:
 
   Graph &graph;
   Users users;
-  std::vector<Value> replacements;
 };
 
 } // namespace

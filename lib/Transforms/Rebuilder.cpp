@@ -46,6 +46,12 @@ void removeDeadNodes(Graph &graph) {
 
 } // namespace
 
+const Node *soleUse(const Graph &graph, const Users &users, Value value, ScalarOp op) {
+  const auto *pointwise = graph[value].as<prim::Pointwise>();
+  return pointwise && pointwise->op == op && users[value.node].size() == 1 ? &graph[value]
+                                                                           : nullptr;
+}
+
 void forEachResult(Graph &graph, const std::function<void(Value &)> &visit) {
   for (Value &output : graph.outputs)
     visit(output);
@@ -57,11 +63,8 @@ void forEachResult(Graph &graph, const std::function<void(Value &)> &visit) {
 
 void Rebuilder::rebuild(Graph &graph, const Rewrite &rewrite) {
   Rebuilder rebuilder;
-  std::vector<Value> replacements;
-  auto replace = [&](Value &value) {
-    Value first = replacements[value.node];
-    value = {first.node, first.result + value.result};
-  };
+  std::vector<Value> &replacements = rebuilder.replacements;
+  auto replace = [&](Value &value) { value = rebuilder.replaced(value); };
   for (Node node : graph.nodes) {
     for (Value &operand : node.operands)
       replace(operand);

@@ -15,6 +15,11 @@ public:
   /// Also drops the nodes that nothing needs.
   static void rebuild(Graph &graph, const Rewrite &rewrite);
 
+  /// What has taken the place of an earlier value of the old graph.
+  Value replaced(Value old) const {
+    return {replacements[old.node].node, replacements[old.node].result + old.result};
+  }
+
   Value add(Node node);
   Value constant(Literal value, int origin);
   const Node &operator[](Value value) const { return nodes[value.node]; }
@@ -25,8 +30,12 @@ public:
 
 private:
   std::vector<Node> nodes;
+  std::vector<Value> replacements; ///< By old node.
   std::unordered_multimap<size_t, int> numbersByHash;
 };
+
+/// The node, if it applies `op` and has one use.
+const Node *soleUse(const Graph &graph, const Users &users, Value value, ScalarOp op);
 
 /// Calls `visit` on each output, update and asserted condition.
 void forEachResult(Graph &graph, const std::function<void(Value &)> &visit);
