@@ -166,6 +166,25 @@ private:
 
 } // namespace
 
+bool Matmul::hasFewResults() const {
+  constexpr int64_t smallestTile = int64_t{64} * 64;
+  return atHints(nest.size(resultAxes())) < typicalMultiprocessors * smallestTile;
+}
+
+Expr Matmul::isBriefAsReduction(const Expr &multiprocessors) const {
+  // A shorter K would leave a warp little to do but exchange its sums.
+  constexpr int64_t shortestK = 128, termsPerMultiprocessor = 1 << 19;
+  auto isKMajor = [&](Value factor) {
+    const std::optional<StridedAccess> load = asStridedLoad(nest, factor, type);
+    return load && load->strides[k[0]] == 1;
+  };
+  if (type != DType::F32 || k.size() != 1 || !reductions.empty() || !isKMajor(left) ||
+      !std::ranges::all_of(rights, isKMajor))
+    return 0;
+  return ge(size(k), shortestK) && le(nest.size(nest.allAxes()) * std::ssize(products),
+                                      multiprocessors * termsPerMultiprocessor);
+}
+
 int Matmul::epilogueInstructions() const {
   int count = 0;
   for (const NestOp &op : nest.ops)

@@ -33,12 +33,6 @@ bool isEpilogueTooLong(const Matmul &matmul) {
          });
 }
 
-/// A smaller product has narrow tiles anyway, and gains more from one launch less.
-bool fillsWideTiles(const Matmul &matmul) {
-  constexpr int64_t narrowTile = int64_t{64} * 64;
-  return atHints(matmul.nest.size(matmul.resultAxes())) > typicalMultiprocessors * narrowTile;
-}
-
 bool loadsTooMuch(const Matmul &matmul) {
   constexpr int mostBytes = 22;
   return matmul.epilogueBytes() > mostBytes * std::ssize(matmul.products);
@@ -122,11 +116,17 @@ std::optional<Nest> withProductAtEachLoad(const Nest &product, const Nest &origi
 }
 
 /// Whether the nest stores one product and no more. cuBLASLt is faster on the whole of it.
-bool isDivisible(const Nest &nest, const Options &options) {
+bool isDivisible(const Nest &nest, const std::vector<NestTensor> &tensors, const Options &options) {
+  if (nest.sinks.size() != 1 || nest.sinks[0].scatters ||
+      std::ranges::count_if(nest.ops, &NestOp::combinedAxes) != 1)
+    return false;
   const auto product = std::ranges::find_if(nest.ops, &NestOp::combinedAxes);
-  return nest.sinks.size() == 1 && !nest.sinks[0].scatters &&
-         std::ranges::count_if(nest.ops, &NestOp::combinedAxes) == 1 &&
-         !expectsLibrary(product->as<nest::Reduce>()->factorType.value(), options);
+  if (!expectsLibrary(product->as<nest::Reduce>()->factorType.value(), options))
+    return true;
+  const auto found = asMatmul(nest, tensors);
+  const auto *matmul = std::get_if<Matmul>(&found);
+  return matmul && options.libraries != Libraries::Always &&
+         atHints(matmul->isBriefAsReduction(typicalMultiprocessors)) != 0;
 }
 
 bool touchesSlabs(const Nest &nest, const std::vector<NestTensor> &tensors) {
@@ -183,7 +183,7 @@ std::variant<Nest, std::string> mergeWithProduct(const Nest &first, const Nest &
     return "a product reads each factor many times";
   auto merged = merge(first, second, tensors, isWanted);
   if (std::holds_alternative<std::string>(merged) && !hasContraction(second) &&
-      isDivisible(first, options) && !isWanted(first.sinks[0].tensor))
+      isDivisible(first, tensors, options) && !isWanted(first.sinks[0].tensor))
     if (std::optional<Nest> parts = withProductAtEachLoad(first, second);
         parts && !hasInPlaceHazard(*parts, tensors))
       merged = std::move(*parts);
@@ -199,9 +199,10 @@ std::variant<Nest, std::string> mergeWithProduct(const Nest &first, const Nest &
     return "one kernel holds the sums of at most two products";
   if (isEpilogueTooLong(matmul))
     return "the product's epilogue would be too long";
-  if (fillsWideTiles(matmul) && branches(matmul))
+  // A smaller product has narrow tiles anyway, and gains more from one launch less.
+  if (!matmul.hasFewResults() && branches(matmul))
     return "an exact quotient or root would stall the product's epilogue";
-  if (fillsWideTiles(matmul) && loadsTooMuch(matmul))
+  if (!matmul.hasFewResults() && loadsTooMuch(matmul))
     return "the loads of the product's epilogue would leave no registers for a wide tile";
   if (storesAlongBatch(matmul, tensors))
     return "the product's tiles would store single elements";

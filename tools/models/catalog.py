@@ -20,6 +20,31 @@ LLAMA_1B = {
     "tie_word_embeddings": True,
     "max_position_embeddings": 8192,
 }
+QWEN3_SMALL = {
+    "hidden_size": 1024,
+    "intermediate_size": 3072,
+    "num_hidden_layers": 28,
+    "num_attention_heads": 16,
+    "num_key_value_heads": 8,
+    "head_dim": 128,
+}
+WHISPER_BASE = {
+    "d_model": 512,
+    "encoder_layers": 6,
+    "encoder_ffn_dim": 2048,
+    "encoder_attention_heads": 8,
+    "decoder_attention_heads": 8,
+}
+DEBERTA_V3_SMALL = {
+    "hidden_size": 768,
+    "intermediate_size": 3072,
+    "num_hidden_layers": 6,
+    "num_attention_heads": 12,
+    "relative_attention": True,
+    "position_buckets": 256,
+    "pos_att_type": ["p2c", "c2p"],
+    "share_att_key": True,
+}
 CONTEXT = 1024
 Made = tuple[nn.Module, tuple[Tensor, ...]]
 
@@ -43,15 +68,18 @@ class ByKeyword(nn.Module):
         return self.model(**dict(zip(self.names, inputs, strict=True)), **self.fixed)[0]
 
 
-def bert(batch: int, length: int) -> Made:
-    model = transformers.BertModel(transformers.BertConfig())
+def text_encoder(model: nn.Module, batch: int, length: int) -> Made:
     lengths = torch.randint(length // 2, length + 1, (batch, 1))
     inputs = torch.randint(1000, 20000, (batch, length)), (torch.arange(length) < lengths).long()
     return ByKeyword(model, ["input_ids", "attention_mask"]), inputs
 
 
-def llama_prefill(batch: int, length: int) -> Made:
-    model = transformers.AutoModelForCausalLM.from_config(transformers.LlamaConfig(**LLAMA_1B))
+def bert(batch: int, length: int) -> Made:
+    return text_encoder(transformers.BertModel(transformers.BertConfig()), batch, length)
+
+
+def prefill(config: Any, batch: int, length: int) -> Made:
+    model = transformers.AutoModelForCausalLM.from_config(config)
     tokens = torch.randint(20000, (batch, length))
     return ByKeyword(model, ["input_ids"], use_cache=False, logits_to_keep=1), (tokens,)
 
@@ -59,6 +87,16 @@ def llama_prefill(batch: int, length: int) -> Made:
 def llama_decode(batch: int) -> Made:
     model = Decoder(transformers.LlamaConfig(**LLAMA_1B), batch, CONTEXT)
     return model, (torch.randint(20000, (batch, 1)), torch.full((1,), CONTEXT - 1))
+
+
+def whisper_encoder(batch: int) -> Made:
+    model = transformers.WhisperModel(transformers.WhisperConfig(**WHISPER_BASE)).encoder
+    return ByKeyword(model, ["input_features"]), (torch.randn(batch, 80, 3000),)
+
+
+def wav2vec2(batch: int, samples: int) -> Made:
+    model = transformers.Wav2Vec2Model(transformers.Wav2Vec2Config())
+    return ByKeyword(model, ["input_values"]), (torch.randn(batch, samples),)
 
 
 def vision(name: str, batch: int, layout: torch.memory_format = torch.channels_last) -> Made:
@@ -71,7 +109,7 @@ def vision(name: str, batch: int, layout: torch.memory_format = torch.channels_l
 MODELS = {
     "bert_base": Model(lambda: bert(32, 256)),
     "bert_base_one": Model(lambda: bert(1, 128), has_symbolic_batch=False),
-    "llama_prefill": Model(lambda: llama_prefill(2, 2048)),
+    "llama_prefill": Model(lambda: prefill(transformers.LlamaConfig(**LLAMA_1B), 2, 2048)),
     "llama_decode_1": Model(lambda: llama_decode(1), False, {"coordinate_descent_tuning": True}),
     "llama_decode_32": Model(lambda: llama_decode(32), False, {}),
     "vit_base": Model(lambda: vision("vit_base_patch16_224", 64, torch.contiguous_format)),
@@ -84,9 +122,23 @@ MODELS = {
 TRAINED_MODELS = ["bert_base", "vit_base", "resnet50"]
 
 OTHER_MODELS = {
+    "gpt2": Model(lambda: prefill(transformers.GPT2Config(), 8, 1024)),
+    "qwen3": Model(lambda: prefill(transformers.Qwen3Config(**QWEN3_SMALL), 4, 1024)),
+    "t5_encoder": Model(
+        lambda: text_encoder(transformers.T5EncoderModel(transformers.T5Config()), 16, 512)
+    ),
+    "deberta_v3": Model(
+        lambda: text_encoder(
+            transformers.DebertaV2Model(transformers.DebertaV2Config(**DEBERTA_V3_SMALL)), 16, 512
+        )
+    ),
+    "whisper_encoder": Model(lambda: whisper_encoder(8)),
+    "wav2vec2": Model(lambda: wav2vec2(8, 160000)),
     "resnet18": Model(lambda: vision("resnet18", 64)),
     "efficientnet_b0": Model(lambda: vision("efficientnet_b0", 64)),
     "mobilenet_v3": Model(lambda: vision("mobilenetv3_large_100", 64)),
+    "mobilevit_s": Model(lambda: vision("mobilevit_s", 64)),
+    "regnety_032": Model(lambda: vision("regnety_032", 64)),
     "swin_tiny": Model(lambda: vision("swin_tiny_patch4_window7_224", 64)),
 }
 

@@ -21,6 +21,10 @@ struct Matmul {
   Expr size(const AxisRun &run) const { return nest.size(toSet(run)); }
   /// Those of the products.
   AxisSet resultAxes() const { return toSet(batch) | toSet(m) | toSet(n); }
+  /// Whether, at the hints, the smallest tiles would be fewer than the multiprocessors.
+  bool hasFewResults() const;
+  /// Whether it is an f32 product so small that a reduction ends before a tiled kernel would.
+  Expr isBriefAsReduction(const Expr &multiprocessors) const;
   /// Roughly, for one element of a product.
   int epilogueInstructions() const;
   /// What the epilogue holds beside the sums, for each pair of elements in one column: their loads,

@@ -75,6 +75,15 @@ Val geluSlope(const Val &x, bool isApproximate) {
   return cdf + (tail - tail * tail) * (x * (geluLinear + 3 * geluCubic * (x * x)));
 }
 
+/// With t = 1 + exp(x), tanh(log t) is (t^2 - 1) / (t^2 + 1). That rounds to 1 long before t^2
+/// overflows.
+Val tanhOfSoftplus(const Val &x) {
+  constexpr double saturated = 20;
+  Val power = exp(minimum(x, saturated));
+  Val numerator = power * (power + 2);
+  return numerator / (numerator + 2);
+}
+
 void addSmooth(OpTable &ops) {
   ops.add("gelu(Tensor self, *, str approximate=\"none\")", Promote::Common,
           [](Trace &trace, Val x, std::string approximate) {
@@ -119,7 +128,7 @@ void addSmooth(OpTable &ops) {
           })
       .relaxed();
   ops.add("mish(Tensor self)", Promote::Common,
-          [](Val x) { return x * tanh(log1p(exp(expectFloat(x)))); })
+          [](Val x) { return x * tanhOfSoftplus(expectFloat(x)); })
       .relaxed();
   ops.add("log_sigmoid(Tensor self)", Promote::Common,
           [](Val x) { return minimum(expectFloat(x), 0) - log1p(exp(-abs(x))); })

@@ -42,14 +42,6 @@ void GradientWeights::startStep(const Expr &step) {
     scores.keys().load(roots);
 }
 
-Tuple GradientWeights::atColumns(Value value, double factor) {
-  Tuple values;
-  for (Point key : scores.keys().inners)
-    values.push_back(b.apply(Mul, {scores.keys().values.at(value, key),
-                                   b.constant(Literal::ofFloat(DType::F32, factor))}));
-  return scores.spread(values);
-}
-
 std::vector<Tuple> GradientWeights::weigh(std::span<const int> products,
                                           std::span<const int> secondProducts) {
   scores.finish(products);
@@ -60,9 +52,9 @@ std::vector<Tuple> GradientWeights::weigh(std::span<const int> products,
   const bool subtractsFirst = scores.scale == 1;
   const double shiftFactor = subtractsFirst ? -1 : -std::numbers::log2e;
   const Tuple shifts =
-      isByKey(gradient.logTotal) ? atColumns(gradient.logTotal, shiftFactor) : Tuple();
+      isByKey(gradient.logTotal) ? scores.atColumns(gradient.logTotal, shiftFactor) : Tuple();
   for (Value load : keyLoads) {
-    const Tuple values = atColumns(load);
+    const Tuple values = scores.atColumns(load);
     for (size_t column = 0; column < values.size(); ++column)
       points.values.define(load.node, points.inners[column], {values[column]});
   }

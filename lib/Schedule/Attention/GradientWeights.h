@@ -18,8 +18,6 @@ public:
 
 private:
   bool isByKey(Value value) const;
-  /// For each of the strip's columns.
-  Tuple atColumns(Value value, double factor = 1);
 
   KernelBuilder &b;
   const Attention &attention;

@@ -15,18 +15,18 @@ using enum ScalarOp;
 
 constexpr int wordBits = 32;
 
-/// As a mask of padding is.
-bool isShownByKey(const Attention &attention) {
-  return attention.shown && (attention.nest[attention.shown].axes & toSet(attention.queries)) == 0;
+/// Whether a mask is the same for all queries, as one of padding is.
+bool goesByKey(const Attention &attention, Value mask) {
+  return mask && (attention.nest[mask].axes & toSet(attention.queries)) == 0;
 }
 
-/// Those that each thread evaluates at its own scores.
-std::vector<Value> maskOps(const Attention &attention) {
-  std::vector<Value> ops;
-  for (Value value : {isShownByKey(attention) ? Value() : attention.shown, attention.bias})
-    if (value)
-      ops.push_back(value);
-  return ops;
+/// A warp shares the work of those that go by key. Each thread evaluates the others at its scores.
+std::vector<Value> masks(const Attention &attention, bool byKey) {
+  std::vector<Value> found;
+  for (Value mask : {attention.shown, attention.bias})
+    if (mask && goesByKey(attention, mask) == byKey)
+      found.push_back(mask);
+  return found;
 }
 
 } // namespace
@@ -69,11 +69,11 @@ void ScoreTile::start(const Expr &step) {
   own = stripPoints(context.scoring, {attention.queries, firstRow, stripRows}, segment,
                     {{context.products.scoring.batch, item.batch}});
   sharedKeys.reset();
-  std::vector<Value> roots = attention.isPlain ? std::vector<Value>() : maskOps(attention);
+  std::vector<Value> roots = attention.isPlain ? std::vector<Value>() : masks(attention, false);
   roots.push_back(attention.score);
   load(roots);
-  if (isShownByKey(attention))
-    keys().load({&attention.shown.node, 1});
+  for (Value mask : masks(attention, true))
+    keys().load({&mask.node, 1});
 }
 
 void ScoreTile::load(std::span<const Value> roots) {
@@ -92,9 +92,11 @@ Points &ScoreTile::keys() {
   return *sharedKeys;
 }
 
-Tuple ScoreTile::spread(const Tuple &values) {
+Tuple ScoreTile::atColumns(Value value, double factor) {
   constexpr int side = instr::fragmentSide, lanesPerRow = warpSize / side;
-  Tuple columns;
+  Tuple values, columns;
+  for (Point key : keys().inners)
+    values.push_back(b.apply(Mul, {keys().values.at(value, key), number(factor)}));
   for (int column = 0; column < std::ssize(own->inners); ++column) {
     const int group = column / 2;
     columns.push_back(
@@ -102,6 +104,11 @@ Tuple ScoreTile::spread(const Tuple &values) {
                   group % side * lanesPerRow + mod(context.scoring.lane(), lanesPerRow)));
   }
   return columns;
+}
+
+size_t ScoreTile::columnOf(Point point) const {
+  return std::ranges::find(own->inners, own->tile.project(point, only(attention.keyAxis))) -
+         own->inners.begin();
 }
 
 /// The eight lanes that have the same keys each evaluate an eighth of them.
@@ -153,20 +160,19 @@ void ScoreTile::applyMask(std::span<const int> scores) {
   const bool isScaled = static_cast<bool>(attention.isPlain);
   auto apply = [&] {
     if (attention.isPlain)
-      load(maskOps(attention));
-    const Tuple bits = isShownByKey(attention) ? shownBits() : Tuple();
+      load(masks(attention, false));
+    const Tuple bits = goesByKey(attention, attention.shown) ? shownBits() : Tuple();
+    const Tuple biases = goesByKey(attention, attention.bias) ? atColumns(attention.bias) : Tuple();
     auto shows = [&](Point point) {
       if (bits.empty())
         return attention.shown ? own->values.at(attention.shown, point) : Reg();
-      const auto column =
-          std::ranges::find(own->inners, own->tile.project(point, only(attention.keyAxis))) -
-          own->inners.begin();
+      const size_t column = columnOf(point);
       const Reg bit = b.integer(DType::I32, int64_t{1} << column % wordBits);
       return b.apply(Ne, {b.apply(And, {bits[column / wordBits], bit}), b.i32(0)});
     };
     update(scores, [&](Reg score, const Bounds &, Point point) {
       if (attention.bias) {
-        const Reg bias = own->values.at(attention.bias, point);
+        const Reg bias = biases.empty() ? own->values.at(attention.bias, point) : biases[columnOf(point)];
         score = isScaled ? b.apply(Add, {score, bias})
                          : b.apply(Fma, {score, number(attention.scale), bias});
       }

@@ -22,8 +22,8 @@ public:
   /// The step's keys, two of every 64 for each lane. What is the same for all queries takes fewer
   /// loads and registers there.
   Points &keys();
-  /// From a register for each of a lane's `keys` to one for each of its columns.
-  Tuple spread(const Tuple &values);
+  /// An f32 that is the same for all queries, times `factor`, at each of this thread's keys.
+  Tuple atColumns(Value value, double factor = 1);
 
   const double scale; ///< What is left of the attention's after the bias.
 
@@ -38,6 +38,8 @@ private:
   /// point.
   void update(std::span<const int> variables,
               const std::function<Reg(Reg, const Bounds &, Point)> &change);
+  /// Which of this thread's keys the point has.
+  size_t columnOf(Point point) const;
   Reg scoreAt(Point point);
   /// For a mask that is the same for all queries: which of this thread's keys show, a bit for each.
   Tuple shownBits();

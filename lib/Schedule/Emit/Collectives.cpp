@@ -212,6 +212,62 @@ LanePrefix scanLanes(KernelBuilder &b, const Team &team, const Folder &folder, T
   return {folder.select(b.mask(gt(team.lane, 0)), earlier, folder.identity()), total};
 }
 
+Tuple fromLane(KernelBuilder &b, const Team &team, const Tuple &tuple, const Expr &lane) {
+  if (team.laneBits.empty())
+    return tuple;
+  return shuffled(b, Shuffle::From, tuple,
+                  mod(b.thread(), warpSize) + (lane - team.lane) * team.laneBits[0]);
+}
+
+/// Of one row's runs in a tile. An empty tuple stands for nothing.
+struct RunPrefixes {
+  std::vector<Tuple> before; ///< What precedes this warp's part of each.
+  Tuple total;
+};
+
+RunPrefixes scanRunsOfWarp(KernelBuilder &b, const Team &team, const Folder &folder,
+                           std::span<const LanePrefix> runs) {
+  RunPrefixes found;
+  for (const LanePrefix &run : runs) {
+    found.before.push_back(found.total);
+    found.total = folder.merge(found.total, fromLane(b, team, run.through, team.lanes() - 1));
+  }
+  return found;
+}
+
+/// Every thread reads each warp's total.
+RunPrefixes scanSlotsInTurn(KernelBuilder &b, const Team &team, const Folder &folder,
+                            const Board &board, int firstRun, int runs) {
+  RunPrefixes found;
+  for (int run = firstRun; run < firstRun + runs; ++run) {
+    Tuple before = found.total.empty() ? folder.identity() : found.total;
+    for (int slot = 0; slot < team.slots; ++slot) {
+      found.total = folder.merge(found.total, board.read(run, slot));
+      before = folder.select(b.mask(eq(team.slot, slot + 1)), found.total, before);
+    }
+    found.before.push_back(before);
+  }
+  return found;
+}
+
+/// Each lane reads one warp's total, and the lanes scan them.
+RunPrefixes scanSlotsAcrossLanes(KernelBuilder &b, const Team &team, const Folder &folder,
+                                 const Board &board, int firstRun, int runs) {
+  RunPrefixes found;
+  for (int done = 0; done < runs;) {
+    const int together = std::min(team.lanes() / team.slots, runs - done);
+    const Reg exists = b.mask(lt(team.lane, together * team.slots));
+    const Tuple own = board.read(firstRun + done, team.lane, exists);
+    const LanePrefix prefix =
+        scanLanes(b, team, folder, folder.select(exists, own, folder.identity()));
+    const Tuple before = folder.merge(found.total, prefix.before);
+    for (int run = 0; run < together; ++run, ++done)
+      found.before.push_back(fromLane(b, team, before, run * team.slots + team.slot));
+    found.total = folder.merge(found.total, fromLane(b, team, prefix.through, team.lanes() - 1));
+  }
+  return found;
+}
+
 } // namespace
 
 std::vector<Expr> startCluster(KernelBuilder &b, int count) {
@@ -263,34 +319,25 @@ void scanTile(KernelBuilder &b, const Team &team, const Folder &folder, int lane
   if (board)
     b.sync(Sync::Block);
 
-  // The carry is the largest term, so it is rounded once a tile, not once a warp.
-  int run = 0;
+  constexpr int fewSlots = 4;
+  const auto scanSlots =
+      team.slots > fewSlots && team.slots <= team.lanes() ? scanSlotsAcrossLanes : scanSlotsInTurn;
+  int firstRun = 0;
   for (ScanRow &row : rows) {
-    Tuple inTile;
-    for (int first = 0; first < runsPerRow * lanes; first += lanes, ++run) {
-      Tuple before = inTile;
-      if (board) {
-        if (before.empty())
-          before = folder.identity();
-        for (int slot = 0; slot < team.slots; ++slot) {
-          inTile = folder.merge(inTile, board->read(run, slot));
-          before = folder.select(b.mask(eq(team.slot, slot + 1)), inTile, before);
-        }
-      } else {
-        Tuple total = prefixes[run].through;
-        if (!team.laneBits.empty())
-          total = shuffled(b, Shuffle::From, total,
-                           mod(b.thread(), warpSize) +
-                               (team.lanes() - 1 - team.lane) * team.laneBits[0]);
-        inTile = folder.merge(inTile, total);
-      }
-      if (!prefixes[run].before.empty())
-        before = folder.merge(before, prefixes[run].before);
+    const auto own = std::span(prefixes).subspan(firstRun, runsPerRow);
+    const RunPrefixes inTile = board ? scanSlots(b, team, folder, *board, firstRun, runsPerRow)
+                                     : scanRunsOfWarp(b, team, folder, own);
+    // The carry is the largest term, so it is rounded once a tile, not once a warp.
+    for (size_t run = 0; run < own.size(); ++run) {
+      Tuple before = inTile.before[run];
+      if (!own[run].before.empty())
+        before = folder.merge(before, own[run].before);
       before = before.empty() ? row.carry : folder.merge(row.carry, before);
-      for (Tuple &element : std::span(row.elements).subspan(first, lanes))
+      for (Tuple &element : std::span(row.elements).subspan(run * lanes, lanes))
         element = folder.merge(before, element);
     }
-    row.carry = folder.merge(row.carry, inTile);
+    row.carry = folder.merge(row.carry, inTile.total);
+    firstRun += runsPerRow;
   }
 }
 

@@ -58,21 +58,39 @@ int latencyOfStep(const MatmulTraits &traits, const MatmulTiling &tiling) {
   return Rates::fetchCycles / (isAsync ? tiling.stages - 1 : 1);
 }
 
+int multiplyingCycles(const MatmulTraits &traits, const MatmulTiling &tiling,
+                      const DeviceDescription &device) {
+  return tiling.rows * tiling.columns * traits.products * tiling.k /
+         multipliesPerCycle(traits, tiling.engine, device);
+}
+
+/// What TMA takes for one step's windows.
+int windowingCycles(const MatmulTraits &traits, const MatmulTiling &tiling) {
+  auto cycles = [&](const MatmulTraits::Factor &factor, int lines) {
+    return factor.windowBytes == 0 ? 0
+                                   : lines * tiling.k * byteSize(traits.type) / factor.windowBytes;
+  };
+  return cycles(traits.left, tiling.rows / tiling.clusterColumns) +
+         cycles(traits.right, tiling.columns * traits.products / tiling.clusterRows);
+}
+
+/// Where TMA is the slower, it fills the stages for the next tile during an epilogue.
+int cyclesGainedInEpilogue(const MatmulTraits &traits, const MatmulTiling &tiling,
+                           const DeviceDescription &device) {
+  if (tiling.engine != Engine::Warpgroups)
+    return 0;
+  return tiling.stages *
+         std::max(windowingCycles(traits, tiling) - multiplyingCycles(traits, tiling, device), 0);
+}
+
 /// Of one block, for one step along K.
 int stepCycles(const MatmulTraits &traits, const MatmulTiling &tiling,
                const DeviceDescription &device) {
   const int columns = tiling.columns * traits.products;
-  const int multiplying =
-      tiling.rows * columns * tiling.k / multipliesPerCycle(traits, tiling.engine, device);
+  const int multiplying = multiplyingCycles(traits, tiling, device);
   const int waiting = latencyOfStep(traits, tiling) / tiling.blocksPerSm;
-  auto windowing = [&](const MatmulTraits::Factor &factor, int lines) {
-    return factor.windowBytes == 0 ? 0
-                                   : lines * tiling.k * byteSize(traits.type) / factor.windowBytes;
-  };
   if (tiling.engine == Engine::Warpgroups)
-    return std::max({multiplying, waiting,
-                     windowing(traits.left, tiling.rows / tiling.clusterColumns) +
-                         windowing(traits.right, columns / tiling.clusterRows)});
+    return std::max({multiplying, waiting, windowingCycles(traits, tiling)});
   const int staged = tiling.decodesInRegisters ? 0 : columns;
   const int decoded = traits.right.bits < 8 * byteSize(traits.type) ? columns * tiling.k : 0;
   const int loads = tiling.k * (tiling.rows / traits.left.lanes + staged / traits.right.lanes);
@@ -152,7 +170,8 @@ Expr estimateCycles(const MatmulSizes &sizes, const Expr &multiprocessors,
   const int epilogue = epilogueCycles(traits, tiling);
   // Warpgroups that take turns, or blocks that share a multiprocessor, hide each other's epilogues.
   const Expr tiles = ceilDiv(order.items * tiling.blocksPerSm, order.slots);
-  Expr busiest = tiles * (mainLoop + epilogue);
+  const int gained = std::min(epilogue, cyclesGainedInEpilogue(traits, tiling, device));
+  Expr busiest = tiles * (mainLoop + epilogue - gained) + gained;
   if (tiling.takesTurns)
     busiest = tiles * max(mainLoop + Rates::turnCycles, epilogue * 3 / 2) + epilogue * 2 / 3;
   else if (tiling.blocksPerSm > 1)

@@ -1,6 +1,8 @@
 // A thread can hold all rows only if their count is fixed, so the last row repeats to make it up.
 #include "FewRows.h"
 
+#include "../Templates/NestLayout.h"
+
 #include "fusec/Fusion/Axes.h"
 
 #include <algorithm>
@@ -64,6 +66,23 @@ int64_t offerFewRows(const Nest &nest, int axis, int64_t wanted, Offers &offers)
     most = count;
   }
   return most;
+}
+
+void offerBlocksOfSums(const Matmul &matmul, Offers &offers) {
+  constexpr int side = 4, warps = 4, steps = 2;
+  const Expr preferred = matmul.isBriefAsReduction(smCount());
+  if (never(preferred))
+    return;
+  const NestLayout layout(withoutContractions(matmul.nest), offers.planner.buffers.tensors());
+  const Vectors vectors = layout.vectors(toSet(matmul.k), false).front();
+  const int columns = std::max(side / static_cast<int>(matmul.products.size()), 1);
+  Tiling tiling = vectors.tiling();
+  tiling.dims = {{matmul.k, vectors.lanes, warpSize, steps, 1, true},
+                 {matmul.m, 1, warps, side},
+                 {matmul.n, 1, 1, columns},
+                 {matmul.batch}};
+  offers.add({"blocks of sums, " + vectors.label, vectors.nest, tiling, {vectors.required},
+              preferred});
 }
 
 } // namespace fusec

@@ -1,7 +1,9 @@
-// Products of a symbolic count of rows with a large matrix, specialized to small counts.
+// Products that run as reductions: those of a few rows, and small ones.
 #pragma once
 
 #include "../Planner.h"
+
+#include "fusec/Fusion/Matmul.h"
 
 namespace fusec {
 
@@ -11,5 +13,8 @@ std::optional<int> symbolicRowAxis(const Nest &nest, const std::vector<NestTenso
 
 /// Offers kernels that load the matrix once for all rows. Gives the most rows that they take.
 int64_t offerFewRows(const Nest &nest, int axis, int64_t wanted, Offers &offers);
+
+/// For a product that `isBriefAsReduction`: a warp takes a few rows and columns, along all of K.
+void offerBlocksOfSums(const Matmul &matmul, Offers &offers);
 
 } // namespace fusec

@@ -141,6 +141,8 @@ private:
     if (coveredRows < most && std::min(fewest(matmul.m), fewest(matmul.n)) <= most)
       offers.add("a reduction", {}, le(min(matmul.size(matmul.m), matmul.size(matmul.n)), most),
                  [&] { return planner.plan(plain, purpose); });
+    if (options.libraries != Libraries::Always && options.tiling.empty())
+      offerBlocksOfSums(matmul, offers);
   }
 
   /// The least count of rows, other than none.
@@ -347,9 +349,7 @@ bool mayAddParts(const Nest &product, const Nest &reader, const Planner &planner
     return false;
   const auto found = asMatmul(product, tensors);
   const auto *matmul = std::get_if<Matmul>(&found);
-  constexpr int64_t smallTile = int64_t{64} * 64;
-  return matmul && matmul->reductions.empty() &&
-         atHints(product.size(matmul->resultAxes())) < atHints(smCount()) * smallTile;
+  return matmul && matmul->reductions.empty() && matmul->hasFewResults();
 }
 
 Steps planWithReader(const Nest &product, const Nest &reader, Planner &planner) {

@@ -15,7 +15,7 @@ constexpr int narrowThreads = 8;
 constexpr int wideThreads = 32;
 /// From here on, one thread's running sum of a column would round more than eager does.
 constexpr int tall = 512;
-/// Up to here, a column is never worth sharing for more parallelism.
+/// A column of so few loads is never worth sharing for more parallelism.
 constexpr int64_t shortHeight = 32;
 
 /// At most `mostThreads` side by side, and the rest of a block along the reduced axes.
@@ -46,6 +46,13 @@ Expr tileCount(const NestLayout &layout, AxisSet kept, int threads) {
   return ceilDiv(layout.spread(kept), threads * layout.lanesAlong(layout.contiguous));
 }
 
+/// A window that is written out makes several loads for each point.
+Expr isShort(const NestLayout &layout) {
+  const int64_t loads = std::max<int64_t>(
+      std::ranges::count_if(layout.major, [](const Access &access) { return !access.isStore; }), 1);
+  return le(layout.spread(layout.form.inner), std::max(shortHeight / loads, shortHeight / 4));
+}
+
 /// Each thread takes whole columns, and needs no other's help.
 void offerShortColumns(const NestLayout &layout, Offers &offers) {
   Expr height = layout.spread(layout.form.inner);
@@ -63,7 +70,7 @@ void offerShortColumns(const NestLayout &layout, Offers &offers) {
          vectors.nest,
          tiling,
          {vectors.required, lt(height, tall)},
-         passCount(layout) > 1 ? le(height, shortHeight) : le(height, shortHeight) || areMany});
+         passCount(layout) > 1 ? le(height, shortHeight) : isShort(layout) || areMany});
   }
 }
 
@@ -209,7 +216,7 @@ void offerColumns(const NestLayout &layout, Offers &offers) {
     return offerFallback(online, narrow, offers);
   if (height.range().min < tall)
     offerShortColumns(layout, offers);
-  if (!always(le(height, shortHeight))) {
+  if (!always(rereads ? le(height, shortHeight) : isShort(layout))) {
     Expr areFew = lt(tileCount(layout, layout.form.outer, narrowThreads), 2 * smCount());
     if (rereads && always(le(height, tall)) && always(offerStashes(online, narrow, offers)))
       return offerFallback(online, narrow, offers);
