@@ -9,6 +9,8 @@ namespace {
 constexpr int64_t longestUnrolledRow = 8, largestUnrolledWindow = 27;
 /// From here on a window has a schedule of its own, in which a thread's results share their loads.
 constexpr double reuseWorthRegisters = 4;
+/// With fewer, tiles would be mostly zeros.
+constexpr double leastChannels = 8;
 
 bool computes(const Node &node, ScalarOp op) {
   const auto *pointwise = node.as<prim::Pointwise>();
@@ -34,6 +36,18 @@ bool multipliesMatrices(const Graph &graph, const Node &node) {
   const prim::Reduce &reduce = *node.as<prim::Reduce>();
   return a && b && ownRows(graph[a], graph[b], reduce).max > longestUnrolledRow &&
          ownRows(graph[b], graph[a], reduce).max > longestUnrolledRow;
+}
+
+/// At the hints: the terms of a reduction at each tap of its window.
+double channelsUnder(const Graph &graph, const Node &reduction, const GraphWindow &window) {
+  std::set<int> sliding;
+  for (int axis : window.spatialAxes)
+    sliding.merge(axesIn(window.place[axis]));
+  Shape channels;
+  for (int axis : reduction.as<prim::Reduce>()->axes)
+    if (!sliding.contains(axis))
+      channels.push_back(graph.shape(reduction.operands[0])[axis]);
+  return typicalElements(channels);
 }
 
 /// Whether `words` are integers that each hold several elements of `factor`.
@@ -135,7 +149,11 @@ std::optional<GraphProduct> findProduct(const Graph &graph, const Node &node,
     factor.window = findPaddedWindow(graph, node, factor.view, batch);
   DType type = graph.type(a);
   // Tensor cores pay from a few rows on, but a batch of those is better left to fuse freely.
-  const int few = isNarrowFloat(type) && !product.isBatched ? 1 : options.fewRows;
+  // A window over several channels reads each input many times, which only tiles make cheap.
+  const bool convolves = std::ranges::any_of(product.factors, [&](const auto &factor) {
+    return factor.window && channelsUnder(graph, node, *factor.window) >= leastChannels;
+  });
+  const int few = convolves || (isNarrowFloat(type) && !product.isBatched) ? 1 : options.fewRows;
   if (std::min(rows.max, columns.max) > few && std::max(rows.max, columns.max) > options.fewRows &&
       type == graph.type(b) && type != DType::Bool)
     product.factorType = isNarrowFloat(type) && byteSize(type) == 1 ? DType::BF16 : type;

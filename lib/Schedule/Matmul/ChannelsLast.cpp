@@ -32,20 +32,22 @@ Expr inWholePanels(const Expr &elements) {
 
 class ImageCopier {
 public:
-  ImageCopier(const Matmul &matmul, const Operand &operand, Engine engine)
+  ImageCopier(const Matmul &matmul, const Operand &operand, ImageReader reader)
       : matmul(matmul), nest(matmul.nest), operand(operand), window(operand.window.value()),
         last(window.axes.back()), lanes(mostVectorBytes / byteSize(operand.type)) {
     const Atom *tap = last.tap.atom();
-    if (engine != Engine::Warpgroups) {
+    const int mostJoined = reader == ImageReader::Tma ? lanes : byteSize(operand.type) == 2 ? lanes / 2 : 0;
+    if (reader == ImageReader::Threads) {
       pitch = roundedUp(window.channels, std::bit_ceil<uint64_t>(std::clamp<int64_t>(
                                              atHints(window.channels), 1, lanes)));
-    } else if (window.sumsLines && always(le(window.channels, lanes)) && !window.usedLines &&
+    } else if (window.sumsLines && always(le(window.channels, mostJoined)) && !window.usedLines &&
                !window.start.hasIndices() && tap && tap->kind == AtomKind::Index &&
                has(toSet(matmul.k), tap->number)) {
       joinedTap = tap->number;
       pitch = roundedUp(window.channels, lanes / std::gcd<int64_t>(lanes, last.step));
+      line = inWholeLines(taps() * pitch, reader);
     } else {
-      pitch = inWholePanels(window.channels);
+      pitch = inWholeLines(window.channels, reader);
     }
   }
 
@@ -90,22 +92,22 @@ public:
 
   /// The product's nest, reading the copy.
   Nest reader(bool isLeft) const {
-    const int line = joinedTap.value_or(window.channel.value_or(0));
+    const int lineAxis = joinedTap.value_or(window.channel.value_or(0));
     const std::optional<int> dropped = joinedTap ? window.channel : std::nullopt;
     Shape extents = nest.extents;
-    extents[line] = joinedTap ? inWholePanels(taps() * pitch) : pitch;
+    extents[lineAxis] = joinedTap ? line : pitch;
     if (dropped)
       extents.erase(extents.begin() + *dropped);
     Coordinates axes = axisIndices(extents);
     if (dropped)
       axes.insert(axes.begin() + *dropped, 0);
 
-    const Expr place = axes[line], channel = joinedTap ? mod(place, pitch) : place;
+    const Expr place = axes[lineAxis], channel = joinedTap ? mod(place, pitch) : place;
     const Expr isInLine = joinedTap ? lt(place, taps() * pitch) : 1;
     const Expr exists = isInLine && lt(channel, window.channels);
     NestOp load = loadOfCopy(axes, place, isInLine);
     if (joinedTap)
-      axes[line] = min(floorDiv(place, pitch), taps() - 1);
+      axes[lineAxis] = min(floorDiv(place, pitch), taps() - 1);
     if (window.channel)
       axes[*window.channel] = min(channel, window.channels - 1);
 
@@ -128,6 +130,9 @@ public:
   }
 
 private:
+  Expr inWholeLines(const Expr &elements, ImageReader reader) const {
+    return reader == ImageReader::Tma ? inWholePanels(elements) : roundedUp(elements, lanes);
+  }
   const Expr &taps() const { return nest.extents[joinedTap.value()]; }
   bool isJoined(const Window::Axis &axis) const { return joinedTap && &axis == &last; }
   Expr firstCopied(const Window::Axis &axis) const { return isJoined(axis) ? 0 : axis.first; }
@@ -155,6 +160,7 @@ private:
   const int lanes;
   Expr pitch; ///< The channels of a pixel in the copy.
   std::optional<int> joinedTap;
+  Expr line; ///< With a joined tap: all its channels, and zeros.
   AxisRun groups;
   Shape shape; ///< Of the copy: the window's axes, the groups and the channels.
   int tensor = 0;
@@ -162,12 +168,12 @@ private:
 
 } // namespace
 
-bool copyChannelsLast(MatmulChain &chain, bool isLeft, Engine engine, Buffers &buffers) {
-  const std::vector<Operand> operands = operandsFor(chain.matmul, engine, buffers.tensors());
+bool copyChannelsLast(MatmulChain &chain, bool isLeft, ImageReader reader, Buffers &buffers) {
+  const std::vector<Operand> operands = operandsFor(chain.matmul, engineOf(reader), buffers.tensors());
   const Operand &operand = operands[isLeft ? 0 : 1];
   if (!operand.window || (!isLeft && operands.size() > 2))
     return false;
-  ImageCopier copier(chain.matmul, operand, engine);
+  ImageCopier copier(chain.matmul, operand, reader);
   if (!copier.helps())
     return false;
   Nest copy = copier.copy(buffers);

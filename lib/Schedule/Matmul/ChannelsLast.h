@@ -7,6 +7,6 @@ namespace fusec {
 
 /// For the left operand, or else for the right of a single product. Zeros fill up the channels, in
 /// the other operands too. Gives false, and changes nothing, if no layout would help.
-bool copyChannelsLast(MatmulChain &chain, bool isLeft, Engine engine, Buffers &buffers);
+bool copyChannelsLast(MatmulChain &chain, bool isLeft, ImageReader reader, Buffers &buffers);
 
 } // namespace fusec

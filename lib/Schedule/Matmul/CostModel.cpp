@@ -25,12 +25,12 @@ struct Rates {
   static constexpr int partialBytes = 9; ///< Of a split's sums, stored and loaded again.
 
   static constexpr int kernelCycles = 2400;
-  static constexpr int turnCycles = 50;
+  static constexpr int turnCycles = 50, barrierCycles = 20;
   static constexpr int clusterCycles = 200, clusterStepCycles = 14;
 
   // Instructions, for each element.
   static constexpr int storing = 8, storingByThreads = 6, transposing = 1, decoding = 4,
-                       loading = 24;
+                       loading = 24, loadingHalo = 10;
 };
 
 int multipliesPerCycle(const MatmulTraits &traits, Engine engine, const DeviceDescription &device) {
@@ -46,21 +46,24 @@ int multipliesPerCycle(const MatmulTraits &traits, Engine engine, const DeviceDe
 int sharedBits(const MatmulTraits &traits, const MatmulTiling &tiling) {
   const bool isWide = tiling.engine == Engine::Warpgroups;
   const int columns = tiling.decodesInRegisters ? 0 : tiling.columns * traits.products;
-  const int lines = tiling.rows * (1 + (isWide ? 1 : tiling.warpColumns)) +
-                    columns * (1 + (isWide ? tiling.rows / warpgroupRows : tiling.warpRows));
-  return lines * tiling.k * 8 * byteSize(traits.type);
+  const int read = tiling.rows * (isWide ? 1 : tiling.warpColumns) +
+                   columns * (isWide ? tiling.rows / warpgroupRows : tiling.warpRows);
+  const int written =
+      tiling.loadedElements(0) + columns / tiling.columns * tiling.loadedElements(1);
+  return (read * tiling.k + written) * 8 * byteSize(traits.type);
 }
 
 /// What passes through registers is at most one step ahead.
 int latencyOfStep(const MatmulTraits &traits, const MatmulTiling &tiling) {
   const bool isAsync =
-      tiling.engine == Engine::Warpgroups || (traits.left.isAsync && traits.right.isAsync);
+      tiling.engine == Engine::Warpgroups || tiling.halo || (traits.left.isAsync && traits.right.isAsync);
   return Rates::fetchCycles / (isAsync ? tiling.stages - 1 : 1);
 }
 
 int multiplyingCycles(const MatmulTraits &traits, const MatmulTiling &tiling,
                       const DeviceDescription &device) {
-  return tiling.rows * tiling.columns * traits.products * tiling.k /
+  const int slice = tiling.engine == Engine::Threads ? 1 : mmaKBytes / byteSize(traits.type);
+  return tiling.rows * tiling.columns * traits.products * ((tiling.k + slice - 1) / slice * slice) /
          multipliesPerCycle(traits, tiling.engine, device);
 }
 
@@ -91,13 +94,20 @@ int stepCycles(const MatmulTraits &traits, const MatmulTiling &tiling,
   const int waiting = latencyOfStep(traits, tiling) / tiling.blocksPerSm;
   if (tiling.engine == Engine::Warpgroups)
     return std::max({multiplying, waiting, windowingCycles(traits, tiling)});
+  const int sharing = sharedBits(traits, tiling) / 8 / Rates::sharedBytes;
+  if (tiling.halo) {
+    const int bytes = (tiling.loadedElements(0) + tiling.loadedElements(1)) * byteSize(traits.type);
+    const int loading = bytes / mostVectorBytes * Rates::loadingHalo / Rates::instructions;
+    return std::max({multiplying + loading + sharing / 2 + Rates::barrierCycles, waiting,
+                     bytes / Rates::windowBytes});
+  }
   const int staged = tiling.decodesInRegisters ? 0 : columns;
   const int decoded = traits.right.bits < 8 * byteSize(traits.type) ? columns * tiling.k : 0;
   const int loads = tiling.k * (tiling.rows / traits.left.lanes + staged / traits.right.lanes);
   // The same warps load and multiply, so the two overlap only in part.
   return std::max(multiplying +
                       (decoded * Rates::decoding + loads * Rates::loading) / Rates::instructions +
-                      sharedBits(traits, tiling) / 8 / Rates::sharedBytes / 2,
+                      sharing / 2,
                   waiting);
 }
 
@@ -158,7 +168,9 @@ Expr estimateCycles(const MatmulSizes &sizes, const Expr &multiprocessors,
                     const DeviceDescription &device) {
   const TileOrder order(sizes, tiling, multiprocessors);
   const bool isClustered = tiling.clusterSize() > 1;
-  auto stepBits = [&](int rows, int columns) {
+  auto stepBits = [&](int rows, int columns) -> Expr {
+    if (tiling.halo)
+      return (tiling.loadedElements(0) + tiling.loadedElements(1)) * 8 * byteSize(traits.type);
     return tiling.k * (min(sizes.m, rows) * traits.left.bits +
                        min(sizes.n, columns) * traits.products * traits.right.bits);
   };

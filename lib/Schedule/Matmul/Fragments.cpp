@@ -22,19 +22,24 @@ Reg roundedToTf32(KernelBuilder &b, Reg value) {
 
 } // namespace
 
-Tuple loadRun(KernelBuilder &b, const OperandTile &tile, const Expr &first, const Expr &k,
+FactorTile FactorTile::of(KernelBuilder &b, const OperandTile &tile) {
+  return {tile.memory.type, tile.isKMajor,
+          [&b, tile](const Expr &row, const Expr &k) { return tile.at(b, row, k); }};
+}
+
+Tuple loadRun(KernelBuilder &b, const FactorTile &tile, const Expr &first, const Expr &k,
               int count) {
   if (tile.isKMajor)
-    return b.load(tile.at(b, first, k), count);
+    return b.load(tile.at(first, k), count);
   Tuple run;
   for (int i = 0; i < count; ++i)
-    run.push_back(b.load(tile.at(b, first, k + i), 1)[0]);
+    run.push_back(b.load(tile.at(first, k + i), 1)[0]);
   return run;
 }
 
-Tuple loadFragments(KernelBuilder &b, const OperandTile &tile, const Expr &first, int k,
+Tuple loadFragments(KernelBuilder &b, const FactorTile &tile, const Expr &first, int k,
                     bool isLeft) {
-  const DType type = tile.memory.type;
+  const DType type = tile.type;
   const int size = byteSize(type);
   const Expr lane = mod(b.thread(), warpSize);
   auto corner = [&](const Expr &fragment) {
@@ -42,20 +47,24 @@ Tuple loadFragments(KernelBuilder &b, const OperandTile &tile, const Expr &first
     return std::pair(first + (isLeft ? low : high) * side,
                      k + (isLeft ? high : low) * (mostVectorBytes / size));
   };
+  const int count = wordBytes / size;
   Tuple fragments;
   if (tile.isKMajor || size == 2) {
     const auto [down, along] = corner(floorDiv(lane, side));
-    fragments = b.loadFragments(tile.isKMajor ? tile.at(b, down + mod(lane, side), along)
-                                              : tile.at(b, down, along + mod(lane, side)),
+    fragments = b.loadFragments(tile.isKMajor ? tile.at(down + mod(lane, side), along)
+                                              : tile.at(down, along + mod(lane, side)),
                                 !tile.isKMajor);
   } else {
-    const int count = wordBytes / size;
     for (int fragment = 0; fragment < 4; ++fragment) {
       const auto [down, along] = corner(fragment);
       std::ranges::copy(
           loadRun(b, tile, down + floorDiv(lane, 4), along + mod(lane, 4) * count, count),
           std::back_inserter(fragments));
     }
+  }
+  for (int i = 0; tile.end && i < std::ssize(fragments); ++i) {
+    const Expr along = corner(i / count).second + mod(lane, 4) * count + i % count;
+    fragments[i] = b.select(b.mask(lt(along, *tile.end)), fragments[i], b.constant({type, 0}));
   }
   if (type == DType::F32)
     for (Reg &element : fragments)

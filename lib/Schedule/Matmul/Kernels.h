@@ -12,9 +12,6 @@ void emitWarpgroupKernel(const MatmulContext &context, const TileOrder &order);
 /// For the other engines, and any operands.
 void emitWarpKernel(const MatmulContext &context, const TileOrder &order);
 
-/// The bytes of one stage of either kernel.
-int stageBytes(const MatmulTiling &tiling, std::span<const Operand> operands);
-
 /// Whether the tensor cores' sums are so coarse that each step's are added to f32 totals.
 inline bool promotesSums(std::span<const Operand> operands) {
   return findMmaType(operands[0].type)->sumPrecision < std::numeric_limits<float>::digits;

@@ -14,6 +14,15 @@ constexpr int warpgroupRows = 64;
 /// Up to so many parts of K are added by a pointwise kernel, and more by a reduction.
 constexpr int unrolledSplits = 8;
 
+/// What a step loads of an image that has a `Halo`.
+struct HaloTiling {
+  size_t operand = 0;
+  int loadedPixels = 0;
+  int channels = 0;
+
+  bool operator==(const HaloTiling &) const = default;
+};
+
 struct MatmulTiling {
   Engine engine = Engine::Warpgroups;
   int rows = 128, columns = 128; ///< Of a tile of each product.
@@ -35,6 +44,7 @@ struct MatmulTiling {
   int warpRows = 2, warpColumns = 2;
   /// Each warp decodes its columns of the right factor in its registers.
   bool decodesInRegisters = false;
+  std::optional<HaloTiling> halo;
   /// Legal at all sizes and alignments.
   bool fitsAnySize = false;
 
@@ -43,6 +53,11 @@ struct MatmulTiling {
 
   /// Of the left operand, which is the first, or of a right.
   int rowsOf(size_t operand) const { return operand == 0 ? rows : columns; }
+  /// The elements of an operand that one step brings to shared memory.
+  int loadedElements(size_t operand) const {
+    return halo && halo->operand == operand ? halo->loadedPixels * halo->channels
+                                            : rowsOf(operand) * k;
+  }
   int clusterSize() const { return clusterRows * clusterColumns; }
   int multiplyingWarps() const {
     return engine == Engine::Warpgroups ? consumerWarpgroups * warpgroupSize / warpSize

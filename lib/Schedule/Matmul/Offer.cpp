@@ -197,7 +197,7 @@ private:
   std::optional<Route> warpgroupRoute(bool isSwapped) const {
     MatmulChain chain{.matmul = matmul};
     if (convolves)
-      copyWindows(chain, Engine::Warpgroups, buffers);
+      copyWindows(chain, ImageReader::Tma, buffers);
     if (isSwapped)
       swapFactors(chain.matmul);
     if (!prepareForTma(chain, buffers))
@@ -206,11 +206,19 @@ private:
     return routeOf(std::move(chain), Engine::Warpgroups);
   }
 
+  std::optional<Route> haloRoute() const {
+    MatmulChain chain{.matmul = matmul};
+    if (!convolves || purpose.isRare || !prepareForHalo(chain, portableEngine(), buffers))
+      return std::nullopt;
+    assumeWholeVectors(chain, chain.matmul.n, mostVectorBytes / byteSize(matmul.type), buffers);
+    return routeOf(std::move(chain), portableEngine());
+  }
+
   void offerTilings() {
     std::deque<Route> routes;
     routes.push_back(portableRoute({.matmul = matmul}));
     if (MatmulChain copied{.matmul = matmul};
-        convolves && copyWindows(copied, portableEngine(), buffers))
+        convolves && copyWindows(copied, ImageReader::Threads, buffers))
       routes.push_back(portableRoute(std::move(copied)));
     std::vector<MatmulCandidate> others, candidates;
     for (const Route &route : routes)
@@ -223,14 +231,20 @@ private:
       if (std::optional<Route> route = warpgroupRoute(isSwapped))
         addWarpgroupTilings(candidates, routes.emplace_back(std::move(*route)), isSwapped);
     }
-    if (candidates.empty())
-      return offerBest(others, purpose.isRare ? 1 : mostTilings);
+    bool needsOthers = !candidates.empty();
     // Where TMA needs a copy or short panels, a kernel that needs neither may be faster.
-    if (const Route &first = *candidates[0].route;
-        !first.chain.before.empty() || first.traits.panelBytes < stepBytes)
+    if (candidates.empty() || !candidates[0].route->chain.before.empty() ||
+        candidates[0].route->traits.panelBytes < stepBytes)
       candidates.insert(candidates.end(), others.begin(), others.end());
-    offerBest(candidates, mostTilings);
-    offerBest(others, 1);
+    if (std::optional<Route> made = haloRoute()) {
+      const Route &route = routes.emplace_back(std::move(*made));
+      add(candidates, route,
+          haloTilings(route.chain.matmul, route.operands, portableEngine(), target));
+      needsOthers = true;
+    }
+    offerBest(candidates, purpose.isRare ? 1 : mostTilings);
+    if (needsOthers)
+      offerBest(others, 1);
   }
 
   void add(std::vector<MatmulCandidate> &candidates, const Route &route,

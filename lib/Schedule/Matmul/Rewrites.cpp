@@ -3,6 +3,7 @@
 
 #include "../Rewrite/Rewrite.h"
 #include "ChannelsLast.h"
+#include "Halo.h"
 #include "OperandLoader.h"
 #include "WindowCopier.h"
 
@@ -75,6 +76,14 @@ bool moveToBatch(Matmul &matmul, Operand operand, bool isLeft) {
     }
   }
   return false;
+}
+
+/// Orders K so that the taps of the window's last axis come just before its channels.
+void endWithLastTaps(Matmul &matmul, const Window &window) {
+  const AxisSet taps = axesOf(window.axes.back().tap, matmul.nest.ops);
+  std::ranges::stable_sort(matmul.k, {}, [&](int axis) {
+    return std::pair(axis == window.channel, has(taps, axis));
+  });
 }
 
 /// Stores the operand as matrices with aligned lines, and gives the load of those.
@@ -201,15 +210,32 @@ void assumeWholeVectors(MatmulChain &chain, const AxisRun &axes, int lanes,
   replaceNest(chain.matmul, assumingMultiple(chain.matmul.nest, axes.back(), lanes), buffers);
 }
 
-bool copyWindows(MatmulChain &chain, Engine engine, Buffers &buffers) {
+bool copyWindows(MatmulChain &chain, ImageReader reader, Buffers &buffers) {
   bool hasCopied = false;
   for (size_t side = 0; side < 2; ++side) {
-    const Operand operand = operandsFor(chain.matmul, engine, buffers.tensors())[side];
+    const Operand operand = operandsFor(chain.matmul, engineOf(reader), buffers.tensors())[side];
     if (operand.isWindowed &&
-        !(engine == Engine::Warpgroups ? isWindowTileable : hasWholeVectors)(chain.matmul, operand))
-      hasCopied |= copyChannelsLast(chain, side == 0, engine, buffers);
+        !(reader == ImageReader::Tma ? isWindowTileable : hasWholeVectors)(chain.matmul, operand))
+      hasCopied |= copyChannelsLast(chain, side == 0, reader, buffers);
   }
   return hasCopied;
+}
+
+bool prepareForHalo(MatmulChain &chain, Engine engine, Buffers &buffers) {
+  copyWindows(chain, ImageReader::Halo, buffers);
+  Matmul &matmul = chain.matmul;
+  for (const Operand &operand : operandsFor(matmul, engine, buffers.tensors()))
+    if (operand.isWindowed && operand.window && operand.window->sumsLines)
+      endWithLastTaps(matmul, *operand.window);
+  const std::vector<Operand> operands = operandsFor(matmul, engine, buffers.tensors());
+  const std::optional<Halo> halo = findHalo(matmul, operands);
+  if (!halo)
+    return false;
+  if (const size_t other = 1 - halo->operand; !requireDenseWeights(matmul, operands[other])) {
+    const NestOp load = addCopy(chain, operands[other], true, buffers);
+    replaceNest(chain.matmul, withOperandsLoaded(matmul, operands, {{other, load}}), buffers);
+  }
+  return true;
 }
 
 bool prepareForTma(MatmulChain &chain, Buffers &buffers) {

@@ -18,9 +18,19 @@ struct MatmulChain {
 /// hints.
 void assumeWholeVectors(MatmulChain &chain, const AxisRun &axes, int lanes, const Buffers &buffers);
 
-/// Copies the images behind windows that the engine cannot read in whole lines, where that helps.
+/// What brings the image behind a window to shared memory.
+enum class ImageReader : uint8_t { Tma, Threads, Halo };
+
+inline Engine engineOf(ImageReader reader) {
+  return reader == ImageReader::Tma ? Engine::Warpgroups : Engine::Warps;
+}
+
+/// Copies the images behind windows that the reader cannot take in whole lines, where that helps.
 /// Gives whether there were any. It finds the product anew, so it must come before a swap.
-bool copyWindows(MatmulChain &chain, Engine engine, Buffers &buffers);
+bool copyWindows(MatmulChain &chain, ImageReader reader, Buffers &buffers);
+
+/// Copies what a kernel with a `Halo` cannot read in place. Gives false if there is no halo.
+bool prepareForHalo(MatmulChain &chain, Engine engine, Buffers &buffers);
 
 /// Copies the operands that TMA cannot read in place, unless moving axes to the batch helps. Gives
 /// false if one of them is a window, whose patches are never stored.

@@ -3,6 +3,7 @@
 
 #include "../Emit/Pipeline.h"
 #include "../ForcedTiling.h"
+#include "HaloLoader.h"
 #include "Kernels.h"
 #include "OperandFetcher.h"
 #include "OperandLoader.h"
@@ -61,7 +62,40 @@ int shortenedStep(const Matmul &matmul, int step, int size) {
   return step;
 }
 
+/// A thread has 128 registers for sums on tensor cores, and needs more for factors without them.
+int mostWarpSums(Engine engine, int size) {
+  return 128 / (engine == Engine::Threads ? std::max(size / 2, 2) : 1);
+}
+
+/// Drops the stages that have no room or no step, and finds the blocks that share a multiprocessor.
+bool fitWarpTiling(MatmulTiling &tiling, const Matmul &matmul, std::span<const Operand> operands,
+                   const Target &target) {
+  const int stage = stageBytes(tiling, operands);
+  const int64_t steps = ceilDiv(matmul.size(matmul.k), tiling.k).range().max;
+  tiling.stages = static_cast<int>(std::min<int64_t>(
+      {tiling.stages, target.portableSharedBytes() / stage, std::max<int64_t>(steps, 2)}));
+  const int sums = tiling.rows * tiling.columns *
+                   static_cast<int>(std::bit_ceil(operands.size() - 1)) / tiling.threads();
+  // Beside its sums, a thread holds about as many factors, and some addresses.
+  const int registers = (tiling.engine == Engine::Threads ? 2 : 1) * sums + std::min(sums, 80) +
+                        (tiling.decodesInRegisters || tiling.halo ? 64 : 48);
+  tiling.blocksPerSm =
+      std::clamp(std::min(target.sharedBytesPerBlock() / (tiling.stages * stage + 1024),
+                          (64 << 10) / tiling.threads() / std::min(registers, 256)),
+                 1, 6);
+  return tiling.stages >= 2;
+}
+
 } // namespace
+
+int stageBytes(const MatmulTiling &tiling, std::span<const Operand> operands) {
+  if (tiling.halo)
+    return haloStageBytes(tiling, operands[0].type);
+  const int rights = tiling.decodesInRegisters ? 0 : static_cast<int>(operands.size()) - 1;
+  const int bytes = (tiling.rows + rights * tiling.columns) * tiling.k * byteSize(operands[0].type);
+  const int grain = tiling.engine == Engine::Warpgroups ? swizzleAlignment : 1;
+  return (bytes + grain - 1) / grain * grain;
+}
 
 std::vector<MatmulTiling> warpgroupTilings(const Matmul &matmul, std::span<const Operand> operands,
                                            const Target &target, bool savesRegisters) {
@@ -112,9 +146,7 @@ std::vector<MatmulTiling> warpTilings(const Matmul &matmul, std::span<const Oper
                          std::ranges::all_of(rights, [](const Operand &operand) {
                            return operand.isDecoded() && operand.isKMajor;
                          });
-  // A thread has 128 registers for sums on tensor cores, and needs more for factors without them.
-  const int mostSums =
-      !areVectorized ? 32 : 128 / (engine == Engine::Threads ? std::max(size / 2, 2) : 1);
+  const int mostSums = areVectorized ? mostWarpSums(engine, size) : 32;
   std::vector<MatmulTiling> tilings;
   for (auto [rows, columns] : {std::pair(16, 64),
                                {16, 128},
@@ -136,21 +168,47 @@ std::vector<MatmulTiling> warpTilings(const Matmul &matmul, std::span<const Oper
     const int sums = rows * columns / tiling.threads();
     if (sums > mostSums || tiling.columnsPerWarp() % 16 != 0)
       continue;
-    const bool isAsync = target.hasAsyncCopy() && !tiling.decodesInRegisters;
-    const int stage = stageBytes(tiling, operands);
-    tiling.stages = std::min(target.portableSharedBytes() / stage, isAsync ? 4 : 2);
-    tiling.stages = static_cast<int>(std::min<int64_t>(
-        tiling.stages, std::max<int64_t>(ceilDiv(matmul.size(matmul.k), tiling.k).range().max, 2)));
-    // Beside its sums, a thread holds about as many factors, and some addresses.
-    const int registers = (engine == Engine::Threads ? 2 : 1) * sums + std::min(sums, 80) +
-                          (tiling.decodesInRegisters ? 64 : 48);
-    tiling.blocksPerSm =
-        std::clamp(std::min(target.sharedBytesPerBlock() / (tiling.stages * stage + 1024),
-                            (64 << 10) / tiling.threads() / registers),
-                   1, 6);
-    if (tiling.stages >= 2)
+    tiling.stages = target.hasAsyncCopy() && !tiling.decodesInRegisters ? 4 : 2;
+    if (fitWarpTiling(tiling, matmul, operands, target))
       addSplits(tilings, tiling, matmul);
   }
+  return tilings;
+}
+
+std::vector<MatmulTiling> haloTilings(const Matmul &matmul, std::span<const Operand> operands,
+                                      Engine engine, const Target &target) {
+  constexpr int warps = 4, mostPieces = 16;
+  const Halo halo = findHalo(matmul, operands).value();
+  const int size = byteSize(operands[0].type), lanes = mostVectorBytes / size;
+  std::vector<MatmulTiling> tilings;
+  auto add = [&](int pixels, int features, int channels) {
+    const bool isLeft = halo.operand == 0;
+    MatmulTiling tiling{.engine = engine,
+                        .rows = isLeft ? pixels : features,
+                        .columns = isLeft ? features : pixels,
+                        .k = channels == halo.channels ? halo.line : halo.taps * channels,
+                        .warpRows = isLeft ? warps : 1,
+                        .warpColumns = isLeft ? 1 : warps,
+                        .halo = HaloTiling{halo.operand, halo.loadedPixels(pixels), channels}};
+    tiling.chunkColumns = std::min(tiling.columnsPerWarp(), 32);
+    if (pixels * features / tiling.threads() > mostWarpSums(engine, size) ||
+        tiling.loadedElements(halo.operand) > mostPieces * tiling.threads() * lanes)
+      return;
+    // Fewer stages leave room for more blocks.
+    for (int stages = 2; stages <= 3; ++stages)
+      if (tiling.stages = stages;
+          fitWarpTiling(tiling, matmul, operands, target) && tiling.stages == stages)
+        addSplits(tilings, tiling, matmul);
+  };
+  const bool hasWholeTaps = halo.line == halo.taps * halo.channels && halo.usedLine == halo.line;
+  // The CUDA cores take whole vectors of K.
+  if (!target.hasAsyncCopy() || (engine == Engine::Threads && halo.usedLine != halo.line))
+    return {};
+  for (int channels = lanes; channels * size <= 2 * stepBytes; channels += lanes)
+    if (hasWholeTaps ? halo.channels % channels == 0 : channels == halo.channels)
+      for (int pixels : {64, 128, 256})
+        for (int features : {16, 32, 48, 64})
+          add(pixels, features, channels);
   return tilings;
 }
 
@@ -178,6 +236,8 @@ std::string toString(const MatmulTiling &tiling) {
     text += " turns";
   if (tiling.decodesInRegisters)
     text += " decoding";
+  if (tiling.halo)
+    text += fmt::format(" halo {}x{}", tiling.stages, tiling.halo->channels);
   if (tiling.clusterSize() > 1)
     text += fmt::format(" cluster={}x{}", tiling.clusterRows, tiling.clusterColumns);
   if (tiling.splitWaves > 0)

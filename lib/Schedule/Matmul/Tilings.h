@@ -5,12 +5,18 @@
 
 namespace fusec {
 
+int stageBytes(const MatmulTiling &tiling, std::span<const Operand> operands);
+
 /// All that fit the registers and shared memory, and whose tiles TMA can load.
 std::vector<MatmulTiling> warpgroupTilings(const Matmul &matmul, std::span<const Operand> operands,
                                            const Target &target, bool savesRegisters);
 
 /// For one of the other engines. They fit every device that can load the target's code.
 std::vector<MatmulTiling> warpTilings(const Matmul &matmul, std::span<const Operand> operands,
+                                      Engine engine, const Target &target);
+
+/// Likewise, for a product that was prepared for a `Halo`.
+std::vector<MatmulTiling> haloTilings(const Matmul &matmul, std::span<const Operand> operands,
                                       Engine engine, const Target &target);
 
 MatmulTiling tilingForAnySize(std::span<const Operand> operands, Engine engine);

@@ -4,7 +4,9 @@
 
 #include "CodePrefetcher.h"
 #include "Epilogue.h"
+#include "HaloLoader.h"
 #include "OperandLoader.h"
+#include "Tilings.h"
 #include "WarpProducts.h"
 
 #include <algorithm>
@@ -34,6 +36,8 @@ public:
       tile.sums.push_back(
           b.newVariables(matmul.products.size() * tiling.columnsPerWarp() / 2, zero));
     }
+    if (tiling.halo)
+      halo.emplace(context, place);
     WarpProducts products(context, row, column, tile.sums);
     if (order.allSteps.isConstant() && order.allSteps != 0 &&
         always(le(order.allSteps, tiling.stages)) && order.splits == 1 &&
@@ -49,10 +53,8 @@ public:
 private:
   /// For a K that the ring holds whole. Its steps are constants, and so are a window's taps.
   void multiplyAtOnce(WarpProducts &products) {
-    for (int64_t step = 0; step < order.allSteps.constantTerm(); ++step) {
-      std::deque<OperandLoader> loaders = startLoads(step);
-      fill(loaders);
-    }
+    for (int64_t step = 0; step < order.allSteps.constantTerm(); ++step)
+      fill(step, startLoads(step));
     awaitStage(0);
     if (tiling.engine == Engine::Warps)
       products.loadFirstFragments(tilesOf(0));
@@ -65,10 +67,7 @@ private:
   }
 
   void multiplyInSteps(WarpProducts &products, const WarpTile &tile) {
-    b.loop(tiling.stages, [&](const Expr &step) {
-      std::deque<OperandLoader> loaders = startLoads(step);
-      fill(loaders);
-    });
+    b.loop(tiling.stages, [&](const Expr &step) { fill(step, startLoads(step)); });
     if (tiling.decodesInRegisters)
       codes.emplace(context, place.batch, tile.column, absolute(0));
     awaitStage(tiling.stages - 1);
@@ -83,20 +82,19 @@ private:
     products.endRuns();
   }
 
-  size_t stagedOperands() const { return tiling.decodesInRegisters ? 1 : operands.size(); }
-
   /// Counted from the start of K, not of this block's part.
   Expr absolute(const Expr &step) const { return place.split * order.steps + step; }
 
-  OperandTile tileOf(size_t operand, const Expr &step) const {
-    const Expr stage = b.hold(mod(step, tiling.stages), tiling.stages);
-    return context.tileIn(ring + stage * bytesPerStage, operand);
+  Expr stageOf(const Expr &step) const {
+    return ring + b.hold(mod(step, tiling.stages), tiling.stages) * bytesPerStage;
   }
 
-  std::vector<OperandTile> tilesOf(const Expr &step) const {
-    std::vector<OperandTile> tiles;
+  std::vector<FactorTile> tilesOf(const Expr &step) const {
+    if (halo)
+      return halo->tilesIn(stageOf(step));
+    std::vector<FactorTile> tiles;
     for (size_t i = 0; i < operands.size(); ++i)
-      tiles.push_back(tileOf(i, step));
+      tiles.push_back(FactorTile::of(b, context.tileIn(stageOf(step), i)));
     return tiles;
   }
 
@@ -109,15 +107,17 @@ private:
   /// Past the end of K the loads are masked off.
   std::deque<OperandLoader> startLoads(const Expr &step) {
     std::deque<OperandLoader> loaders;
-    for (size_t i = 0; i < stagedOperands(); ++i)
+    for (size_t i = 0; !halo && i < (tiling.decodesInRegisters ? 1 : operands.size()); ++i)
       loaders.emplace_back(
-          context, operands[i], tileOf(i, step),
+          context, operands[i], context.tileIn(stageOf(step), i),
           Segment{operands[i].rows, i == 0 ? place.row : place.column, tiling.rowsOf(i)},
           Segment{matmul.k, absolute(step) * tiling.k, tiling.k}, place.batch);
     return loaders;
   }
 
-  void fill(std::deque<OperandLoader> &loaders) {
+  void fill(const Expr &step, std::deque<OperandLoader> loaders) {
+    if (halo)
+      halo->copy(stageOf(step), absolute(step));
     std::ranges::for_each(loaders, &OperandLoader::finish);
     if (b.target.hasAsyncCopy())
       b.sync(Sync::CommitCopies);
@@ -130,12 +130,12 @@ private:
     std::deque<OperandLoader> loaders = startLoads(step + tiling.stages);
     auto refill = [&] {
       awaitStage(tiling.stages - 2);
-      fill(loaders);
+      fill(step + tiling.stages, std::move(loaders));
     };
     if (tiling.engine == Engine::Warps && !codes)
       return products.onTensorCores(tilesOf(step), tilesOf(step + 1), refill);
     if (codes)
-      products.withDecodedRights(tileOf(0, step), *decoded);
+      products.withDecodedRights(tilesOf(step)[0], *decoded);
     else
       products.onCudaCores(tilesOf(step));
     refill();
@@ -156,6 +156,7 @@ private:
   const Expr row, column; ///< The warp's first, in the tile.
   const TilePlace place;
   std::optional<CodePrefetcher> codes;
+  std::optional<HaloLoader> halo;
 };
 
 } // namespace

@@ -2,7 +2,6 @@
 // serves both.
 #include "WarpProducts.h"
 
-#include "Fragments.h"
 #include "OperandLoader.h"
 
 #include <algorithm>
@@ -31,7 +30,7 @@ Tuple WarpProducts::loadSlice(Tiles tiles, int k) {
   Tuple fragments;
   for (int strip = 0; strip < std::ssize(sums); ++strip)
     append(fragments, loadFragments(b, tiles[0], row + strip * stripRows, k, true));
-  for (const OperandTile &tile : tiles.subspan(1))
+  for (const FactorTile &tile : tiles.subspan(1))
     for (int group = 0; group < groups; group += 2)
       append(fragments, loadFragments(b, tile, column + group * side, k, false));
   return fragments;
@@ -62,7 +61,7 @@ void WarpProducts::onTensorCores(Tiles tiles, Tiles next, const std::function<vo
 }
 
 /// The order of K does not matter while both factors agree, so the left follows the right's.
-void WarpProducts::withDecodedRights(const OperandTile &lefts, Points &codes) {
+void WarpProducts::withDecodedRights(const FactorTile &lefts, Points &codes) {
   const Expr lane = context.lane();
   const int run = static_cast<int>(codes.inners.size());
   const int perLoad = mostVectorBytes / byteSize(type), perWord = wordBytes / byteSize(type);
@@ -127,7 +126,7 @@ void WarpProducts::onCudaCores(Tiles tiles) {
   const int count = std::min(mostVectorBytes / byteSize(type), 4);
   const Expr lane = context.lane();
   b.loop(context.tiling.k / count, [&](const Expr &counter) {
-    auto load = [&](const OperandTile &tile, const Expr &first) {
+    auto load = [&](const FactorTile &tile, const Expr &first) {
       Tuple run = loadRun(b, tile, first, counter * count, count);
       for (Reg &element : run)
         element = b.convert(element, sumType);

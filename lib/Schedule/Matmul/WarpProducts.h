@@ -2,6 +2,7 @@
 #pragma once
 
 #include "../Emit/Carried.h"
+#include "Fragments.h"
 #include "Points.h"
 
 namespace fusec {
@@ -12,14 +13,14 @@ public:
   WarpProducts(const MatmulContext &context, Expr row, Expr column,
                const std::vector<std::vector<int>> &sums);
 
-  using Tiles = std::span<const OperandTile>;
+  using Tiles = std::span<const FactorTile>;
 
   /// Fragments are loaded one instruction ahead of their products, also from one step to the next.
   void loadFirstFragments(Tiles tiles);
   /// Calls `afterReads` when it is done with `tiles`, and before it reads `next`.
   void onTensorCores(Tiles tiles, Tiles next, const std::function<void()> &afterReads);
   /// On tensor cores too, where each lane has the rights at its own run of K.
-  void withDecodedRights(const OperandTile &lefts, Points &codes);
+  void withDecodedRights(const FactorTile &lefts, Points &codes);
   void onCudaCores(Tiles tiles);
 
   /// Long sums on the CUDA cores are taken in short runs, which round less than one chain does.

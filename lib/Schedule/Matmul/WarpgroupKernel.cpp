@@ -6,6 +6,7 @@
 #include "Epilogue.h"
 #include "FactorSums.h"
 #include "OperandFetcher.h"
+#include "Tilings.h"
 
 #include <algorithm>
 
@@ -305,13 +306,6 @@ private:
 };
 
 } // namespace
-
-int stageBytes(const MatmulTiling &tiling, std::span<const Operand> operands) {
-  const int rights = tiling.decodesInRegisters ? 0 : static_cast<int>(operands.size()) - 1;
-  const int bytes = (tiling.rows + rights * tiling.columns) * tiling.k * byteSize(operands[0].type);
-  const int grain = tiling.engine == Engine::Warpgroups ? swizzleAlignment : 1;
-  return (bytes + grain - 1) / grain * grain;
-}
 
 void emitWarpgroupKernel(const MatmulContext &context, const TileOrder &order) {
   WarpgroupEmitter(context, order).run();
