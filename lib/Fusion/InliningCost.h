@@ -10,8 +10,8 @@ struct InliningCost {
   std::vector<int> cone;   ///< The nodes, down to those that are stored.
   double copies = 1;       ///< An estimate of the ops that they make.
   double instructions = 0; ///< Loads and their index arithmetic included.
-  int64_t terms =
-      1;       ///< The most that one tensor gives it, through reductions that are written out.
+  /// The most that one tensor gives it, through reductions that are written out.
+  int64_t terms = 1;
   Expr offset; ///< The longest of the loads', in the node's axes.
   bool hasLongOffset = false;
   /// It only repeats other values, as a broadcast or a window does, so storing it would not help.

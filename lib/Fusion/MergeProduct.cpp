@@ -81,7 +81,9 @@ std::optional<Nest> withProductAtEachLoad(const Nest &product, const Nest &origi
   if (!stored || stored->start != 0 ||
       std::ssize(loads) * reader.size(reader.allAxes()) != product.size(store.axes) ||
       std::ranges::any_of(loads, [&](const NestOp *op) {
-        return op->axes != reader.allAxes() || op->as<nest::Load>()->guard.hasIndices();
+        const nest::Load &load = *op->as<nest::Load>();
+        return op->axes != reader.allAxes() || load.guard.hasIndices() ||
+               !coordinatesIn(load.offset).empty();
       }))
     return std::nullopt;
   const AxisRun order = byStride(store.axes, stored->strides);
@@ -127,6 +129,17 @@ bool isDivisible(const Nest &nest, const std::vector<NestTensor> &tensors, const
   const auto *matmul = std::get_if<Matmul>(&found);
   return matmul && options.libraries != Libraries::Always &&
          atHints(matmul->isBriefAsReduction(typicalMultiprocessors)) != 0;
+}
+
+/// Whether rows and columns have become a batch, in which no tile could reuse a factor. A reader
+/// that mixes their indices, as a skew does, would cause that.
+bool losesReuse(const Nest &before, const Nest &after, const std::vector<NestTensor> &tensors) {
+  auto batchOf = [&](const Nest &nest) {
+    const auto found = asMatmul(nest, tensors);
+    const auto *matmul = std::get_if<Matmul>(&found);
+    return matmul ? atHints(matmul->size(matmul->batch)) : 0;
+  };
+  return batchOf(after) > batchOf(before);
 }
 
 bool touchesSlabs(const Nest &nest, const std::vector<NestTensor> &tensors) {
@@ -185,7 +198,7 @@ std::variant<Nest, std::string> mergeWithProduct(const Nest &first, const Nest &
   if (std::holds_alternative<std::string>(merged) && !hasContraction(second) &&
       isDivisible(first, tensors, options) && !isWanted(first.sinks[0].tensor))
     if (std::optional<Nest> parts = withProductAtEachLoad(first, second);
-        parts && !hasInPlaceHazard(*parts, tensors))
+        parts && !hasInPlaceHazard(*parts, tensors) && !losesReuse(first, *parts, tensors))
       merged = std::move(*parts);
   const auto *nest = std::get_if<Nest>(&merged);
   if (!nest)

@@ -17,31 +17,24 @@ constexpr int cheapWhenBroadcast = 16;
 class Chooser {
 public:
   Chooser(const Graph &graph, const Options &options)
-      : graph(graph), options(options), lastUsers(graph.nodes.size()), realized(graph.nodes.size()),
-        costs(graph.nodes.size()), userCounts(graph.nodes.size()), reuse(graph.nodes.size(), 1),
-        evaluations(countEvaluations(graph)), users(findUsers(graph)) {}
+      : graph(graph), options(options), realized(graph.nodes.size()), costs(graph.nodes.size()),
+        reuse(graph.nodes.size(), 1), evaluations(countEvaluations(graph)),
+        users(findUsers(graph)) {
+    for (std::vector<int> &own : users)
+      own.erase(std::ranges::unique(own).begin(), own.end());
+  }
 
   std::vector<bool> run() && {
-    countUses();
+    noteUses();
     for (size_t number = 0; number < graph.nodes.size(); ++number)
       choose(static_cast<int>(number));
     return std::move(realized);
   }
 
 private:
-  void countUses() {
-    for (Value output : graph.outputs)
-      ++userCounts[output.node];
-    for (const Update &update : graph.updates)
-      ++userCounts[update.value.node];
+  void noteUses() {
     for (size_t number = graph.nodes.size(); number-- > 0;) {
       const Node &node = graph.nodes[number];
-      std::set<int> operands;
-      for (Value operand : node.operands)
-        operands.insert(operand.node);
-      for (int operand : operands)
-        if (userCounts[operand]++ == 0)
-          lastUsers[operand] = &node;
       if (std::ranges::any_of(users[number], [&](int user) {
             return user >= 0 &&
                    (broadcasts(graph.nodes[user]) ||
@@ -73,8 +66,10 @@ private:
 
   /// A factor that meets few rows, such as packed weights, is computed where it is used.
   void noteProduct(const GraphProduct &product, int number) {
-    const bool isAttention = (lastUsers[number] && isInSlabs(*lastUsers[number])) ||
-                             isInSlabs(graph[product.factors[0].source]);
+    const bool isAttention =
+        std::ranges::any_of(users[number],
+                            [&](int user) { return user >= 0 && isInSlabs(graph.nodes[user]); }) ||
+        isInSlabs(graph[product.factors[0].source]);
     for (const GraphProduct::Factor &factor : product.factors) {
       factorViews.insert(factor.view.node);
       if (factor.window && product.factorType)
@@ -154,7 +149,9 @@ private:
   }
 
   const Node *soleUser(int number, ScalarOp op) const {
-    const Node *user = userCounts[number] == 1 ? lastUsers[number] : nullptr;
+    const Node *user = users[number].size() == 1 && users[number][0] >= 0
+                           ? &graph.nodes[users[number][0]]
+                           : nullptr;
     const auto *pointwise = user ? user->as<prim::Pointwise>() : nullptr;
     return pointwise && pointwise->op == op ? user : nullptr;
   }
@@ -235,13 +232,13 @@ private:
   }
 
   bool isShared(int number) const {
-    return userCounts[number] > 1 || sharedIndirectly.contains(number);
+    return users[number].size() > 1 || sharedIndirectly.contains(number);
   }
 
   void choose(int number) {
     const Node &node = graph.nodes[number];
     if (const auto *op = node.as<prim::Pointwise>();
-        op && op->op == ScalarOp::Convert && userCounts[number] > 1) {
+        op && op->op == ScalarOp::Convert && users[number].size() > 1) {
       int source = node.operands[0].node;
       sharedIndirectly.insert(source);
       if (!realized[source] && isWorthStoring(source))
@@ -257,13 +254,11 @@ private:
 
   const Graph &graph;
   const Options &options;
-  std::vector<const Node *> lastUsers;
   std::vector<bool> realized;
   std::vector<InliningCost> costs;
-  std::vector<int> userCounts;
   std::vector<double> reuse; ///< How often views that broadcast read each element.
   std::vector<double> evaluations;
-  Users users;
+  Users users;                    ///< Each only once.
   std::set<int> sharedIndirectly; ///< Through a view or a cast that has several users.
   std::set<int> statistics;       ///< They go on to a broadcast, by pointwise ops and views.
   std::set<int> factorViews;      ///< The broadcasts that matrix products multiply.

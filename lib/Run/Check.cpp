@@ -132,8 +132,8 @@ int64_t drawsFor(int64_t elements) {
 
 } // namespace
 
-Checker::Checker(const Graph &graph, const RunArguments &arguments, bool fastMath)
-    : graph(graph), arguments(arguments), fastMath(fastMath),
+Checker::Checker(const Graph &graph, const RunArguments &arguments, Options options)
+    : graph(graph), arguments(arguments), options(std::move(options)),
       wide(interpret(graph, arguments, {Arithmetic::Kind::Wide})) {
   witnesses.push_back(interpret(graph, arguments));
 }
@@ -147,7 +147,7 @@ std::vector<std::string> Checker::findMistakes(const Outcome &actual) {
     Graph lenient = graph;
     lenient.assertions.clear();
     witnesses.push_back(
-        interpret(lenient, arguments, {Arithmetic::Kind::Perturbed, witnesses.size(), fastMath}));
+        interpret(lenient, arguments, {Arithmetic::Kind::Perturbed, witnesses.size(), options}));
   }
 }
 

@@ -166,7 +166,12 @@ private:
     });
   }
 
-  void fill(const prim::Reduce &reduction) { reduce(reduction, operands, results, rounding); }
+  void fill(const prim::Reduce &reduction) {
+    if (!rounding.roundsFactors(graph, node))
+      return reduce(reduction, operands, results, rounding);
+    const Tensor terms = rounding.withRoundedFactors(*operands[0]);
+    reduce(reduction, {&terms}, results, rounding);
+  }
   void fill(const prim::Scan &prefix) { scan(prefix, operands, results, rounding); }
   void fill(const prim::ArgSort &) { argSort(*operands[0], result()); }
 
@@ -258,7 +263,7 @@ std::vector<int> lastUses(const Graph &graph) {
 
 class Interpreter {
 public:
-  Interpreter(const Graph &graph, const RunArguments &arguments, Arithmetic arithmetic)
+  Interpreter(const Graph &graph, const RunArguments &arguments, const Arithmetic &arithmetic)
       : graph(graph), arguments(arguments), rounding(arithmetic), last(lastUses(graph)),
         values(graph.nodes.size()), hasLoops(std::ranges::any_of(graph.nodes, isLoop)) {
     const std::vector<int> loopOf = enclosingLoops(graph);
@@ -378,7 +383,7 @@ Tensor asParameter(Tensor tensor, const Parameter &parameter) {
 } // namespace
 } // namespace reference
 
-Outcome interpret(const Graph &graph, const RunArguments &arguments, Arithmetic arithmetic) {
+Outcome interpret(const Graph &graph, const RunArguments &arguments, const Arithmetic &arithmetic) {
   using namespace reference;
   const Interpreter tensor(graph, arguments, arithmetic);
   Outcome results;

@@ -1,6 +1,8 @@
 // What sets the wide and the perturbed runs apart from the eager one.
 #include "Rounding.h"
 
+#include "fusec/Graph/Product.h"
+
 #include <algorithm>
 #include <cmath>
 #include <numeric>
@@ -73,13 +75,28 @@ Literal Rounding::applyWide(ScalarOp op, DType from, DType to, std::span<Literal
 
 Literal Rounding::perturb(prim::Pointwise operation, std::span<const Literal> operands,
                           Literal result) {
-  bool isRelaxed = arithmetic.fastMath || operation.accuracy != Accuracy::Full;
+  bool isRelaxed = arithmetic.options.fastMath || operation.accuracy != Accuracy::Full;
   double bound = allowedError(operation.op, isRelaxed, operands);
   double value = result.toFloat();
   if (bound == 0 || !std::isfinite(value))
     return result;
   double error = std::uniform_real_distribution<double>(-bound, bound)(random);
   return Literal::ofFloat(result.type, std::fma(value, error, value));
+}
+
+bool Rounding::roundsFactors(const Graph &graph, const Node &node) const {
+  if (!isPerturbed() || !arithmetic.options.tf32)
+    return false;
+  const std::optional<GraphProduct> product = findProduct(graph, node, arithmetic.options);
+  return product && product->factorType == DType::F32;
+}
+
+Tensor Rounding::withRoundedFactors(Tensor terms) {
+  constexpr double bound = 0x1p-10; // Half a unit for each factor.
+  std::uniform_real_distribution<double> error(-bound, bound);
+  for (int64_t i = 0, count = terms.count(); i < count; ++i)
+    terms.set(i, Literal::ofFloat(terms.type, terms.get(i).toFloat() * (1 + error(random))));
+  return terms;
 }
 
 std::vector<int64_t> Rounding::order(int64_t count) {

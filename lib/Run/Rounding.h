@@ -9,7 +9,8 @@ namespace fusec::reference {
 
 class Rounding {
 public:
-  explicit Rounding(Arithmetic arithmetic) : arithmetic(arithmetic), random(arithmetic.draw) {}
+  explicit Rounding(const Arithmetic &arithmetic)
+      : arithmetic(arithmetic), random(arithmetic.draw) {}
 
   /// The type in which the interpreter holds values of `type`.
   DType held(DType type) const { return isWide() && isFloat(type) ? DType::F64 : type; }
@@ -18,6 +19,11 @@ public:
   /// Takes and gives held values; `from` and `to` are the types that the graph gives the last
   /// operand and the result. It may overwrite `operands`.
   Literal apply(prim::Pointwise operation, DType from, DType to, std::span<Literal> operands);
+
+  /// Whether a perturbed run may take the node for a product whose factors round to TF32.
+  bool roundsFactors(const Graph &graph, const Node &node) const;
+  /// The terms of such a product.
+  Tensor withRoundedFactors(Tensor terms);
 
   /// The order in which to combine `count` elements.
   std::vector<int64_t> order(int64_t count);

@@ -222,7 +222,7 @@ private:
     if (!options.check && !options.allVariants)
       return;
     if (!checker)
-      checker.emplace(graph, arguments, options.flags.options.fastMath);
+      checker.emplace(graph, arguments, options.flags.options);
     if (auto mistakes = checker->findMistakes(results); !mistakes.empty())
       fail({}, "the results differ from the reference{}:\n  {}", circumstance,
            fmt::join(mistakes, "\n  "));

@@ -24,7 +24,8 @@ RunOptions optionsOf(Settings settings, const Interface &interface) {
   if (settings["generates"] != 0)
     options.flags.options.libraries = Libraries::Never;
   if (settings["tiling"] != 0)
-    options.flags.options.tiling = fmt::format("any={}", settings["tiling"]);
+    options.flags.options.tiling =
+        fmt::format("{}any={}", settings["halo"] != 0 ? "halo," : "", settings["tiling"]);
   if (settings["flag"] != 0)
     options.flags.options.indexErrors = IndexErrors::Flag;
   for (const Symbol &symbol : interface.symbols)

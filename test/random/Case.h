@@ -3,7 +3,8 @@
 // Capitals are sizes. `specials=1` puts NaN and infinities among the inputs, `emulate=1` rounds
 // after each op, `deterministic=1` orders scatters and `flag=1` turns bad indices into a status.
 // `weights=1` makes weights of the inputs that can be, `generates=1` calls no library, and
-// `tiling=N` picks among a product's or an attention's legal tilings.
+// `tiling=N` picks among a product's or an attention's legal tilings, with `halo=1` among
+// those that have a halo.
 #pragma once
 
 #include "fusec/Graph/Interface.h"

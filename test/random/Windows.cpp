@@ -108,6 +108,7 @@ private:
 
 void addWindows(Sketch &graph) {
   graph.set("tiling", graph.chance(70) ? graph.between(1, 1 << 20) : 0);
+  graph.set("halo", graph.chance(30));
   WindowWriter(graph).write();
 }
 

@@ -35,16 +35,6 @@ WHISPER_BASE = {
     "encoder_attention_heads": 8,
     "decoder_attention_heads": 8,
 }
-DEBERTA_V3_SMALL = {
-    "hidden_size": 768,
-    "intermediate_size": 3072,
-    "num_hidden_layers": 6,
-    "num_attention_heads": 12,
-    "relative_attention": True,
-    "position_buckets": 256,
-    "pos_att_type": ["p2c", "c2p"],
-    "share_att_key": True,
-}
 CONTEXT = 1024
 Made = tuple[nn.Module, tuple[Tensor, ...]]
 
@@ -126,11 +116,6 @@ OTHER_MODELS = {
     "qwen3": Model(lambda: prefill(transformers.Qwen3Config(**QWEN3_SMALL), 4, 1024)),
     "t5_encoder": Model(
         lambda: text_encoder(transformers.T5EncoderModel(transformers.T5Config()), 16, 512)
-    ),
-    "deberta_v3": Model(
-        lambda: text_encoder(
-            transformers.DebertaV2Model(transformers.DebertaV2Config(**DEBERTA_V3_SMALL)), 16, 512
-        )
     ),
     "whisper_encoder": Model(lambda: whisper_encoder(8)),
     "wav2vec2": Model(lambda: wav2vec2(8, 160000)),

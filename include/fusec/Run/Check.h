@@ -12,7 +12,7 @@ namespace fusec {
 class Checker {
 public:
   /// Interprets the graph. Both arguments must outlive the checker.
-  Checker(const Graph &graph, const RunArguments &arguments, bool fastMath = false);
+  Checker(const Graph &graph, const RunArguments &arguments, Options options = {});
 
   /// One line for each tensor that is wrong.
   std::vector<std::string> findMistakes(const Outcome &actual);
@@ -20,7 +20,7 @@ public:
 private:
   const Graph &graph;
   const RunArguments &arguments;
-  bool fastMath;
+  Options options;
   Outcome wide;
   std::vector<Outcome> witnesses; ///< The eager run, then the perturbed ones so far.
 };

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "fusec/Graph/Graph.h"
+#include "fusec/Support/Options.h"
 #include "fusec/Support/Tensor.h"
 
 namespace fusec {
@@ -32,11 +33,12 @@ struct Arithmetic {
     Perturbed,
   };
   Kind kind = Kind::Eager;
-  uint64_t draw = 0;     ///< Seeds the perturbations.
-  bool fastMath = false; ///< Lets every division, root and transcendental approximate.
+  uint64_t draw = 0; ///< Seeds the perturbations.
+  Options options;   ///< `fastMath` and `tf32` allow larger ones.
 };
 
 /// A failed assertion that does not set the status throws an `Error`.
-Outcome interpret(const Graph &graph, const RunArguments &arguments, Arithmetic arithmetic = {});
+Outcome interpret(const Graph &graph, const RunArguments &arguments,
+                  const Arithmetic &arithmetic = {});
 
 } // namespace fusec

@@ -85,7 +85,8 @@ private:
 
   /// Near zero, where the difference would cancel, a fit of expm1(x) / x.
   Value *expm1(Value *x) {
-    Value *slope = polynomial(x, {0.0013826136F, 0.008402673F, 0.04167065F, 0.16666129F, 0.4999997F, 1});
+    Value *slope =
+        polynomial(x, {0.0013826136F, 0.008402673F, 0.04167065F, 0.16666129F, 0.4999997F, 1});
     Value *far = plus(exp2(times(x, log2e_v<float>)), -1);
     return b.CreateSelect(isSmaller(x, 0.5F), b.CreateFMul(x, slope), far);
   }

@@ -172,7 +172,8 @@ void ScoreTile::applyMask(std::span<const int> scores) {
     };
     update(scores, [&](Reg score, const Bounds &, Point point) {
       if (attention.bias) {
-        const Reg bias = biases.empty() ? own->values.at(attention.bias, point) : biases[columnOf(point)];
+        const Reg bias =
+            biases.empty() ? own->values.at(attention.bias, point) : biases[columnOf(point)];
         score = isScaled ? b.apply(Add, {score, bias})
                          : b.apply(Fma, {score, number(attention.scale), bias});
       }

@@ -145,8 +145,8 @@ private:
       const auto first = left.begin() + ptrdiff_t{slice} * sliceElements;
       const Tuple own(first, first + sliceElements);
       for (int group = 0; group < std::ssize(sums) / 4; group += 2) {
-        const Tuple pair =
-            loadFragments(b, FactorTile::of(b, right), group * instr::fragmentSide, slice * sliceK, false);
+        const Tuple pair = loadFragments(b, FactorTile::of(b, right), group * instr::fragmentSide,
+                                         slice * sliceK, false);
         accumulate(b, sums, group, own, {pair.begin(), pair.begin() + 4});
         accumulate(b, sums, group + 1, own, {pair.begin() + 4, pair.end()});
       }

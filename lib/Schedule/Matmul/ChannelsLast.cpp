@@ -36,7 +36,9 @@ public:
       : matmul(matmul), nest(matmul.nest), operand(operand), window(operand.window.value()),
         last(window.axes.back()), lanes(mostVectorBytes / byteSize(operand.type)) {
     const Atom *tap = last.tap.atom();
-    const int mostJoined = reader == ImageReader::Tma ? lanes : byteSize(operand.type) == 2 ? lanes / 2 : 0;
+    const int mostJoined = reader == ImageReader::Tma    ? lanes
+                           : byteSize(operand.type) == 2 ? lanes / 2
+                                                         : 0;
     if (reader == ImageReader::Threads) {
       pitch = roundedUp(window.channels, std::bit_ceil<uint64_t>(std::clamp<int64_t>(
                                              atHints(window.channels), 1, lanes)));
@@ -169,7 +171,8 @@ private:
 } // namespace
 
 bool copyChannelsLast(MatmulChain &chain, bool isLeft, ImageReader reader, Buffers &buffers) {
-  const std::vector<Operand> operands = operandsFor(chain.matmul, engineOf(reader), buffers.tensors());
+  const std::vector<Operand> operands =
+      operandsFor(chain.matmul, engineOf(reader), buffers.tensors());
   const Operand &operand = operands[isLeft ? 0 : 1];
   if (!operand.window || (!isLeft && operands.size() > 2))
     return false;

@@ -12,6 +12,8 @@
 namespace fusec {
 namespace {
 
+constexpr int sectorBytes = 32;
+
 /// Of an H100, in clock cycles and for one multiprocessor.
 struct Rates {
   static constexpr int instructions = 128; ///< One for each of so many threads.
@@ -19,18 +21,20 @@ struct Rates {
   static constexpr int fetchedBytes = 66;
   /// TMA is slower in im2col mode, the more so for lines that do not start on a sector.
   static constexpr int windowBytes = 26, unalignedWindowBytes = 11;
+  /// By `cp.async`: in long runs, and in single sectors.
+  static constexpr int copiedBytes = 36, copiedSectorBytes = 20;
   static constexpr int fetchCycles = 2200; ///< From freeing a stage until it is full again.
   /// The card's power limits its clock, so moving bytes takes time even where it is hidden.
   static constexpr int cacheBytesPerLostCycle = 500, sharedBytesPerLostCycle = 600;
   static constexpr int partialBytes = 9; ///< Of a split's sums, stored and loaded again.
 
   static constexpr int kernelCycles = 2400;
-  static constexpr int turnCycles = 50, barrierCycles = 20;
+  static constexpr int turnCycles = 50, barrierCycles = 50;
   static constexpr int clusterCycles = 200, clusterStepCycles = 14;
 
   // Instructions, for each element.
   static constexpr int storing = 8, storingByThreads = 6, transposing = 1, decoding = 4,
-                       loading = 24, loadingHalo = 10;
+                       loading = 24;
 };
 
 int multipliesPerCycle(const MatmulTraits &traits, Engine engine, const DeviceDescription &device) {
@@ -55,8 +59,8 @@ int sharedBits(const MatmulTraits &traits, const MatmulTiling &tiling) {
 
 /// What passes through registers is at most one step ahead.
 int latencyOfStep(const MatmulTraits &traits, const MatmulTiling &tiling) {
-  const bool isAsync =
-      tiling.engine == Engine::Warpgroups || tiling.halo || (traits.left.isAsync && traits.right.isAsync);
+  const bool isAsync = tiling.engine == Engine::Warpgroups || tiling.halo ||
+                       (traits.left.isAsync && traits.right.isAsync);
   return Rates::fetchCycles / (isAsync ? tiling.stages - 1 : 1);
 }
 
@@ -86,28 +90,37 @@ int cyclesGainedInEpilogue(const MatmulTraits &traits, const MatmulTiling &tilin
          std::max(windowingCycles(traits, tiling) - multiplyingCycles(traits, tiling, device), 0);
 }
 
+/// A convolution's loads by `cp.async`, which hardly overlap its products.
+int copyingCycles(const MatmulTraits &traits, const MatmulTiling &tiling) {
+  const int size = byteSize(traits.type);
+  const std::optional<HaloTiling> &halo = tiling.halo;
+  const bool hasShortRuns = halo && !halo->isContiguous && halo->channels * size <= sectorBytes;
+  return (tiling.loadedElements(0) + tiling.loadedElements(1)) * size /
+         (hasShortRuns ? Rates::copiedSectorBytes : Rates::copiedBytes);
+}
+
 /// Of one block, for one step along K.
 int stepCycles(const MatmulTraits &traits, const MatmulTiling &tiling,
                const DeviceDescription &device) {
-  const int columns = tiling.columns * traits.products;
   const int multiplying = multiplyingCycles(traits, tiling, device);
   const int waiting = latencyOfStep(traits, tiling) / tiling.blocksPerSm;
   if (tiling.engine == Engine::Warpgroups)
     return std::max({multiplying, waiting, windowingCycles(traits, tiling)});
   const int sharing = sharedBits(traits, tiling) / 8 / Rates::sharedBytes;
-  if (tiling.halo) {
-    const int bytes = (tiling.loadedElements(0) + tiling.loadedElements(1)) * byteSize(traits.type);
-    const int loading = bytes / mostVectorBytes * Rates::loadingHalo / Rates::instructions;
-    return std::max({multiplying + loading + sharing / 2 + Rates::barrierCycles, waiting,
-                     bytes / Rates::windowBytes});
-  }
+  if (tiling.halo)
+    return std::max(std::max(multiplying, sharing) + copyingCycles(traits, tiling) +
+                        Rates::barrierCycles,
+                    waiting);
+
+  const int columns = tiling.columns * traits.products;
   const int staged = tiling.decodesInRegisters ? 0 : columns;
   const int decoded = traits.right.bits < 8 * byteSize(traits.type) ? columns * tiling.k : 0;
   const int loads = tiling.k * (tiling.rows / traits.left.lanes + staged / traits.right.lanes);
+  const int loading =
+      (decoded * Rates::decoding + loads * Rates::loading) / Rates::instructions + sharing / 2;
+  const bool convolves = traits.left.windowBytes != 0 || traits.right.windowBytes != 0;
   // The same warps load and multiply, so the two overlap only in part.
-  return std::max(multiplying +
-                      (decoded * Rates::decoding + loads * Rates::loading) / Rates::instructions +
-                      sharing / 2,
+  return std::max(multiplying + std::max(loading, convolves ? copyingCycles(traits, tiling) : 0),
                   waiting);
 }
 
@@ -128,7 +141,6 @@ MatmulTraits::Factor describe(const Matmul &matmul, const Operand &operand,
   MatmulTraits::Factor factor{.bits = static_cast<int>(8 * operand.bytes),
                               .lanes = lanesPerLoad(matmul, operand)};
   if (operand.window && !tileOperand(matmul, operand, warpgroupRows)) {
-    constexpr int sectorBytes = 32;
     const Window::Axis &last = operand.window->axes.back();
     const bool isAligned =
         atHints(last.stride) * last.step * byteSize(operand.type) % sectorBytes == 0;
@@ -186,7 +198,7 @@ Expr estimateCycles(const MatmulSizes &sizes, const Expr &multiprocessors,
   Expr busiest = tiles * (mainLoop + epilogue - gained) + gained;
   if (tiling.takesTurns)
     busiest = tiles * max(mainLoop + Rates::turnCycles, epilogue * 3 / 2) + epilogue * 2 / 3;
-  else if (tiling.blocksPerSm > 1)
+  else if (tiling.blocksPerSm > 1 && !tiling.halo)
     busiest = max(tiles * max(mainLoop, epilogue), order.steps * latencyOfStep(traits, tiling)) +
               epilogue;
 

@@ -1,7 +1,7 @@
 // A thread can hold all rows only if their count is fixed, so the last row repeats to make it up.
 #include "FewRows.h"
 
-#include "../Templates/NestLayout.h"
+#include "../Templates/RowShape.h"
 
 #include "fusec/Fusion/Axes.h"
 
@@ -69,20 +69,28 @@ int64_t offerFewRows(const Nest &nest, int axis, int64_t wanted, Offers &offers)
 }
 
 void offerBlocksOfSums(const Matmul &matmul, Offers &offers) {
-  constexpr int side = 4, warps = 4, steps = 2;
+  constexpr int side = 4, steps = 2, blockThreads = 128, threadsPerSm = 384;
   const Expr preferred = matmul.isBriefAsReduction(smCount());
   if (never(preferred))
     return;
   const NestLayout layout(withoutContractions(matmul.nest), offers.planner.buffers.tensors());
   const Vectors vectors = layout.vectors(toSet(matmul.k), false).front();
   const int columns = std::max(side / static_cast<int>(matmul.products.size()), 1);
+  // The threads along K all repeat the epilogue, so there are just enough to fill the GPU.
+  const int64_t rowBlocks = atHints(ceilDiv(matmul.size(matmul.m), side));
+  const int64_t blocks =
+      rowBlocks * atHints(matmul.size(matmul.batch) * ceilDiv(matmul.size(matmul.n), columns));
+  const int64_t wanted = std::min(atHints(smCount()) * threadsPerSm / std::max<int64_t>(blocks, 1),
+                                  atHints(matmul.size(matmul.k)) / (vectors.lanes * steps));
+  const int along = std::clamp(powerOfTwoAtLeast(wanted), threadsForOneLine, blockThreads);
+  const int down = std::min(blockThreads / along, powerOfTwoAtLeast(rowBlocks));
   Tiling tiling = vectors.tiling();
-  tiling.dims = {{matmul.k, vectors.lanes, warpSize, steps, 1, true},
-                 {matmul.m, 1, warps, side},
-                 {matmul.n, 1, 1, columns},
+  tiling.dims = {{matmul.k, vectors.lanes, along, steps, 1, true},
+                 {matmul.m, 1, down, side},
+                 {matmul.n, 1, blockThreads / along / down, columns},
                  {matmul.batch}};
-  offers.add({"blocks of sums, " + vectors.label, vectors.nest, tiling, {vectors.required},
-              preferred});
+  offers.add(
+      {"blocks of sums, " + vectors.label, vectors.nest, tiling, {vectors.required}, preferred});
 }
 
 } // namespace fusec

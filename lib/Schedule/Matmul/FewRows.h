@@ -14,7 +14,8 @@ std::optional<int> symbolicRowAxis(const Nest &nest, const std::vector<NestTenso
 /// Offers kernels that load the matrix once for all rows. Gives the most rows that they take.
 int64_t offerFewRows(const Nest &nest, int axis, int64_t wanted, Offers &offers);
 
-/// For a product that `isBriefAsReduction`: a warp takes a few rows and columns, along all of K.
+/// For a product that `isBriefAsReduction`: a few threads take a few rows and columns, along all of
+/// K.
 void offerBlocksOfSums(const Matmul &matmul, Offers &offers);
 
 } // namespace fusec

@@ -20,6 +20,19 @@ Reg roundedToTf32(KernelBuilder &b, Reg value) {
   return b.select(b.apply(Eq, {value, value}), raised, value);
 }
 
+/// Sets the elements of a word to zero from the `end`th on, by one instruction.
+void clearFrom(KernelBuilder &b, std::span<Reg> word, const Expr &end) {
+  const DType type = b.type(word[0]);
+  if (always(ge(end, std::ssize(word))))
+    return;
+  Reg mask = b.i32(0);
+  for (int kept = 1; kept <= std::ssize(word); ++kept)
+    mask = b.select(b.mask(ge(end, kept)),
+                    b.integer(DType::I32, (int64_t{1} << 8 * byteSize(type) * kept) - 1), mask);
+  const Reg bits = b.repack({word.begin(), word.end()}, DType::I32)[0];
+  std::ranges::copy(b.repack({b.apply(And, {bits, mask})}, type), word.begin());
+}
+
 } // namespace
 
 FactorTile FactorTile::of(KernelBuilder &b, const OperandTile &tile) {
@@ -62,10 +75,9 @@ Tuple loadFragments(KernelBuilder &b, const FactorTile &tile, const Expr &first,
           std::back_inserter(fragments));
     }
   }
-  for (int i = 0; tile.end && i < std::ssize(fragments); ++i) {
-    const Expr along = corner(i / count).second + mod(lane, 4) * count + i % count;
-    fragments[i] = b.select(b.mask(lt(along, *tile.end)), fragments[i], b.constant({type, 0}));
-  }
+  for (int fragment = 0; tile.end && fragment < 4; ++fragment)
+    clearFrom(b, std::span(fragments).subspan(size_t{1} * fragment * count, count),
+              *tile.end - corner(fragment).second - mod(lane, 4) * count);
   if (type == DType::F32)
     for (Reg &element : fragments)
       element = roundedToTf32(b, element);

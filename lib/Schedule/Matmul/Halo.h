@@ -28,7 +28,8 @@ struct Halo {
 
   /// The inputs that a row has beyond those of its pixels, in steps.
   int gap() const { return reach / step; }
-  /// How often a tile of so many pixels can go on in the next row. A symbolic width may be half its hint.
+  /// How often a tile of so many pixels can go on in the next row. A symbolic width may be half its
+  /// hint.
   int crossings(int pixels) const;
   /// The image's pixels that such a tile loads.
   int loadedPixels(int pixels) const { return (pixels + (crossings(pixels) + 1) * gap()) * step; }

@@ -169,11 +169,12 @@ Expr HaloLoader::placeInImage(const Expr &row, const Expr &k) const {
 
 std::vector<FactorTile> HaloLoader::tilesIn(const Expr &stage) const {
   const DType type = image.type;
-  const int k = context.tiling.k, used = std::min(k, halo.usedLine);
+  const int k = context.tiling.k;
   auto address = [this, type](const Expr &tile, const Expr &place) {
     return b.shared(0, type, floorDiv(tile, byteSize(type)) + place);
   };
-  std::vector<FactorTile> tiles(2, {.type = type, .end = used});
+  std::vector<FactorTile> tiles(2, {.type = type, .end = k});
+  tiles[halo.operand].end = std::min(k, halo.usedLine);
   tiles[halo.operand].at = [=, this](const Expr &row, const Expr &along) {
     return address(stage, placeInImage(row, along));
   };

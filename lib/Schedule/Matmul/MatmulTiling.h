@@ -19,6 +19,7 @@ struct HaloTiling {
   size_t operand = 0;
   int loadedPixels = 0;
   int channels = 0;
+  bool isContiguous = false; ///< One pixel's channels run on into the next's.
 
   bool operator==(const HaloTiling &) const = default;
 };

@@ -81,9 +81,8 @@ bool moveToBatch(Matmul &matmul, Operand operand, bool isLeft) {
 /// Orders K so that the taps of the window's last axis come just before its channels.
 void endWithLastTaps(Matmul &matmul, const Window &window) {
   const AxisSet taps = axesOf(window.axes.back().tap, matmul.nest.ops);
-  std::ranges::stable_sort(matmul.k, {}, [&](int axis) {
-    return std::pair(axis == window.channel, has(taps, axis));
-  });
+  std::ranges::stable_sort(
+      matmul.k, {}, [&](int axis) { return std::pair(axis == window.channel, has(taps, axis)); });
 }
 
 /// Stores the operand as matrices with aligned lines, and gives the load of those.

@@ -189,7 +189,8 @@ std::vector<MatmulTiling> haloTilings(const Matmul &matmul, std::span<const Oper
                         .k = channels == halo.channels ? halo.line : halo.taps * channels,
                         .warpRows = isLeft ? warps : 1,
                         .warpColumns = isLeft ? 1 : warps,
-                        .halo = HaloTiling{halo.operand, halo.loadedPixels(pixels), channels}};
+                        .halo = HaloTiling{halo.operand, halo.loadedPixels(pixels), channels,
+                                           halo.stride == channels}};
     tiling.chunkColumns = std::min(tiling.columnsPerWarp(), 32);
     if (pixels * features / tiling.threads() > mostWarpSums(engine, size) ||
         tiling.loadedElements(halo.operand) > mostPieces * tiling.threads() * lanes)

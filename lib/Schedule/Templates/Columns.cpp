@@ -65,12 +65,11 @@ void offerShortColumns(const NestLayout &layout, Offers &offers) {
       column.loops = false;
     }
     Expr areMany = ge(tileCount(layout, layout.form.outer, blockThreads), 2 * smCount());
-    offers.add(
-        {"a thread for each column, " + vectors.label,
-         vectors.nest,
-         tiling,
-         {vectors.required, lt(height, tall)},
-         passCount(layout) > 1 ? le(height, shortHeight) : isShort(layout) || areMany});
+    offers.add({"a thread for each column, " + vectors.label,
+                vectors.nest,
+                tiling,
+                {vectors.required, lt(height, tall)},
+                passCount(layout) > 1 ? le(height, shortHeight) : isShort(layout) || areMany});
   }
 }
 

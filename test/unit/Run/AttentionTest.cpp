@@ -46,6 +46,7 @@ TEST_CASE("Attention is one kernel, whatever is done to its scores") {
            "y = scaled_dot_product_attention(q, k, v, is_causal=true, scale=-0.3)",
            "y = scaled_dot_product_attention(q, k, v, flags)",
            "y = scaled_dot_product_attention(q, k, v, bias)",
+           "y = scaled_dot_product_attention(q, k, v, bias[:, :1])",
            "y = scaled_dot_product_attention(q, k, v, (j <= i + 80) & (j > i + 65))",
            "y = scaled_dot_product_attention(q, k, v, (j < i - 66) & flags)",
            "y = scaled_dot_product_attention(q, k, v, (j + i) % 3 == 0)",

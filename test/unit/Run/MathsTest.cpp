@@ -198,6 +198,16 @@ TEST_CASE("The tail of gelu is within a unit of f16") {
   }
 }
 
+TEST_CASE("mish keeps its digits in both tails") {
+  const std::vector<double> values =
+      valuesOf(run(Device::Emulator, {}, "mish((arange(400) - 160) / 2)"));
+  for (int i = 0; i < std::ssize(values); ++i) {
+    const double x = (i - 160) / 2.0, exact = x * std::tanh(std::log1p(std::exp(x)));
+    CAPTURE(x);
+    REQUIRE(std::abs(values[i] - exact) <= 0x1p-21 * std::abs(exact));
+  }
+}
+
 TEST_CASE("A random value is drawn once, and uniform ones stay below 1") {
   checkRows({
       {{"f32[4, 4] 1"}, "r = rand([4]) * a\ny = all(r == r[0])", "bool[] 1"},

@@ -136,6 +136,21 @@ TEST_CASE("Factors of 8 bits have their own tensor cores") {
          {product("i8[20, 144]", "i8[144, 32]", "_int_mm(a, b)"), "mma,-split", "mma"}});
 }
 
+TEST_CASE("A small f32 product is a reduction, with its epilogue") {
+  check({{product("f32[18, 132]", "f32[21, 132]", "relu(linear(a, b))"), "", "blocks of sums"},
+         {product("f32[2, 9, 1031]", "f32[2, 10, 1031]", "a @ transpose(b, 1, 2)"), "",
+          "blocks of sums"}});
+}
+
+TEST_CASE("The check allows for the rounding of factors to TF32") {
+  RunOptions options;
+  options.flags.options.tf32 = true;
+  options.flags.options.libraries = Libraries::Never;
+  const RunReport report =
+      runChecked("input a: f32[20, 36]\ninput b: f32[36, 24]\ny = a @ b\noutput y", {}, options);
+  CHECK(report.variants.begin()->starts_with("mma"));
+}
+
 TEST_CASE("Other types and older GPUs get tiles too") {
   check({{product("f32[2, 20, 36]", "f32[2, 36, 70]", "a @ b"), "-split", "fma"},
          {product("f64[20, 36]", "f64[24, 36]", "linear(a, b)"), "-split", "fma"},

@@ -137,6 +137,16 @@ TEST_CASE("A step of a recurrent network is one launch") {
     }
 }
 
+TEST_CASE("So is a step of a small f32 network, which calls no library") {
+  const std::string graph = network("lstm", "f32", 9, 128);
+  RunOptions options;
+  options.emulator.multiprocessors = 8;
+  options.inputs.sizes = {{"T", 1}};
+  const int launches = runGraph({"test.fuse", graph}, options).launches;
+  options.inputs.sizes = {{"T", 2}};
+  CHECK(runGraph({"test.fuse", graph}, options).launches == launches + 1);
+}
+
 TEST_CASE("Every variant of a step is right on CUDA cores, and with odd sizes") {
   RunOptions generated;
   generated.flags.options.libraries = Libraries::Never;

@@ -203,6 +203,8 @@ TEST_CASE("Scan templates", "[schedules]") {
         "streamed, vectors of 2"}},
       {"i32[3, N]", "cumsum(x, 1, dtype=i32)", {{"N", 8192}}, {"the last apart"}},
       {"f32[N]", "_, y = cummax(x, 0)", {{"N", 4099}}, {"the last apart"}},
+      {"i32[2, 6001]", "cumsum(x, 1, dtype=i32)", {}, {"in registers, scalar"}},
+      {"f32[2, 2900]", "_, y = cummax(x, 1)", {}, {"in registers"}},
       {"f32[5, 100]", "_, y = cummax(x, 1)", {}, {"in registers"}},
       {"i64[M, 12]",
        "cumsum(x, 0)",

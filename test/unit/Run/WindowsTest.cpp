@@ -62,9 +62,41 @@ TEST_CASE("Other images are copied once, with their channels last and filled up"
 
 TEST_CASE("Warps gather a window without a copy") {
   check({{channelsLast("bf16[N, 6, 7, 8]", "bf16[16, 3, 3, 8]", "conv2d(x, w, padding=1)"),
-          "-wgmma,-split", "mma"},
+          "-wgmma,-halo,-split", "mma"},
          {channelsFirst("bf16[N, 1, 9, 9]", "bf16[16, 1, 3, 3]", "conv2d(x, w)"), "-wgmma,-split",
           "mma"}});
+}
+
+TEST_CASE("The taps of a row share one load of its pixels and their halo") {
+  const std::string halo = "halo,-split";
+  check(
+      {{channelsLast("bf16[N, 9, 7, 32]", "bf16[24, 3, 3, 32]", "relu(conv2d(x, w, padding=1))"),
+        halo + ",64x32,2x16", "halo 2x16"},
+       {channelsLast("f16[N, 6, 19, 48]", "f16[16, 2, 3, 24]",
+                     "conv2d(x, w, none, [1, 2], [1, 3], [2, 3], 2)"),
+        halo + ",128x16,2x24", "halo"},
+       {channelsLast("f32[N, 3, 4, 5, 8]", "f32[4, 2, 2, 3, 8]", "conv3d(x, w, padding=1)"),
+        "halo,split=1,-deep", "halo", 2},
+       {channelsLast("bf16[N, 5, 6, 16]", "bf16[16, 4, 4, 16]",
+                     "conv_transpose2d(x, w, none, [2], [1])"),
+        halo, "halo", 2},
+       {channelsFirst("bf16[N, 12, 6, 7]", "bf16[20, 12, 3, 3]", "conv2d(x, w)"), halo, "halo", 3},
+       {"symbol W with hint=20;" +
+            channelsLast("bf16[N, 5, W, 8]", "bf16[16, 3, 5, 8]", "conv2d(x, w, padding=2)"),
+        halo,
+        "halo",
+        1,
+        {{"N", 2}, {"W", 13}}}});
+}
+
+TEST_CASE("An infinity just beyond a window's taps stays out of its sum") {
+  const std::string x = "where(x > 2.5, inf, x)";
+  check({{channelsLast("bf16[N, 9, 20, 3]", "bf16[16, 3, 7, 3]",
+                       "conv2d(" + x + ", abs(w), none, [2], [1, 3])"),
+          "halo,-split", "halo", 4},
+         {channelsLast("bf16[N, 5, 9, 8]", "bf16[16, 2, 3, 8]",
+                       "conv2d(" + x + ", abs(w), padding=1)"),
+          "halo,-split", "halo", 2}});
 }
 
 TEST_CASE("A transposed convolution skips the taps that a phase lacks") {
