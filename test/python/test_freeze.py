@@ -4,6 +4,7 @@ import copy
 import gc
 import json
 import weakref
+from unittest import mock
 
 import fusec
 import torch
@@ -270,6 +271,14 @@ class MetaTest(ExportCase):
         assert_close(fusec.compile(exported, weights=real.state_dict())(x), real(x))
         with self.assertRaisesRegex(fusec.Error, "'embed.weight' is missing"):
             fusec.compile(exported)
+
+    def test_a_large_table_goes_with_the_weights(self):
+        model, path, x = Tied().to(DEVICE), self.folder / "tied.json", tokens()
+        with mock.patch("fusec.freezing.MOST_CONSTANT_BYTES", 40):
+            exported = fusec.export(model, (x,), path, freeze=True)
+        self.assertEqual(roles(exported)["offset"], "weight")
+        assert_close(fusec.compile(path, weights=path.with_suffix(".safetensors"))(x), model(x))
+        assert_close(fusec.compile(exported, weights=model.state_dict())(x), model(x))
 
     def test_values_are_never_made_up(self):
         with torch.device("meta"):

@@ -143,8 +143,16 @@ class Freezer:
             )
         elif not is_models:
             body["nodes"].append(self.constant(name, tensor))
-        elif name not in self.constants:
+        elif name not in self.constants and name not in self.inputs:
+            self.place_unsaved(entry, tensor)
+
+    def place_unsaved(self, entry: Json, tensor: torch.Tensor) -> None:
+        """What is too large for the graph goes with the weights, if the export has those."""
+        name = entry["name"]
+        if self.blanks or self.constant_bytes + tensor.nbytes <= MOST_CONSTANT_BYTES:
             self.constants[name] = self.constant(name, tensor)
+        else:
+            self.inputs[name], self.tensors[name] = entry | {"role": "weight"}, tensor
 
     def constant(self, name: str, tensor: torch.Tensor) -> Json:
         if any(find_overlaps(enumerate([tensor, *self.names.saved]), {0})):
