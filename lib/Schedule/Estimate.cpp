@@ -14,7 +14,7 @@ constexpr double narrowTensorFlops = 24, tf32TensorFlops = 12, plainFlops = 2;
 
 struct Work {
   double launches = 0;
-  std::optional<double> productSpeed; ///< Unless generated code runs the products term by term.
+  double productSpeed = plainFlops;
 };
 
 bool usesTensorCores(const Kernel &kernel) {
@@ -121,9 +121,8 @@ Estimate estimate(const NestProgram &program, const Plan &plan, const ScheduledG
   for (const Nest *nest : nestsOf(program, group)) {
     const double bytes = bytesTouched(*nest, program.tensors);
     const double flops = flopsOf(*nest);
-    const Cost cost = work.productSpeed && (hasContraction(*nest) || group.joined)
-                          ? Cost{bytes, flops / *work.productSpeed}
-                          : costOf(*nest, program.tensors);
+    const Cost cost = hasContraction(*nest) || group.joined ? Cost{bytes, flops / work.productSpeed}
+                                                            : costOf(*nest, program.tensors);
     const double rounds = roundsOf(*nest, program);
     total += {0, rounds * bytes, rounds * flops, rounds * (cost.microseconds() - launchTime)};
   }

@@ -138,7 +138,7 @@ Tiling transposingTiling(const NestLayout &layout, Vectors &vectors) {
   int loadedBytes = 0;
   for (const NestOp &op : layout.nest.ops)
     if (op.as<nest::Load>() && includes(op.axes, only(along) | only(across)))
-      loadedBytes += byteSize(op.types[0]);
+      loadedBytes += byteSize(op.types[0]) * layout.unrolledPoints(op.axes);
   int mostLanes = 8;
   while (mostLanes > 2 && mostLanes * mostLanes * loadedBytes > mostLoadedBytes)
     mostLanes /= 2;

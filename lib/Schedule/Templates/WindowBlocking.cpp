@@ -200,10 +200,12 @@ private:
         (isInLoop ? step : rest).instructions += values * instructionCount(op);
       }
     }
+    // What follows the loop loads all its operands while it holds the results.
+    const double registers = std::max(step.registers, results + rest.registers);
     for (const Sink &sink : nest.sinks)
       if (sink.isStore())
         add(rest, accessWork(blocking, sink.offset, nest.type(sink.value), results, false));
-    if (step.registers > Costs::mostRegisters ||
+    if (registers > Costs::mostRegisters ||
         step.instructions + rest.instructions > Costs::mostInstructions)
       return INFINITY;
 
