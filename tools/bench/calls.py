@@ -24,7 +24,7 @@ def pack_args(stub: TracedStub, inputs: Inputs, pointers: Mapping[str, int]) -> 
 
 
 class GuardedCall:
-    """A call on buffers of its own, which show stray writes."""
+    """A call on its own buffers, with guard bands that detect stray writes."""
 
     def __init__(
         self, stub: TracedStub, inputs: Inputs, device: str, *, misaligned: bool, sanitized: bool

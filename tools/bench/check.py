@@ -44,13 +44,13 @@ def as_real(tensor: torch.Tensor) -> torch.Tensor:
 
 
 def worst_error(tensor: torch.Tensor, wide: torch.Tensor) -> float:
-    """Among the elements at which both are finite."""
+    """The largest absolute difference, over the elements at which both are finite."""
     errors = (widen(tensor) - wide).abs().double().nan_to_num(0, 0, 0)
     return float(errors.max()) if errors.numel() else 0.0
 
 
 def hidden_errors(program: Program, inputs: Inputs, masks: Values, values: list[str]) -> Values:
-    """Eager's errors in f64, which no wider run shows: those in f32, scaled by the epsilons."""
+    """Estimates eager's errors in f64: its errors in f32, times the ratio of the epsilons."""
     if not values:
         return {}
     program = program.in_single_precision()
@@ -83,7 +83,7 @@ def compare(
     Each float is held to its own last place. Other values must equal eager's or the wide run's.
     """
     if actual.dtype == torch.bool:
-        actual = actual.view(torch.uint8)  # Poison is no valid bool.
+        actual = actual.view(torch.uint8)  # Poison is not a valid bool.
     actual, eager, wide = as_real(actual), widen(as_real(eager)), as_real(wide)
     dtype, rounded, actual = actual.dtype, widen(cast(wide, actual.dtype)), widen(actual)
     agrees = (actual == rounded) | (actual == eager)
@@ -118,7 +118,7 @@ def compare_selection(indices: torch.Tensor, step: Step, eager: Values, wide: Va
 
 
 def compare_distribution(actual: torch.Tensor, eager: torch.Tensor) -> str:
-    """The first two moments, of tensors that are large enough to have them."""
+    """Compares the first two moments, if the tensor is large enough to estimate them."""
     if actual.numel() < 1000:
         return ""
     for power in (1, 2):

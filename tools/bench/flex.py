@@ -58,7 +58,7 @@ def compare(attention: Attention, tokens: int) -> tuple[list[float], float]:
 
 
 def lines() -> Iterator[tuple[str, bool]]:
-    """Each with whether the results agree to within a few roundings."""
+    """Yields each case's line of the report, and whether the results agree."""
     for make, tokens in (capped_window, 4096), (causal_documents, 16384):
         (ours, theirs), difference = compare(make(tokens), tokens)
         text = f"{make.__name__}: fusec {ours:.1f} us, torch.compile {theirs:.1f} us"

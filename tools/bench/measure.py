@@ -102,7 +102,7 @@ class Measurer:
 
     @contextlib.contextmanager
     def _blaming(self, result: Result) -> Iterator[None]:
-        """Whatever goes wrong within becomes a fault of `result`."""
+        """Records any failure in the block as a fault of `result`."""
         self.announce(result.contender)
         try:
             yield
@@ -148,7 +148,7 @@ class Measurer:
         return call.results()
 
     def _check_builds(self, job: Job, inputs: Inputs, results: dict[str, Result]) -> list[Build]:
-        """Gives the builds that ran, rightly or not."""
+        """Returns the builds that ran, even if their results were wrong."""
         torch.backends.cudnn.enabled = False  # It takes seconds to load.
 
         @functools.cache  # A graph that is only timed may use ops that PyTorch lacks.

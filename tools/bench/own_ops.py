@@ -28,7 +28,7 @@ def masked_index_put_(
     kept = lined_up(mask, indices, len(shape)).expand(shape).flatten()
     if kept.numel() == 0:
         return self
-    # An entry that is masked off repeats the first that is not, or else rewrites an old value.
+    # A masked-off entry repeats the first active write, or else stores an old value again.
     entries = torch.where(
         kept, torch.arange(kept.numel(), device=self.device), kept.byte().argmax()
     )

@@ -84,7 +84,7 @@ def scaled_mm_v2(
 
 
 def int_mm(self: Tensor, mat2: Tensor) -> Tensor:
-    """f64 holds these sums exactly. The way through i64 wraps as a sum in i32 does."""
+    """f64 holds these sums exactly. Casting through i64 makes them wrap as i32 sums do."""
     return (self.double() @ mat2.double()).long().int()
 
 

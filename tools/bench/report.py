@@ -8,7 +8,7 @@ from pathlib import Path
 
 from .jobs import PEERS, Result, contender_name
 
-# Below this floor, a time tells of launch latency and not of bandwidth.
+# Below this floor, a time measures launch latency, not bandwidth.
 LATENCY_MICROSECONDS = 2.0
 RECORDED = "recorded best"
 

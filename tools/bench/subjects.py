@@ -83,7 +83,7 @@ def assignment(text: str) -> tuple[str, int]:
 
 
 def fixed_sizes(flags: str) -> dict[str, int]:
-    """The symbols that `-D` takes out of the manifest, and that PyTorch still needs."""
+    """The symbols that `-D` removes from the manifest, but that PyTorch still needs."""
     parser = argparse.ArgumentParser(add_help=False)
     parser.add_argument("-D", type=assignment, action="append", default=[])
     return dict(parser.parse_known_args(shlex.split(flags))[0].D)

@@ -111,7 +111,7 @@ class Buffer:
         return self._elements(self.memory).reshape(-1).view(dtype).reshape(self.layout.shape)
 
     def is_intact(self, *, is_written: bool) -> bool:
-        """Whether nothing has changed but, if the tensor is written, its elements."""
+        """Whether the buffer is unchanged, apart from the elements of a written tensor."""
         after = self.memory
         if is_written and self.layout.span:
             after = after.clone()

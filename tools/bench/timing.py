@@ -18,12 +18,12 @@ WARM_UP_TURNS = 3
 
 
 def set_count(bytes_moved: int) -> int:
-    """Enough sets of buffers to push each out of the L2 cache, where 40 suffice."""
+    """How many sets of buffers to rotate so that none stays in the L2 cache, up to 40."""
     return max(2, min(40, -(-600_000_000 // max(1, bytes_moved))))
 
 
 class Recording:
-    """A CUDA graph of calls that differ only in their buffers. One must have run before."""
+    """A CUDA graph of calls that differ only in their buffers. Warm one up before capture."""
 
     def __init__(self, calls: Sequence[Callable[[], object]]) -> None:
         self.calls = calls
@@ -31,7 +31,7 @@ class Recording:
         # `torch.cuda.graph` would free all cached memory first, which is slow.
         self.graph.capture_begin()
         try:
-            self.outputs = [call() for call in calls]  # They stay alive, so that they rotate too.
+            self.outputs = [call() for call in calls]  # Kept alive, so each has its own memory.
         finally:
             self.graph.capture_end()
         self.graph.replay()  # The first replay also instantiates and uploads the graph.
@@ -68,7 +68,7 @@ class Turn:
 
     def __init__(self, recording: Recording | Streamed, replays: int) -> None:
         if isinstance(recording, Streamed):
-            torch.cuda.synchronize()  # Or the host's time could hide behind the turn before.
+            torch.cuda.synchronize()  # Otherwise host time could overlap the previous turn.
         self.call_count = replays * len(recording.calls)
         self.start, self.stop = (torch.cuda.Event(enable_timing=True) for _ in range(2))
         self.start.record()
@@ -94,7 +94,7 @@ def time_in_turns(recordings: Sequence[Recording | Streamed], rounds: int) -> li
     replays = [max(1, round(TURN_MILLISECONDS / max(t.milliseconds(), 0.01))) for t in trials]
     for index in (turn % len(recordings) for turn in range(WARM_UP_TURNS)):
         Turn(recordings[index], replays[index])
-    # The host runs ahead of the GPU, which so gets no pause in which to cool.
+    # The host runs ahead, so the GPU gets no pause in which to cool down.
     turns: list[list[Turn]] = [[] for _ in recordings]
     for index in turn_order(len(recordings), rounds):
         turns[index].append(Turn(recordings[index], replays[index]))
@@ -102,7 +102,7 @@ def time_in_turns(recordings: Sequence[Recording | Streamed], rounds: int) -> li
 
 
 def copy_bytes_per_us(rounds: int) -> float:
-    """Of a kernel that reads and writes once. In a graph `copy_` is a memcpy, a fifth slower."""
+    """The bandwidth of `neg`. In a CUDA graph `copy_` becomes a memcpy, a fifth slower."""
     a = torch.randn(1 << 28, device="cuda")
     b = torch.neg(a)
     recording = Recording([lambda: torch.neg(a, out=b), lambda: torch.neg(b, out=a)])

@@ -134,7 +134,7 @@ def allow_division_by_zero(expected: Expected, call: Call, trace: Trace) -> None
 
 
 def hidden_errors(trace: Trace, values: list[str]) -> dict[str, float]:
-    """Eager's errors in f64, which no wider run shows: those in f32, scaled by the epsilons."""
+    """Estimates eager's errors in f64: its errors in f32, times the ratio of the epsilons."""
     doubles = [v for v in values if trace.values[v].dtype in (torch.float64, torch.complex128)]
     if not doubles:
         return {}
@@ -255,7 +255,7 @@ class BackwardCalls(TorchDispatchMode):
         self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
         name = func.overloadpacket.__name__
-        # fusec drops other weights of an attention than PyTorch does from the same seed.
+        # From the same seed, fusec's attention dropout draws a different mask than PyTorch's.
         drops = name in ATTENTION_GRADIENTS and named_arguments(name, *args)["dropout_p"]
         if "backward" in name and name in self.known and not drops:
             self.calls.append((func, args, kwargs or {}))

@@ -9,7 +9,7 @@ from tools.bench.timing import Recording
 
 
 def print_kernel_times(recording: Recording) -> None:
-    """A kernel may start early and wait, so its time runs from the end of the one before."""
+    """A kernel may start early and wait, so its time runs from the previous one's end."""
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
         recording.replay()
         torch.cuda.synchronize()

@@ -76,7 +76,7 @@ def set_up(name: str, device: str, keeps_dropout: bool) -> Trainer:
 
 
 def worst_share(gradients: list[Tensor], eager: list[Tensor], exact: list[Tensor]) -> float:
-    """Of the allowed error, in each gradient's norm."""
+    """The largest fraction of the allowed error that any gradient uses, measured by norm."""
     unit = torch.finfo(AUTOCAST).eps
     shares = [
         (ours - truth).norm() / allowed_error((theirs - truth).norm(), unit * truth.norm())

@@ -11,16 +11,13 @@ import warnings
 
 import torch
 
+from tools.bench.options import seed_range
+
 from .compare import Outcome, compare
 from .generate import generate
 from .workers import check_in_workers
 
 WAYS = ["export", "backend"]
-
-
-def parse_seeds(text: str) -> range:
-    first, _, end = text.partition(":")
-    return range(int(first), int(end) if end else int(first) + 1)
 
 
 def check_seed(device: str, ways: list[str], seed: int) -> Outcome:
@@ -29,7 +26,7 @@ def check_seed(device: str, ways: list[str], seed: int) -> Outcome:
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m tools.random_programs")
-    parser.add_argument("--seeds", type=parse_seeds, default=range(100), help="A, or A:B")
+    parser.add_argument("--seeds", type=seed_range, default=range(100), help="A, or A:B")
     parser.add_argument("--jobs", type=int, default=1, help="how many processes")
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument("--through", choices=WAYS, help="only this way in")

@@ -39,7 +39,7 @@ NATIVE_DROPOUTS = (torch.native_dropout, aten.native_dropout, aten.native_dropou
 
 
 class CopyingDropout(TorchFunctionMode):
-    """An idle `native_dropout` copies, but under `torch.export` returns its operand itself."""
+    """A no-op `native_dropout` copies in eager, but returns its operand under `torch.export`."""
 
     def __torch_function__(
         self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None

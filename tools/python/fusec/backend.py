@@ -41,7 +41,7 @@ class Options:
     flags: Sequence[str] = ()
     """For the compiler."""
     fuse_products: bool | None = None
-    """Whether to take large products, convolutions and attention. By default, those that pay."""
+    """Whether to compile large products, convolutions and attention. None: where it is faster."""
 
 
 @dataclass(frozen=True)

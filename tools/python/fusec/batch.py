@@ -42,7 +42,7 @@ class Batch:
             answered, _, _ = select.select([self.process.stdout], [], [], timeout)
             line = self.process.stdout.readline() if answered else ""
         except BaseException:
-            self.close()  # Or the next call would get this one's answer.
+            self.close()  # Otherwise the next call would get this one's answer.
             raise
         if line:
             answer: Json = json.loads(line)

@@ -1,4 +1,4 @@
-"""Norms whose statistics are traced otherwise on the CPU than fusec, and CUDA, give them.
+"""Norms whose saved statistics differ between a CPU trace and fusec, which follows CUDA.
 
 With a narrow input and f32 weights, as under autocast, they are narrow. Those of a batch norm that
 does not train are empty.

@@ -26,7 +26,7 @@ class Exported:
     def save(self, path: str | os.PathLike[str], *, weights: bool = True) -> None:
         """Writes the graph as JSON, and any weights with values beside it as STEM.safetensors.
 
-        Raises FileExistsError if that file is there and is not of an earlier export to `path`.
+        Raises FileExistsError if that file exists and no earlier export to `path` wrote it.
         """
         has_values = not any(x.is_meta for x in self.weights.values())
         save_export(Path(path), self.graph, self.weights if weights and has_values else {})
@@ -102,7 +102,7 @@ def export_entries(
 ) -> Exported:
     """Freezes several functions that use one model into one graph, with an entry for each.
 
-    `state` names the arguments that are state, and any buffers that are though they have no values.
+    `state` names the arguments that are state, and any updated buffers that are on the meta device.
     """
     if not entries or not all(entries):
         raise ValueError("there must be an entry, and each must have a name")

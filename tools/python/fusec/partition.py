@@ -38,12 +38,12 @@ def tensors_of(node: Node) -> list[torch.Tensor]:
 
 
 def operands(node: Node) -> list[Node]:
-    """Less the sizes, which a group works out for itself."""
+    """The call's inputs, except sizes, which each group computes for itself."""
     return [operand for operand in node.all_input_nodes if tensors_of(operand)]
 
 
 def predecessors(node: Node) -> list[Node]:
-    """What must not run after it."""
+    """The calls that must run no later than this one."""
     return node.all_input_nodes + (overtaken(node) if is_update(node) else [])
 
 

@@ -51,7 +51,7 @@ def dim_of(size: Any, ranges: Any) -> Any:
     if not isinstance(size, torch.SymInt) or not expression(size).free_symbols:
         return Dim.STATIC  # type: ignore[attr-defined]
     limits = describe_symbol(ranges[expression(size)], None) if expression(size) in ranges else {}
-    # PyTorch notes a least size of 2 where none was asked for, and never checks it.
+    # PyTorch records a minimum of 2 where none was asked for, and never checks it.
     if limits.get("min") == 2:
         del limits["min"]
     return Dim.AUTO(**limits)  # type: ignore[attr-defined]

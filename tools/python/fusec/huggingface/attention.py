@@ -43,7 +43,7 @@ def attend(
 
 @contextlib.contextmanager
 def plain_attention(model: Any) -> Iterator[None]:
-    """A model that takes no attention function from outside runs its eager one."""
+    """A model that does not accept a registered attention function runs its eager one."""
     AttentionInterface.register(NAME, attend)
     AttentionMaskInterface.register(NAME, make_mask)
     takes_ours = model._supports_attention_backend and model._supports_sdpa

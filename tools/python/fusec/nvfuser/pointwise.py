@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any
 
 import torch
 
@@ -10,9 +10,6 @@ from ..aten import Ref
 from .formulas import as_float, formula_after, formula_of, truncated
 from .recording import Recording, recorded
 from .values import NUMBER_DTYPES, DataType, Scalar, Tensor, Value, number_type
-
-if TYPE_CHECKING:
-    from .ops import Operators
 
 Operand = Tensor | Scalar | complex
 Result = Tensor | Scalar
@@ -83,10 +80,10 @@ class Pointwise:
             """The ops of UNARY and BINARY."""
 
     def _tensor(self, ref: Ref, ndim: int) -> Tensor:
-        return Tensor(cast("Operators", self), ref, "", ndim)
+        return Tensor(self, ref, "", ndim)
 
     def _scalar(self, ref: Any, dtype: DataType, formula: Any = None) -> Scalar:
-        return Scalar(cast("Operators", self), ref, "", dtype, formula)
+        return Scalar(self, ref, "", dtype, formula)
 
     def _result(self, ref: Ref, operands: list[Any], rule: Callable[..., DataType]) -> Result:
         ranks = [x.ndim for x in operands if isinstance(x, Tensor)]
