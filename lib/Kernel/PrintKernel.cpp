@@ -4,6 +4,8 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include <cmath>
+
 namespace fusec {
 namespace {
 
@@ -63,7 +65,10 @@ struct InstrPrinter {
   }
 
   std::string operator()(const instr::Constant &i) const {
-    return fmt::format("{} = {}", define(i.result), toString(i.value));
+    // NaNs differ in sign and payload, which a bitcast or copysign can reveal.
+    const bool isNan = isFloat(i.value.type) && std::isnan(i.value.toFloat());
+    return fmt::format("{} = {}{}", define(i.result), toString(i.value),
+                       isNan ? fmt::format("({:#x})", i.value.bits) : "");
   }
   std::string operator()(const instr::Param &i) const {
     return fmt::format("{} = param {}{}", define(i.result), kernel.params[i.index].name,

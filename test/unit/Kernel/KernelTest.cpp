@@ -3,6 +3,7 @@
 #include "HopperCases.h"
 #include "KernelCases.h"
 #include "NestedChoices.h"
+#include "fusec/Kernel/Module.h"
 
 using namespace fusec;
 using namespace fusec::test;
@@ -42,6 +43,15 @@ TEST_CASE("a kernel prints one instruction a line") {
   store global i32 %11[%2] = %9, %10 reuse=never
 }
 )");
+}
+
+TEST_CASE("kernels that differ only in the bits of a NaN are not merged") {
+  Module module;
+  for (const uint64_t bits : {0x7fc00000U, 0xffffffffU, 0x7fc00000U})
+    module.entries.emplace_back().kernels.push_back(
+        {.regTypes = {DType::F32}, .body = {instr::Constant{Reg{0}, {DType::F32, bits}}}});
+  linkKernels(module);
+  CHECK(module.kernels().size() == 2);
 }
 
 TEST_CASE("mbarriers and tensor copies print all their fields") {
