@@ -183,6 +183,16 @@ class RuntimeOpsTest(OnnxTest):
             sizes = {"sizes": np.array([1, 2, 7, 4])}
             self.check("Resize", image, "x _ _ sizes", "y", sizes, shapes, mode=mode)
 
+    def test_integers_beside_floats_stay_exact(self) -> None:
+        x, two = {"x": np.array([4097, 5, 100001])}, {"two": np.array(2, np.float32)}
+        self.check("Pow", x, constants=two)
+        self.check("Pow", x | two)
+        self.check("Shrink", {"x": np.array([-128, 0, 1], np.int8)})
+        # ONNX Runtime has no Gemm of integers.
+        factors = {"a": integers(4097)[None], "b": integers(4097)[None], "c": integers(1)}
+        model = self.save(make_model([node("Gemm", "a b c", alpha=2.0)], factors, ["y"]))
+        self.assertEqual(self.results(model, factors)["y"].item(), 2 * 4097**2 + 1)
+
     def test_old_opsets(self) -> None:
         x = {"x": self.floats(2, 3, 4)}
         self.check("Softmax", x, opset=11)

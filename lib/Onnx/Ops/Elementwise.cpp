@@ -1,6 +1,6 @@
 // Arithmetic, logic and activations.
 #include "Patterns.h"
-#include "Records.h"
+#include "Shared.h"
 
 #include <utility>
 
@@ -60,10 +60,11 @@ Var foldInputs(Site &node, const char *op) {
 }
 
 Var power(Site &node) {
-  const Var x = node[0], exponent = node[1];
+  const Var exponent = node[1];
+  const Var x = isFloat(exponent.type()) ? integersAsF64(node[0]) : node[0];
   if (const std::optional<Literal> known = scalarOf(exponent); known && exponent.rank() <= x.rank())
-    return call("pow", {x, *known}).to(x.type());
-  return call("pow", {x, exponent}).to(x.type());
+    return call("pow", {x, *known}).to(node[0].type());
+  return call("pow", {x, exponent}).to(node[0].type());
 }
 
 Var clip(Site &node) {
@@ -153,9 +154,9 @@ void addActivations(Records &ops) {
   });
   ops.add("Softsign", [](Site &node) { return node[0] / (call("abs", {node[0]}) + 1); });
   ops.add("Shrink", [](Site &node) {
-    const Var x = node[0], shrunk = x - call("sign", {x}) * node.real("bias", 0);
+    const Var x = integersAsF64(node[0]), shrunk = x - call("sign", {x}) * node.real("bias", 0);
     const Var isLarge = call("gt", {call("abs", {x}), node.real("lambd", 0.5)});
-    return call("where", {isLarge, shrunk, 0}).to(x.type());
+    return call("where", {isLarge, shrunk, 0}).to(node[0].type());
   });
   ops.add("Gelu", gelu);
   ops.add("GeGLU", [](Site &node) { return gelu(node) * node[1]; });

@@ -5,7 +5,7 @@
 namespace fusec::onnx {
 namespace {
 
-Var scaled(const Var &x, double factor) { return factor == 1 ? x : x * factor; }
+Var scaled(const Var &x, double factor) { return factor == 1 ? x : integersAsF64(x) * factor; }
 
 Var transposedIf(bool transposes, const Var &x) {
   return transposes && x.rank() > 1 ? x.transpose(-2, -1) : x;

@@ -7,6 +7,9 @@ namespace fusec::onnx {
 
 /// A cast that follows the node's attribute `saturate`, which concerns the floats of 8 bits.
 Var castSaturating(Site &node, const Var &x, DType type);
+/// An integer tensor as f64, and any other as it is. Beside a float, PyTorch's ops would compute in
+/// f32, which rounds integers above 2^24.
+inline Var integersAsF64(const Var &x) { return isInteger(x.type()) ? x.to(DType::F64) : x; }
 /// Pads the last axes, as many as there are amounts, or cuts them where an amount is negative.
 Var padAxes(const Var &x, const Shape &before, const Shape &after, const Operand &value);
 /// The slices of `x` along `axis` that `indices` name. A negative index counts from the end.
