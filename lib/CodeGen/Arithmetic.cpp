@@ -77,8 +77,8 @@ Value *computeFloat(Machine &machine, ScalarOp op, DType type, ValueList operand
   }
 }
 
-/// Dividing by 0, or the least integer by -1, is undefined in LLVM. Both divide by 1 instead, and
-/// take the product for their quotient.
+/// Dividing by 0, or the least integer by -1, is undefined in LLVM. So the divisors 0 and -1 are
+/// replaced by 1, and their quotient is `x * y`.
 Value *divide(Builder &b, Value *x, Value *y, bool isSigned, bool wantRemainder) {
   Value *one = constantLike(y, 1);
   Value *isSpecial = isSigned ? b.CreateICmpULE(b.CreateAdd(y, one), one) : b.CreateIsNull(y);

@@ -89,7 +89,8 @@ std::optional<Biased> asBiasedFloat(Machine &machine, Value *integer, bool isSig
     field.word = b.CreateLShr(field.word, shift);
     field.first -= shift;
   }
-  // Beside this power of two, the field's lowest bit is worth 1. Flipping the sign bit adds to it.
+  // The exponent is chosen so that the field's lowest bit is worth 1. Flipping a signed field's
+  // sign bit makes it unsigned by adding `signBit`, so the bias includes that.
   const uint32_t signBit = field.isSigned ? 1U << (field.width - 1) : 0;
   const auto bias = static_cast<float>((1U << (mantissaBits - field.first)) + signBit);
   Value *word = b.CreateZExtOrTrunc(field.word, b.getInt32Ty());

@@ -6,7 +6,7 @@ namespace {
 
 Element extract(Builder &b, DType type, Value *word, int lane) {
   const uint64_t width = 8ULL * byteSize(type);
-  // Any byte but 0 is true, so the word of a bool is not fit to be stored again.
+  // Any byte but 0 is true, but a store must write 0 or 1, so a bool does not keep its word.
   if (type == DType::Bool)
     return {b.CreateIsNotNull(b.CreateAnd(word, 0xffULL << (width * lane)))};
   Value *low = lane == 0 ? word : b.CreateLShr(word, width * lane);
@@ -82,7 +82,8 @@ Value *widenNarrow(Machine &machine, const Element &element, DType type) {
   return machine.widen(type, word, element.lane);
 }
 
-/// By halves, which are exact. ptxas 13.0 converts a u32 as signed if it is a sign-extended byte.
+/// Converts the two 16-bit halves apart, each exactly. This avoids a bug of ptxas 13.0, which
+/// converts a u32 as signed if it is a sign-extended byte.
 Value *unsignedToFloat(Builder &b, Value *value, llvm::Type *type) {
   return b.CreateIntrinsic(llvm::Intrinsic::fma, {type},
                            {b.CreateUIToFP(b.CreateLShr(value, 16), type),

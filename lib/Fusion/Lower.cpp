@@ -152,7 +152,8 @@ private:
     return addCopy(value, copy);
   }
 
-  /// A contiguous tensor for a `prim::Result`: an output, if that saves its copy.
+  /// A contiguous tensor for a `prim::Result`. It is the graph's output itself where that saves a
+  /// copy.
   NestTensor homeOf(Value value) {
     NestTensor home = temporary(value);
     home.role = Role::Pinned;
@@ -166,7 +167,7 @@ private:
     return home;
   }
 
-  /// The second is as well aligned as the first.
+  /// Two copies of the tensor along a new first axis, padded so that both are equally aligned.
   static NestTensor twoOf(NestTensor tensor) {
     constexpr int alignment = 256;
     tensor.strides.insert(tensor.strides.begin(),
@@ -233,8 +234,9 @@ private:
             graph.type(value), node.shape, contiguousStrides(node.shape)};
   }
 
-  /// For a value that `nest` computes along its first axes. Unless something else is wished, the
-  /// nest need transpose nothing.
+  /// A temporary for a value that `nest` computes along its first axes. Unless the value's
+  /// `LayoutWish` says otherwise, its axes are in the order of the nest's loads, so that the nest
+  /// transposes nothing.
   NestTensor laidOutTemporary(Value value, const std::function<Nest()> &nest) const {
     NestTensor tensor = temporary(value);
     tensor.inSlabs = isInSlabs(graph[value]);
@@ -275,7 +277,8 @@ private:
                              .offset = dot(axisIndices(target.shape), target.strides)});
   }
 
-  /// Adds the nest that `build` makes. If it overwrites what it reads, its operands go first.
+  /// Adds the nest that `build` makes. If it would overwrite what it reads, its operands are first
+  /// copied to temporaries.
   void addNest(std::span<const Value> operands, const std::function<Nest()> &build) {
     Nest nest = build();
     if (hasInPlaceHazard(nest, program.tensors)) {
@@ -372,7 +375,7 @@ private:
       store(inliner, results[result.result], stored[result]);
     }
     Nest nest = finish(inliner);
-    // A factor may have turned out to be the same in all rows.
+    // After inlining, a factor may be the same in all rows. Then this is no matrix product.
     if (hasContraction(nest) && !std::holds_alternative<Matmul>(asMatmul(nest, program.tensors)))
       nest = withoutContractions(std::move(nest));
     append(std::move(nest));
@@ -433,7 +436,7 @@ private:
       } else {
         Coordinates target = inliner.apply(scatter.target, std::span(node.operands).subspan(3), at);
         sink.offset = dot(target, result.strides);
-        // Only indices from data can aim at an empty tensor.
+        // Indices from data are clamped, but an empty result has no element to clamp them to.
         const Expr isSafe = node.operands.size() > 3 ? gt(product(result.shape), 0) : 1;
         Value hasRoom = inliner.builder.add({nest::Index{isSafe}, {}, {DType::Bool}});
         sink.mask = inliner.builder.compute(ScalarOp::And, DType::Bool,

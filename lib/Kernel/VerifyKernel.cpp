@@ -11,8 +11,6 @@ namespace {
 
 bool isIndexType(DType type) { return type == DType::I32 || type == DType::I64; }
 
-/// An mbarrier has 20 bits for each of its counts.
-
 size_t elementsPerLane(int fragments, DType type) { return 4 * fragments / byteSize(type); }
 
 class KernelVerifier {

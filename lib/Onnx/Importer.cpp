@@ -217,7 +217,8 @@ Bindings Importer::runFunction(const FunctionProto &function, const NodeProto &n
   return results;
 }
 
-/// For a node that cannot run, and those within it. All that can be told is which have no record.
+/// Reports the unknown ops in a node that cannot run, and in its graphs and functions. Nothing else
+/// can be checked without its inputs.
 void Importer::refuseUnknownOps(const NodeProto &outermost) {
   std::vector<const NodeProto *> pending{&outermost};
   const auto add = [&](const std::vector<NodeProto> &nodes) {

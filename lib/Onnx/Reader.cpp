@@ -14,13 +14,13 @@ namespace {
 using protozero::pbf_reader;
 using protozero::pbf_wire_type;
 
-// A field takes two bytes of a file and far more of the memory, so these bound the latter.
+// These bound the memory: a field may take two bytes in the file, but far more once read.
 constexpr size_t maxFields = 4'000'000;
 constexpr int maxGraphDepth = 32;
 constexpr size_t maxNameBytes = 1024;
 constexpr size_t maxRank = 64;
 
-// With its wire type in its label, a field of another type is skipped as an unknown one.
+// Case labels include the wire type, so a field of the wrong type is skipped as unknown.
 constexpr uint32_t varint(uint32_t tag) { return tag_and_type(tag, pbf_wire_type::varint); }
 constexpr uint32_t fixed32(uint32_t tag) { return tag_and_type(tag, pbf_wire_type::fixed32); }
 constexpr uint32_t fixed64(uint32_t tag) { return tag_and_type(tag, pbf_wire_type::fixed64); }

@@ -107,7 +107,7 @@ private:
     return name;
   }
 
-  /// In brackets where an input has the name that the size would have.
+  /// Adds parentheses if the text, such as `n + 1`, is also the name of a tensor.
   std::string spell(const Expr &size) const {
     std::string text = toString(size);
     const Atom *atom = size.atom();

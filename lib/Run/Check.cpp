@@ -124,8 +124,8 @@ Verdict judge(const Interface &interface, const Outcome &actual, const Outcome &
   return verdict;
 }
 
-/// One run of a huge tensor shows how far it may err. A smaller one can be right by luck, all the
-/// more where its elements share the error of one sum.
+/// How many perturbed runs to try. A small tensor needs more, since its few elements may all have a
+/// small error by luck.
 int64_t drawsFor(int64_t elements) {
   return std::clamp<int64_t>((1 << 20) / std::max<int64_t>(elements, 1), 2, 16);
 }

@@ -1,4 +1,4 @@
-// The runtime's reader, with exceptions.
+// Wraps the runtime's checkpoint reader, and turns its statuses into exceptions.
 #include "Checkpoint.h"
 
 #include "Positions.h"

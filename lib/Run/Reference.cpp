@@ -198,7 +198,7 @@ private:
     fail(graph.origins[node.origin].loc, "inline_asm_elementwise: only a GPU can run PTX");
   }
 
-  /// The interpreter gives a carried value its tensors, the last of which stays.
+  /// Only the initial value. `Interpreter::carryOver` replaces it after each round.
   void fill(const prim::Carried &) { result() = *operands[0]; }
   void fill(const prim::Loop &) {}
   void fill(const prim::Item &) {}

@@ -51,30 +51,30 @@ private:
   std::vector<std::pair<ChoiceId, int>> path; ///< The variants that enclose the current choice.
 };
 
-/// The real module, but for what would run.
-struct Understudy : RtModule {
+/// A copy of the real module whose device counts launches instead of running them.
+struct CountingModule : RtModule {
   Rehearsal *notes = nullptr;
   mutable std::set<uint64_t> runningLoops; ///< By their flags' addresses.
 
-  static const Understudy &of(const RtModule *module) {
-    return *static_cast<const Understudy *>(module);
+  static const CountingModule &of(const RtModule *module) {
+    return *static_cast<const CountingModule *>(module);
   }
 };
 
 RtDevice countingDevice(RtDevice device) {
   device.launch = [](RtCall *call, const RtLaunch *launch, int64_t blocks, int64_t) {
-    Rehearsal &notes = *Understudy::of(call->module).notes;
+    Rehearsal &notes = *CountingModule::of(call->module).notes;
     ++notes.launches;
     notes.threads += blocks * rtKernel(call, launch)->threads;
     return 0;
   };
   device.multiply = [](RtCall *call, const RtProduct *, const RtMatmul *) {
-    ++Understudy::of(call->module).notes->launches;
+    ++CountingModule::of(call->module).notes->launches;
     return 0;
   };
   device.encodeTensorMap = [](RtCall *, const RtTensorMap *, void *) { return 0; };
   device.download = [](const RtModule *module, void *to, uint64_t flag, size_t bytes, void *) {
-    std::set<uint64_t> &running = Understudy::of(module).runningLoops;
+    std::set<uint64_t> &running = CountingModule::of(module).runningLoops;
     const bool starts = running.insert(flag).second;
     if (!starts)
       running.erase(flag);
@@ -112,10 +112,10 @@ Rehearsal rehearse(const RtModule &module, const void *args, uint64_t workspace,
                    const ForcedVariants &forced) {
   Rehearsal notes;
   const RtDevice device = countingDevice(*module.device);
-  Understudy understudy{module, &notes};
-  understudy.device = &device;
+  CountingModule counting{module, &notes};
+  counting.device = &device;
   Forcer forcer(forced, &notes);
-  notes.status = rtLaunch(&understudy, 0, args, workspace, nullptr, &forcer);
+  notes.status = rtLaunch(&counting, 0, args, workspace, nullptr, &forcer);
   return notes;
 }
 
@@ -129,8 +129,7 @@ coverVariants(const std::function<Rehearsal(const ForcedVariants &)> &rehearse) 
     runs.push_back(forceTogether(wanted));
     const Rehearsal &notes = rehearsals.emplace_back(rehearse(runs.back()));
     covered.insert(notes.taken.begin(), notes.taken.end());
-    // The first is always forced, even if the counters of enclosing loops then keep it from
-    // running.
+    // Count the first as covered even if a loop's counter kept it from running, so that this ends.
     if (!wanted.empty())
       covered.insert(wanted.front()->variant);
     for (const Rehearsal::Alternative &alternative : notes.alternatives)

@@ -120,7 +120,7 @@ public:
   }
 
 private:
-  /// Those of the checkpoint, and zeros for those that nothing needs.
+  /// The checkpoint's weights, and zeros for the weights that the module does not use.
   NamedTensors settleWeights(const Module &module) {
     NamedTensors weights;
     if (!options.checkpoint.empty())

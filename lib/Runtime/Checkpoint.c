@@ -178,7 +178,8 @@ static size_t elementsOf(const int32_t *words, const RtWeight *weight) {
   return (size_t)rtConstant(words, weight->bytes) / rtTypeBytes(weight->type);
 }
 
-/* Gives 0 if the entry contradicts itself. One that only does not suit the graph is a fault. */
+/* Gives 0 if the entry's byte count does not match its shape. A shape or dtype that does not
+ * suit the graph is added to the faults instead. */
 static int keepEntry(RtCheckpoint *checkpoint, int place, const HeaderEntry *entry,
                      uint64_t dataStart) {
   const int32_t *words = checkpoint->words;
@@ -223,7 +224,7 @@ static int parseHeader(RtCheckpoint *checkpoint, int file, char *text, uint64_t 
   return rtJsonEnds(&json) ? RtSuccess : refuseFile(checkpoint, path, "its header is damaged");
 }
 
-/* Why a file that starts so, and whose header does not fit it, cannot be read. */
+/* Guesses from a file's first bytes why the length of its header is impossible. */
 static const char *causeOfBadStart(const char *start) {
   if (memcmp(start, "PK\3\4", 4) == 0)
     return "it is a zip file, as torch.save writes, and not safetensors";

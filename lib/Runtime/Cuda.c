@@ -50,7 +50,8 @@ static int clusterFits(CUfunction function, const RtKernel *kernel, int sharedBy
   return cuOccupancyMaxActiveClusters(&clusters, function, &config) == CUDA_SUCCESS && clusters > 0;
 }
 
-/* A driver that is older than ptxas refuses the cubin, under one of several names. */
+/* A driver that is older than ptxas refuses the cubin, with one of several errors. So any error
+ * but lack of memory falls back to the PTX. */
 static int loadCode(RtModule *module, int sm) {
   const RtImage *image = module->image;
   CUmodule code = NULL;

@@ -53,7 +53,7 @@ static int canLaunch(RtCall *call, const RtLaunch *launch) {
          (limit >= 0 && rtValue(call, launch->sharedBytes) <= limit);
 }
 
-/* Nested choices look after themselves. A repeat is judged by its first round. */
+/* Skips nested choices, whose last variant always runs. Checks only round 0 of a repeat. */
 static int canRun(RtCall *call, RtList steps) {
   const RtStep *step = RT_ITEMS(RtStep, call->words, steps);
   int can = 1;
@@ -104,7 +104,7 @@ static void followChoice(RtCall *call, const RtChoice *choice) {
   --call->choiceDepth;
 }
 
-/* While faults are sought, it only works out the sizes, which may overflow. */
+/* The checking pass only works out the sizes, to find any overflow. */
 static void packTensorMap(RtCall *call, const RtTensorMap *map, void *to) {
   if (call->enqueues) {
     if (!call->status)
@@ -183,7 +183,7 @@ static int hasAnotherRound(RtCall *call, const RtWhile *loop) {
   return !call->status && holds;
 }
 
-/* While faults are sought, a loop has just one round. */
+/* The checking pass follows the body once. */
 static void followWhile(RtCall *call, const RtWhile *loop) {
   if (!call->enqueues)
     followSteps(call, loop->steps);

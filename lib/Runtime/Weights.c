@@ -69,7 +69,7 @@ static int placePrepared(Loader *loader, const RtPrepared *tensor, int count) {
 }
 
 /* Whether a source is on the device only while its preparation runs. */
-static int isPassing(const Loader *loader, int weight) {
+static int isTemporary(const Loader *loader, int weight) {
   return loader->checkpoint && loaderWeight(loader, weight)->prepared < 0;
 }
 
@@ -82,7 +82,7 @@ static int runPreparation(Loader *loader, int number, const RtPrepared *tensor, 
   int status = RtSuccess;
   for (int k = 0; k < tensor->sources.count && !status; ++k) {
     const RtWeight *weight = loaderWeight(loader, sources[k]);
-    if (isPassing(loader, sources[k])) {
+    if (isTemporary(loader, sources[k])) {
       args[k] = next;
       next += alignedBytes(loader, weight->bytes);
       status = fetchWeight(loader, sources[k], args[k]);
@@ -104,7 +104,7 @@ static int prepareTensor(Loader *loader, int number, const RtPrepared *tensor) {
   const uint64_t workspaceBytes = rtWorkspaceSize(module, tensor->preparation, args);
   uint64_t bytes = workspaceBytes, scratch = 0;
   for (int k = 0; k < tensor->sources.count; ++k)
-    if (isPassing(loader, sources[k]))
+    if (isTemporary(loader, sources[k]))
       bytes += alignedBytes(loader, loaderWeight(loader, sources[k])->bytes);
   int status = bytes ? module->device->allocate(module, bytes, &scratch) : RtSuccess;
   if (!status)

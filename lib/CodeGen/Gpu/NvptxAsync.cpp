@@ -32,7 +32,8 @@ void NvptxMachine::arrive(const Instr &, Value *mbarrier, Value *bytes, Value *c
 }
 
 void NvptxMachine::wait(const Instr &wait, Value *mbarrier, Value *parity) {
-  // Around a loop of its own, LLVM would move selections away from the sums that they mask.
+  // The loop stays inside the PTX. If LLVM saw it, it would move selects across it, away from the
+  // sums that they mask.
   InlinePtx ptx(builder);
   const std::string at = mbarrierAddress(ptx, mbarrier);
   const char *scope = std::get<instr::Wait>(wait).acquiresCluster ? "cluster" : "cta";

@@ -85,7 +85,7 @@ std::optional<CudaRelease> Toolkit::release() const {
 
 fs::path Toolkit::libdevice() const {
   const fs::path part = "nvvm/libdevice/libdevice.10.bc";
-  // A toolkit whose ptxas was passed over comes second.
+  // Prefer the libdevice of the toolkit whose ptxas is used.
   if (const std::optional<CudaProgram> &found = search("ptxas").found)
     if (fs::path beside = found->path.parent_path().parent_path() / part; isFile(beside))
       return beside;

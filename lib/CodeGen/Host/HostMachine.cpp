@@ -191,7 +191,7 @@ Value *HostMachine::param(int index, Value *element) {
   const KernelParam &param = kernel->params[index];
   Value *position = b.getInt32(firstArguments[index]);
   if (element) {
-    // Past the array's ends a GPU finds other data, so this must stay within the arguments.
+    // An index out of range reads other data on a GPU. Here it is clamped, so that it cannot crash.
     Value *last = b.getInt32(param.arrayLength - 1);
     position = b.CreateAdd(position, b.CreateBinaryIntrinsic(llvm::Intrinsic::umin, element, last));
   }
@@ -231,7 +231,7 @@ void HostMachine::tensorCopy(const Access &shared, ValueList coordinates, Value 
 
 Machine::Exchange HostMachine::compareAndSwap(const Access &access, Value *expected,
                                               Value *desired) {
-  // Threads give way to each other only at barriers and shuffles.
+  // A load and a store are atomic here, since threads switch only at barriers and shuffles.
   callWithAccess(runtime::load, access);
   Value *found = builder.CreateAlignedLoad(expected->getType(), buffer, llvm::Align(4));
   Access guarded = access;

@@ -39,7 +39,7 @@ Var quantize(Site &node) {
 Var dequantize(Site &node) {
   const Var x = node.quantized(0), scale = spread(node, node[1], x), zero = node.quantized(2);
   const DType type = node.type("output_dtype", scale.type());
-  // Each float of 16 bits holds the difference of two integers of 8.
+  // The difference of two 8-bit integers is exact in f16 and bf16.
   const DType exact = byteSize(x.type()) == 1 && scale.type() == type ? type : DType::F32;
   const Var steps = zero ? x.to(exact) - spread(node, zero, x).to(exact) : x.to(exact);
   return (steps * scale.to(exact)).to(type);

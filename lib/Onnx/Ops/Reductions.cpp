@@ -133,7 +133,7 @@ Var logSoftmax(const Var &x, int axis) {
     return x;
   const Var wide = x.to(opmathType(x.type()));
   const Var shifted = wide - call("amax", {wide, axis, true});
-  // Each maximum adds 1 to the sum. The first of them is left to log1p.
+  // Each maximum adds exactly 1 to the sum. log1p supplies one of those, and `ties` the others.
   const Var isPeak = call("eq", {shifted, 0});
   const Var ties = call("sum", {isPeak.to(wide.type()), axis, true}) - 1;
   const Var rest = call("sum", {call("where", {isPeak, 0, call("exp", {shifted})}), axis, true});

@@ -23,7 +23,7 @@ Var reshape(Site &node) {
   for (size_t axis = 0; axis < shape.size(); ++axis)
     if (copiesZeros && shape[axis] == 0)
       shape[axis] = x.size(int64_t(axis));
-  // Settled here, a -1 beside a symbol does not keep that symbol from being 0.
+  // Work out the -1 here: PyTorch's reshape would require the other sizes not to be 0.
   if (const auto free = std::ranges::find(shape, -1); free != shape.end()) {
     const Expr others = -product(shape);
     if (others != 0 && std::ranges::count(shape, -1) == 1)

@@ -95,7 +95,7 @@ void Thread::waitForCluster(const Instr &instr) {
   cluster.previousPhase.into(view);
 }
 
-/// A GPU counts whole warps.
+/// As on a GPU, a warp arrives as a whole, once all its lanes have reached the barrier.
 void Thread::namedBarrier(const Instr &instr, int id) {
   const auto &named = std::get<instr::NamedBarrier>(instr);
   checked(instr, [&] {

@@ -100,7 +100,7 @@ Fiber *Cluster::takeFiber() {
       idleFibers.back()->pause();
     }
   };
-  // All threads run the same code, so the first few show an overflow.
+  // All threads run the same code, so guard pages on the first stacks catch any overflow.
   constexpr size_t guardedStacks = 256;
   if (fibers.size() == stacks.size())
     stacks.emplace_back(stacks.size() < guardedStacks);

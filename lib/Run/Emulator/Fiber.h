@@ -10,7 +10,7 @@
 
 namespace fusec::emulator {
 
-/// Costs system calls and page faults, so it serves one fiber after another.
+/// Making a stack costs system calls and page faults, so fibers reuse them.
 class Stack {
 public:
   /// A guard page ends an overflow, but takes one of the few mappings that a process may have.

@@ -11,7 +11,7 @@ namespace {
 
 constexpr uint32_t ignoredByTf32 = (1 << 13) - 1;
 
-/// With `Literal::toFloat` alone, this would be most of a product's time.
+/// Common types have fast paths, since `Literal::toFloat` would be most of a product's time.
 double toFloat(DType type, uint32_t bits) {
   if (type == DType::F32)
     return std::bit_cast<float>(bits & ~ignoredByTf32);

@@ -52,7 +52,7 @@ private:
   };
   struct History {
     Event write;
-    Read read; ///< Those since the write, without some that later ones follow.
+    Read read; ///< Reads since the write. One that precedes a later read may be dropped.
   };
 
   std::span<History> historyOf(int64_t address, int size);
@@ -65,7 +65,7 @@ private:
   std::vector<std::byte> bytes;
   std::vector<History> histories;
   std::vector<Read> earlierReads;
-  int firstFree = -1; ///< The unused ones of those form a list too.
+  int firstFree = -1; ///< The head of the free list in `earlierReads`.
   int grainBits;
 };
 

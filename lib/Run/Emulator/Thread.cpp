@@ -37,7 +37,8 @@ void Thread::end() {
                   "WarpgroupWait must follow it"};
     });
   state.hasEnded = true;
-  // A GPU always does this, but a kernel without an `Exit` does not mean to rely on it.
+  // A GPU's barriers never wait for threads that have ended. In a kernel without an `Exit`, relying
+  // on that is a bug, so it is left to show as a deadlock.
   if (cluster.needs.hasExit)
     cluster.excuse(*this);
 }

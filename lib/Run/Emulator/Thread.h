@@ -124,7 +124,8 @@ private:
   // Warp.cpp
   /// Gives the warp or warpgroup to the last of its threads to arrive, and nothing to the others.
   std::span<Thread> gather(Meeting &meeting, const Instr &instr, int size);
-  /// Waits for all lanes of the warp. The last to arrive does `exchange` for them all.
+  /// Waits for all `size` threads. The last to arrive does `exchange` for them all.
+  void meet(Meeting &meeting, const Instr &instr, int size, const Exchange &exchange);
   void meetWarp(const Instr &instr, const Exchange &exchange = {});
   static void transposeFragments(std::span<Thread> warp);
   /// Between a row for each lane and a part of each fragment for each lane.

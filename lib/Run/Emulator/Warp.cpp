@@ -32,14 +32,18 @@ std::span<Thread> Thread::gather(Meeting &meeting, const Instr &instr, int size)
   return group;
 }
 
-void Thread::meetWarp(const Instr &instr, const Exchange &exchange) {
+void Thread::meet(Meeting &meeting, const Instr &instr, int size, const Exchange &exchange) {
   checked(instr, [&] {
-    const std::span<Thread> warp = gather(cluster.warps[number / warpSize], instr, warpSize);
-    if (!warp.empty())
-      exchange(warp);
-    cluster.wake(warp);
+    const std::span<Thread> group = gather(meeting, instr, size);
+    if (!group.empty())
+      exchange(group);
+    cluster.wake(group);
   });
   pause(instr);
+}
+
+void Thread::meetWarp(const Instr &instr, const Exchange &exchange) {
+  meet(cluster.warps[number / warpSize], instr, warpSize, exchange);
 }
 
 bool Thread::elect(const Instr &elect) {

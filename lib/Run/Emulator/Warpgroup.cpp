@@ -50,15 +50,8 @@ int initialRegisters(const Kernel &kernel) {
 } // namespace
 
 void Thread::meetWarpgroup(const Instr &instr, const Exchange &exchange) {
-  checked(instr, [&] {
-    const int first = number - indexInBlock() % warpgroupSize;
-    const std::span<Thread> warpgroup =
-        gather(cluster.warpgroups[first / warpSize], instr, warpgroupSize);
-    if (!warpgroup.empty())
-      exchange(warpgroup);
-    cluster.wake(warpgroup);
-  });
-  pause(instr);
+  const int first = number - indexInBlock() % warpgroupSize;
+  meet(cluster.warpgroups[first / warpSize], instr, warpgroupSize, exchange);
 }
 
 void Thread::checkSumsAreReady(const instr::WarpgroupMultiply &multiply) const {

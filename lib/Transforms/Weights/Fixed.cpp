@@ -75,6 +75,14 @@ std::vector<std::optional<Fixed>> findFixed(const Graph &graph) {
   return fixed;
 }
 
+std::vector<int> WeightProduct::resultColumns(const Graph &graph) const {
+  const std::vector<int> &summed = graph.nodes[reduce].as<prim::Reduce>()->axes;
+  std::vector<int> axes = columns;
+  for (int &axis : axes)
+    axis -= static_cast<int>(std::ranges::lower_bound(summed, axis) - summed.begin());
+  return axes;
+}
+
 std::vector<int> WeightProduct::packedAxes() const {
   std::vector<int> axes = columns;
   axes.insert(isDepthwise ? axes.begin() : axes.end(), depth.begin(), depth.end());

@@ -34,6 +34,8 @@ struct WeightProduct {
   bool isDepthwise = false; ///< A window's weights, which threads read along `columns`.
   bool isCall = false;      ///< Of the library, at the hints.
 
+  /// `columns` as axes of the product's result, which lacks the summed axes.
+  std::vector<int> resultColumns(const Graph &graph) const;
   /// The layout that schedules read best: `columns` and then `depth`, or if depthwise the reverse.
   std::vector<int> packedAxes() const;
   Shape packedShape(const Graph &graph) const;

@@ -17,7 +17,8 @@ struct Affine {
   Value value;
   Coordinates place;
   Value scale, shift; ///< For each column; absent for 1 and 0.
-  /// A scale alone, such as a residual branch's, can be so small that the weights would underflow.
+  /// Whether it has a norm's form, with both a scale and a shift. A scale alone, such as a residual
+  /// branch's, is not folded: it can be so small that the weights would underflow.
   bool isNorm = false;
   bool subtracted = false;
 };
@@ -26,13 +27,9 @@ class Folder {
 public:
   Folder(Editor &editor, std::span<const std::optional<Fixed>> fixed, const WeightProduct &product)
       : editor(editor), graph(editor.graph), fixed(fixed), product(product),
-        type(graph.type({product.reduce})) {
-    const std::vector<int> &summed = graph.nodes[product.reduce].as<prim::Reduce>()->axes;
-    for (int axis : product.columns) {
-      keptAxes.push_back(axis -
-                         static_cast<int>(std::ranges::lower_bound(summed, axis) - summed.begin()));
+        type(graph.type({product.reduce})), keptAxes(product.resultColumns(graph)) {
+    for (int axis : product.columns)
       columnShape.push_back(graph.shape(product.weightView)[axis]);
-    }
     editor.origin = graph.nodes[product.reduce].origin;
   }
 

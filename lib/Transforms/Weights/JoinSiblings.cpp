@@ -47,11 +47,7 @@ public:
   }
 
 private:
-  int keptAxis(const WeightProduct &product) const {
-    const std::vector<int> &summed = graph.nodes[product.reduce].as<prim::Reduce>()->axes;
-    const int axis = product.columns[0];
-    return axis - static_cast<int>(std::ranges::lower_bound(summed, axis) - summed.begin());
-  }
+  int keptAxis(const WeightProduct &product) const { return product.resultColumns(graph)[0]; }
 
   int tensorOf(Value input) const {
     return graph.interface.inputs[graph[input].as<prim::Input>()->index].prepared;
@@ -104,8 +100,8 @@ private:
     return users;
   }
 
-  /// Generated products that meet element by element, as a gate's do, fuse with where they meet.
-  /// That saves a launch which joining them would cost.
+  /// Whether a pointwise op combines the two results, as in a gated MLP. Generated products fuse
+  /// with that op, so joining them would cost a launch.
   bool fuseAsTheyAre(const Linear &a, const Linear &b) const {
     if (a.product->isCall)
       return false;

@@ -1,5 +1,5 @@
-// The fixed nodes of all entries meet in one graph that shares equal nodes. Each stored value then
-// gets a small graph of its own, which equal layers share, so that few weights are in at a time.
+// The fixed nodes of all entries go into one graph, which shares equal nodes. Each stored value
+// gets its own small preparation, so that loading holds only a few source weights at a time.
 #include "Steps.h"
 
 #include <algorithm>
