@@ -58,6 +58,21 @@ public:
     return joinedTap || (window.channel && (window.sumsLines || pitch == window.channels));
   }
 
+  /// The copy takes all of the window, even what only the lines' guard keeps inside the tensor.
+  Expr staysInside(const Buffers &buffers) const {
+    if (!window.usedLines)
+      return 1;
+    Expr least = -maximumOverIndices(-window.start), most = maximumOverIndices(window.start);
+    auto widen = [&](const Expr &first, const Expr &end, const Expr &stride) {
+      least = least + min(first * stride, (end - 1) * stride);
+      most = most + max(first * stride, (end - 1) * stride);
+    };
+    widen(0, window.channels, window.channelStride);
+    for (const Window::Axis &axis : window.axes)
+      widen(axis.first, axis.end, axis.stride);
+    return ge(least, 0) && lt(most, buffers.span(window.tensor));
+  }
+
   Nest copy(Buffers &buffers) {
     for (const Window::Axis &axis : window.axes)
       shape.push_back(max(axis.end - axis.first, 0));
@@ -177,12 +192,14 @@ bool copyChannelsLast(MatmulChain &chain, bool isLeft, ImageReader reader, Buffe
   if (!operand.window || (!isLeft && operands.size() > 2))
     return false;
   ImageCopier copier(chain.matmul, operand, reader);
-  if (!copier.helps())
+  const Expr staysInside = copier.staysInside(buffers);
+  if (!copier.helps() || atHints(staysInside) == 0)
     return false;
   Nest copy = copier.copy(buffers);
   const auto found = asMatmul(copier.reader(isLeft), buffers.tensors());
   if (!std::holds_alternative<Matmul>(found))
     return false;
+  chain.required.push_back(staysInside);
   chain.before.push_back(std::move(copy));
   chain.matmul = withPlainWindows(std::get<Matmul>(found), buffers.tensors());
   return true;

@@ -149,7 +149,9 @@ MatmulTraits::Factor describe(const Matmul &matmul, const Operand &operand,
   if (operand.access || operand.window) {
     const int tensor = operand.window ? operand.window->tensor : operand.access->tensor;
     factor.isAsync = factor.lanes * byteSize(operand.type) >= leastAsyncBytes;
-    const int64_t stored = atHints(product(tensors[tensor].shape));
+    int64_t stored = atHints(product(tensors[tensor].shape));
+    if (operand.isWindowed && operand.window) // The image may be a slice of its tensor.
+      stored = std::min(stored, atHints(matmul.size(matmul.batch) * operand.window->elements()));
     const int64_t read =
         atHints(matmul.size(matmul.batch) * matmul.size(operand.rows) * matmul.size(matmul.k));
     factor.reuse =

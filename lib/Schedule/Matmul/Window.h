@@ -35,6 +35,13 @@ struct Window {
   /// Whether it is more than a view of its tensor.
   bool repeatsOrPads = false;
 
+  /// Those that it covers at one point of the batch.
+  Expr elements() const {
+    Expr count = channels;
+    for (const Axis &axis : axes)
+      count = count * (axis.end - axis.first);
+    return count;
+  }
   const AxisRun &lineAxes(const Matmul &matmul, const AxisRun &rows) const {
     return sumsLines ? matmul.k : rows;
   }
