@@ -210,7 +210,7 @@ private:
       if (std::optional<MemoryFormat> format = parseFormat(text))
         arg.value = *format;
     } else if (param.kind != ParamKind::String && lookup) {
-      // Beside tensors, an unknown name where a number goes is more likely a misspelled tensor.
+      // If the op takes tensors, an unknown name for a scalar is more likely a typo than a symbol.
       bool isSize = param.kind == ParamKind::Int ||
                     (!param.isNested &&
                      !std::ranges::count(signature.params, ParamKind::Tensor, &Param::kind));

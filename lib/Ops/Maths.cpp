@@ -55,6 +55,9 @@ const Val &expectFloat(const Val &x) { return expectType(x, isFloat(x.type()), "
 const Val &expectInexact(const Val &x) {
   return expectType(x, isInexact(x.type()), "a float or complex dtype");
 }
+const Val &expectBool(const Val &x) {
+  return expectType(x, x.type() == DType::Bool, "a bool tensor");
+}
 const Val &expectNotBool(const Val &x) {
   return expectType(x, x.type() != DType::Bool, "a dtype other than bool");
 }

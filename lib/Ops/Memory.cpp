@@ -16,7 +16,7 @@ Val replay(const Alias &alias, const Val &parent) {
   return std::get<Reinterpretation>(alias.step).read(parent);
 }
 
-/// The ancestor in which `alias` lies by index maps alone.
+/// The furthest ancestor of `alias` that index maps alone lead to.
 const Alias &outermost(const Alias &alias) {
   const Alias *link = &alias;
   while (std::holds_alternative<IndexMap>(link->step))
@@ -50,8 +50,8 @@ std::vector<Value> scattersOnto(const Val &old, const Val &value) {
   return scatters;
 }
 
-/// Aims scatters into a view at the tensor that it shows, so that the rest of the view is not
-/// rewritten.
+/// Turns scatters into `view` into scatters into `whole`, which it is a view of, so that the rest
+/// of the view is not rewritten.
 Val redirected(const std::vector<Value> &scatters, const Alias &view, const Val &whole) {
   Builder &builder = whole.trace().builder;
   Value result = whole.node();
@@ -94,7 +94,7 @@ Expr hasNoRepeats(const Shape &shape, const Shape &strides) {
   return always(holds) ? holds : holds || eq(product(shape), 0);
 }
 
-/// `x` as `type`, rounded whatever later passes skip.
+/// `x` as `type`, with a rounding that no later pass may skip.
 Val rounded(const Val &x, DType type) {
   Value value = ValAccess::value(x);
   if (!isNarrowFloat(type) || x.type() != type || !value)

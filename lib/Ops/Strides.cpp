@@ -10,7 +10,8 @@
 namespace fusec {
 namespace {
 
-/// The value at middling sizes, by which strides are ordered. Hints must not change a meaning.
+/// The value at typical sizes, by which strides are ordered. It ignores the symbols' hints, since
+/// those must not change a graph's results.
 int64_t ordinaryValue(const Expr &size) {
   if (size.isConstant())
     return size.constantTerm();
@@ -23,8 +24,7 @@ int64_t ordinaryValue(const Expr &size) {
   }));
 }
 
-/// Whether `a` and `b` differ whenever no symbol is 0, which stands for "whenever there are
-/// elements". Strides do not matter without any.
+/// Whether `a` and `b` differ whenever no symbol is 0. An empty tensor's strides do not matter.
 bool differ(const Expr &a, const Expr &b) {
   return never(eq(substitute(a - b,
                              [](const Atom &atom) -> std::optional<Expr> {
@@ -126,6 +126,10 @@ MemoryFormat suggestedFormat(const Val &x) {
       strideOrder(x.shape(), eagerStrides(x)) != channelsLastOrder(x.rank()))
     return MemoryFormat::Contiguous;
   return x.rank() == 4 ? MemoryFormat::ChannelsLast : MemoryFormat::ChannelsLast3d;
+}
+
+Val withFormatOf(const Val &result, const Val &model) {
+  return withStrides(result, formatStrides(model.trace(), result.shape(), suggestedFormat(model)));
 }
 
 Shape elementwiseStrides(const Shape &shape, const Vals &operands) {

@@ -18,12 +18,14 @@ bool differentStrides(const Shape &shape, const Shape &a, const Shape &b);
 Shape formatStrides(Trace &trace, const Shape &shape, MemoryFormat format);
 /// The format that `x` appears to be in.
 MemoryFormat suggestedFormat(const Val &x);
+/// `result` with dense strides in the format that `model` appears to be in.
+Val withFormatOf(const Val &result, const Val &model);
 /// The strides of an elementwise op's result, which follow those of its operands.
 Shape elementwiseStrides(const Shape &shape, const Vals &operands);
 
 /// The strides with which `x` can be seen as `shape` at all sizes, if there are such.
 std::optional<Shape> reshapedStrides(const Val &x, const Shape &shape);
-/// Given that there are none: whether there surely are none at any size.
+/// Where `reshapedStrides` finds none: whether eager copies at every size, not only at some.
 bool reshapeAlwaysCopies(const Val &x, const Shape &shape);
 /// `x` laid out in `format`: itself if it already is, else a copy.
 Val inFormat(const Val &x, MemoryFormat format);

@@ -193,7 +193,7 @@ Results Trace::invoke(Call &call, bool mayAutocast) {
   bool isElementwise = record.promote >= Promote::Common;
   bool isOnNumbers = isElementwise && tensors.empty();
   std::optional<DType> type = promote(call, isOnNumbers, defaultType);
-  // An f32 result would show the approximations.
+  // Approximations are lost in the rounding to a narrow float, but would show in an f32 result.
   bool isRelaxed = record.isRelaxed && type != DType::F32;
 
   bool outerAutocasts =

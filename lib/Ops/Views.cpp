@@ -58,7 +58,7 @@ Val selectPiece(const Grid &i, int axis, std::span<const Val> pieces,
   return where(i.holds(lt(i[axis], starts[half])), earlier, later);
 }
 
-/// Each piece is written to its place, by code that all can share.
+/// Scatters each piece to its place, so that all pieces can share the same code.
 Val scatterPieces(const Shape &shape, int axis, const Vals &pieces, const Shape &starts) {
   Val whole = expand(cast(Grid(pieces[0].trace(), {}).holds(0), pieces[0].type()), shape);
   for (size_t k = 0; k < pieces.size(); ++k) {

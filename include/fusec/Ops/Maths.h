@@ -16,6 +16,7 @@ const Val &expectReal(const Val &x);
 const Val &expectFloat(const Val &x);
 /// A float or complex tensor.
 const Val &expectInexact(const Val &x);
+const Val &expectBool(const Val &x);
 const Val &expectNotBool(const Val &x);
 const Val &expectInteger(const Val &x);
 /// A bool or integer tensor.

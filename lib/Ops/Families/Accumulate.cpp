@@ -58,8 +58,8 @@ Val Selection::mergeInOpmath(const Val &base, const Val &updates, const Merge &m
   if (!picksWholeSlices || !atHints(isDense))
     return mergeIntoPicked(base, wide, merge);
 
-  // The sizes decide at launch, and one of the two ways then has no elements. A length is cut by a
-  // minimum, since the workspace's size would see through a factor of 0.
+  // Both ways are emitted, and the sizes at launch leave one of them empty. A minimum empties it,
+  // since the workspace's size would ignore a factor of 0.
   Val merged = mergeIntoAllIf(isDense, mostChoices, base, wide, merge);
   Selection sparse = firstPicks(choices * gt(choices, mostChoices));
   return sparse.mergeIntoPicked(merged, sparse.cutToFit(wide), merge);
@@ -83,7 +83,7 @@ Selection Selection::firstPicks(const Expr &count) const {
   return part;
 }
 
-/// `x` broadcasts to the selection of which this one has the first picks.
+/// Cuts `x`, which broadcasts to the whole selection, down to this result of `firstPicks`.
 Val Selection::cutToFit(const Val &x) const {
   int axis = firstPicking - (int(extents.size()) - x.rank());
   return axis < 0 || x.size(axis) == 1 ? x : slice(x, axis, 0, extents[firstPicking]);

@@ -144,7 +144,8 @@ Val softmax(const Val &input, int64_t dim, DType type, bool isLog) {
   Val x = widen(expectFloat(input));
   std::vector<int> axes{axisOf(input, dim)};
   Val shifted = x - reduce(Combiner::Max, x, axes, true);
-  // The approximation errs most on the terms that weigh least, which only their sum forgives.
+  // The fast exp is least accurate for the smallest terms. That is harmless in log_softmax, which
+  // only sums them, but softmax returns each one.
   std::optional<Relaxed> relaxed;
   if (isLog)
     relaxed.emplace(x.trace());

@@ -1,14 +1,11 @@
 // inline_asm_elementwise: packs elements into the registers that the user's PTX names.
 #include "Families.h"
+#include "Words.h"
 
 #include <algorithm>
 
 namespace fusec {
 namespace {
-
-DType integerOfSize(int bytes) {
-  return bytes == 1 ? DType::U8 : bytes == 2 ? DType::I16 : bytes == 4 ? DType::I32 : DType::I64;
-}
 
 /// The registers that LLVM's constraints name, which results and then inputs take in turn.
 class Registers {
@@ -70,7 +67,7 @@ Val packInto(DType type, std::span<const Val> elements) {
   Val word;
   for (int k = 0; k < std::ssize(elements); ++k) {
     const Val &x = elements[k];
-    Val bits = cast(x.type() == DType::Bool ? x : bitcast(x, integerOfSize(bytes)), type);
+    Val bits = cast(x.type() == DType::Bool ? x : bitcast(x, wordOf(x.type())), type);
     if (bytes < byteSize(type))
       bits = (bits & ((int64_t{1} << 8 * bytes) - 1)) << 8 * bytes * k;
     word = k == 0 ? bits : word | bits;
@@ -81,11 +78,12 @@ Val packInto(DType type, std::span<const Val> elements) {
 Val unpackFrom(const Val &word, int position, DType type) {
   if (isFloat(word.type()))
     return cast(word, type);
-  Val bits = cast(word >> 8 * byteSize(type) * position, integerOfSize(byteSize(type)));
+  Val bits = cast(word >> 8 * byteSize(type) * position, wordOf(type));
   return type == DType::Bool ? cast(bits, type) : bitcast(bits, type);
 }
 
-/// Each element of the groups of `pack` neighbours. The last element repeats to fill its group.
+/// Cuts `x` into groups of `pack` neighbours; result k has element k of each group. The last
+/// element repeats to fill its group.
 Vals inGroups(const Val &x, int64_t pack) {
   if (pack == 1)
     return {x};

@@ -77,9 +77,9 @@ Val maskedScores(const AttentionOperands &attention, bool recomputed = false) {
   return scores + cast(*mask, type);
 }
 
-/// What dropout multiplies each weight by. A weight takes 16 random bits. The eight that share a
-/// round of Philox lie where one thread holds a tensor core's sums, also if it holds them
-/// transposed.
+/// What dropout multiplies each weight by. A weight takes 16 random bits, so one call of Philox
+/// serves eight. They are chosen so that one thread holds them in a tensor core's accumulators,
+/// whether the scores are transposed or not.
 Val dropoutFactors(const AttentionDropout &dropout, const Val &weights) {
   const Val &p = dropout.probability;
   Grid i(weights.trace(), weights.shape());

@@ -124,70 +124,64 @@ void addFlash(OpTable &ops) {
 }
 
 void addEfficient(OpTable &ops) {
-  ops.add(
-      "_scaled_dot_product_efficient_attention(Tensor query, Tensor key, Tensor value, "
-      "Tensor? attn_bias, bool compute_log_sumexp, float dropout_p=0., bool is_causal=False, *, "
-      "float? scale=None) -> (Tensor output, Tensor log_sumexp, Tensor philox_seed, Tensor "
-      "philox_offset)",
-      [](Trace &trace, Val q, Val k, Val v, Optional bias, bool keepsLog, Val p, bool isCausal,
-         Optional scale) {
-        const AttentionDropout dropout = AttentionDropout::draw(trace, p);
-        const Attended attended =
-            attend(withHeads({q, k, v, bias, dropout, causalIf(isCausal), scale}));
-        constexpr int grain = 32;
-        const Grid i(trace,
-                     {q.size(0), q.size(1), keepsLog ? ceilDiv(q.size(2), grain) * grain : 0});
-        return Vals{withHeadsInner(attended.result),
-                    i.readOr(attended.logTotal, i.coordinates(), infinity), dropout.seed,
-                    dropout.offset};
-      });
-  ops.add(
-      "_scaled_dot_product_efficient_attention_backward(Tensor grad_out_, Tensor query, Tensor "
-      "key, "
-      "Tensor value, Tensor? attn_bias, Tensor out, Tensor logsumexp, Tensor philox_seed, "
-      "Tensor philox_offset, float dropout_p, bool[4] grad_input_mask, bool is_causal=False, *, "
-      "float? scale=None) -> (Tensor, Tensor, Tensor, Tensor)",
-      [](Val grad, Val q, Val k, Val v, Optional bias, Val out, Val logTotal, Val seed, Val offset,
-         Val p, std::vector<bool> isWanted, bool isCausal, Optional scale) {
-        const AttentionOperands operands =
-            withHeads({q, k, v, bias, droppedBefore(p, seed, offset), causalIf(isCausal), scale});
-        expectRank(logTotal, 3, 3);
-        expect(logTotal, ge(logTotal.size(2), q.size(2)), "an element for each query");
-        const AttentionGradients grads =
-            differentiate(operands, {out, slice(logTotal, 2, 0, q.size(2))}, grad);
-        Vals results = withHeadsInner(grads);
-        results.emplace_back();
-        if (bias && isWanted.size() > 3 && isWanted[3])
-          results.back() = narrowTo(summedLike(grads.scores, *bias), bias->type());
-        return results;
-      });
+  ops.add("_scaled_dot_product_efficient_attention(Tensor query, Tensor key, Tensor value, "
+          "Tensor? attn_bias, bool compute_log_sumexp, float dropout_p=0., bool is_causal=False, "
+          "*, float? scale=None) -> (Tensor output, Tensor log_sumexp, Tensor philox_seed, "
+          "Tensor philox_offset)",
+          [](Trace &trace, Val q, Val k, Val v, Optional bias, bool keepsLog, Val p, bool isCausal,
+             Optional scale) {
+            const AttentionDropout dropout = AttentionDropout::draw(trace, p);
+            const Attended attended =
+                attend(withHeads({q, k, v, bias, dropout, causalIf(isCausal), scale}));
+            constexpr int grain = 32;
+            const Grid i(trace,
+                         {q.size(0), q.size(1), keepsLog ? ceilDiv(q.size(2), grain) * grain : 0});
+            return Vals{withHeadsInner(attended.result),
+                        i.readOr(attended.logTotal, i.coordinates(), infinity), dropout.seed,
+                        dropout.offset};
+          });
+  ops.add("_scaled_dot_product_efficient_attention_backward(Tensor grad_out_, Tensor query, "
+          "Tensor key, Tensor value, Tensor? attn_bias, Tensor out, Tensor logsumexp, "
+          "Tensor philox_seed, Tensor philox_offset, float dropout_p, bool[4] grad_input_mask, "
+          "bool is_causal=False, *, float? scale=None) -> (Tensor, Tensor, Tensor, Tensor)",
+          [](Val grad, Val q, Val k, Val v, Optional bias, Val out, Val logTotal, Val seed,
+             Val offset, Val p, std::vector<bool> isWanted, bool isCausal, Optional scale) {
+            const AttentionOperands operands = withHeads(
+                {q, k, v, bias, droppedBefore(p, seed, offset), causalIf(isCausal), scale});
+            expectRank(logTotal, 3, 3);
+            expect(logTotal, ge(logTotal.size(2), q.size(2)), "an element for each query");
+            const AttentionGradients grads =
+                differentiate(operands, {out, slice(logTotal, 2, 0, q.size(2))}, grad);
+            Vals results = withHeadsInner(grads);
+            results.emplace_back();
+            if (bias && isWanted.size() > 3 && isWanted[3])
+              results.back() = narrowTo(summedLike(grads.scores, *bias), bias->type());
+            return results;
+          });
 }
 
 void addCudnn(OpTable &ops) {
-  ops.add(
-      "_scaled_dot_product_cudnn_attention(Tensor query, Tensor key, Tensor value, Tensor? "
-      "attn_bias, "
-      "bool compute_log_sumexp, float dropout_p=0., bool is_causal=False, bool "
-      "return_debug_mask=False, *, "
-      "float? scale=None) -> (Tensor output, Tensor logsumexp, Tensor cum_seq_q, Tensor cum_seq_k, "
-      "SymInt max_q, SymInt max_k, Tensor philox_seed, Tensor philox_offset, Tensor "
-      "debug_attn_mask)",
-      [](Trace &trace, Val q, Val k, Val v, Optional bias, bool, Val p, bool isCausal,
-         bool wantsDebugMask, Optional scale) {
-        refuseDebugMask(trace, wantsDebugMask);
-        const AttentionDropout dropout = AttentionDropout::draw(trace, p);
-        const Attended attended =
-            attend(withHeads({q, k, v, bias, dropout, causalIf(isCausal), scale}), -infinity);
-        return Vals{attended.result,
-                    unsqueeze(attended.logTotal, 3),
-                    Val(),
-                    Val(),
-                    trace.scalar(q.size(2)),
-                    trace.scalar(k.size(2)),
-                    dropout.seed,
-                    dropout.offset,
-                    Val()};
-      });
+  ops.add("_scaled_dot_product_cudnn_attention(Tensor query, Tensor key, Tensor value, "
+          "Tensor? attn_bias, bool compute_log_sumexp, float dropout_p=0., bool is_causal=False, "
+          "bool return_debug_mask=False, *, float? scale=None) -> (Tensor output, "
+          "Tensor logsumexp, Tensor cum_seq_q, Tensor cum_seq_k, SymInt max_q, SymInt max_k, "
+          "Tensor philox_seed, Tensor philox_offset, Tensor debug_attn_mask)",
+          [](Trace &trace, Val q, Val k, Val v, Optional bias, bool, Val p, bool isCausal,
+             bool wantsDebugMask, Optional scale) {
+            refuseDebugMask(trace, wantsDebugMask);
+            const AttentionDropout dropout = AttentionDropout::draw(trace, p);
+            const Attended attended =
+                attend(withHeads({q, k, v, bias, dropout, causalIf(isCausal), scale}), -infinity);
+            return Vals{attended.result,
+                        unsqueeze(attended.logTotal, 3),
+                        Val(),
+                        Val(),
+                        trace.scalar(q.size(2)),
+                        trace.scalar(k.size(2)),
+                        dropout.seed,
+                        dropout.offset,
+                        Val()};
+          });
   ops.add("_scaled_dot_product_cudnn_attention_backward(Tensor grad_out, Tensor query, Tensor key, "
           "Tensor value, Tensor out, Tensor logsumexp, Tensor? philox_seed, Tensor? philox_offset, "
           "Tensor? attn_bias, Tensor? cum_seq_q, Tensor? cum_seq_k, SymInt max_q, SymInt max_k, "

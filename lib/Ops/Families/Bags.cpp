@@ -92,7 +92,8 @@ Vals embeddingBagFromEnd(Trace &trace, Val weight, Val indices, Val offsets, Arg
                       hasLastOffset, padding ? mod(*padding, count) : -1);
 }
 
-/// Each index's bag, for a gradient with a row for each bag. The CPU build may not have kept these.
+/// Each index's bag, for a gradient with a row for each bag. It is recomputed, since PyTorch on a
+/// CPU may pass an empty `offset2bag`.
 Val bagNumbers(const Val &gradient, const Val &indices, const Val &offsets) {
   expectRank(gradient, 2, 2);
   expectRank(expectIndices(indices), 1, 1);

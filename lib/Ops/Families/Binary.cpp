@@ -1,6 +1,7 @@
 // Elementwise arithmetic on two operands.
 #include "Families.h"
 #include "Overloads.h"
+#include "Words.h"
 #include "fusec/Ops/Maths.h"
 
 #include <algorithm>
@@ -60,7 +61,7 @@ void addDivisions(OpTable &ops) {
            "div.Scalar_mode(Tensor self, Scalar other, *, str? rounding_mode)"},
           Promote::Common, [](Trace &trace, Val a, Val b, std::optional<std::string> mode) {
             if (!mode)
-              return a / b;
+              return trace.call("div", {a, b});
             if (mode != "floor" && mode != "trunc")
               trace.fail("rounding_mode",
                          fmt::format("expected 'trunc', 'floor' or None, but got '{}'", *mode));
@@ -147,8 +148,8 @@ Val nextAfter(const Val &from, const Val &to) {
   if (!isNarrowFloat(type))
     return pointwise(ScalarOp::NextAfter, {from, to});
   expect(from, type != DType::F8E8M0, "a float that has a sign");
-  // A float's neighbours are those of its bits. Zero's are the least denormals.
-  DType word = byteSize(type) == 2 ? DType::I16 : DType::I8;
+  // The next float has the next bit pattern, except that zero steps to the least denormal.
+  DType word = signedWordOf(type);
   Val bits = bitcast(from, word);
   Val grows = eq(lt(from, to), gt(from, 0));
   Val least = (bitcast(to, word) & Literal::lowest(word).toInt()) | 1;

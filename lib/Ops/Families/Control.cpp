@@ -44,8 +44,7 @@ struct Scanner {
     return xs;
   }
 
-  /// A scatter, which keeps each level in memory. Fused, the levels would multiply each other's
-  /// code.
+  /// A scatter forces each level into memory. Fused, the levels' code would grow exponentially.
   Val withEverySecond(const Val &x, int start, const Val &updates) const {
     Grid i(trace, updates.shape());
     Coordinates target = i.coordinates();

@@ -46,13 +46,13 @@ public:
 
   Val toFeatures(const Val &image, const Val &weight, const std::optional<Val> &bias = {}) const {
     Labels pixels = chain({{Batch}, positionLabels(), {Group, Output}});
-    Val sums = contractInOrder(patches(image), grouped(weight), pixels);
+    Val sums = contractInOrder(windows(image), grouped(weight), pixels);
     return channelsFirst(narrowTo(withBias(sums, bias), image.type()), featureSizes);
   }
 
   Val toWeight(const Val &image, const Val &features) const {
     Labels order = chain({{Group, Output}, tapLabels(), {Channel}});
-    Val weight = contractInOrder(groupedFeatures(features), patches(image), order, image.type());
+    Val weight = contractInOrder(groupedFeatures(features), windows(image), order, image.type());
     return reshape(Factor{weight, order}.ordered(weightLabels()),
                    chain({{settings.groups * outputs, channels}, taps}));
   }
@@ -172,7 +172,8 @@ private:
     return {i.read(features, chain({{i[0], i[1] * outputs + i[2]}, rest})), featureLabels()};
   }
 
-  Factor patches(const Val &image) const {
+  /// For each position of the features, the pixels under the taps.
+  Factor windows(const Val &image) const {
     Grid i(trace, chain({{settings.groups, batch}, featureSizes, taps, {channels}}));
     Coordinates source{i[1], i[0] * channels + i[-1]};
     for (int k = 0; k < count; ++k)
@@ -191,7 +192,7 @@ private:
       positions.push_back(ceilDiv(imageSizes[k], phases[k].count));
       terms.push_back(phases[k].mostTaps);
     }
-    // On one axis, a phase's own taps come first, and a product can stop after them.
+    // With all taps on one axis, those that a phase has come first, so its product can stop early.
     const bool joinsTaps = atHints(channels) > trace.options.fewRows &&
                            std::ranges::any_of(phases, &Phases::areUneven);
     if (joinsTaps)

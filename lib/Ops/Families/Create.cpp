@@ -78,6 +78,8 @@ Val linspace(Trace &trace, Val start, Val end, const Expr &steps, Type given) {
   }
   Grid i(trace, {steps});
   Val step = (end - start) / trace.scalar(max(steps - 1, 1));
+  // One element is the start, even if the distance to the end is not finite.
+  step = where(trace.truth(gt(steps, 1)), step, 0);
   auto advanced = [&](const Val &from, const Expr &count) {
     Val times = i.value(count, realType(wide));
     return isComplex(type) ? from + step * times : fma(step, times, from);

@@ -123,23 +123,18 @@ Vals attendFlexibly(Trace &trace, Val q, Val k, Val v, std::optional<std::string
 
 void addFlexibleAttentionOps(OpTable &ops) {
   ops.add("torch_attn._varlen_attn(Tensor query, Tensor key, Tensor value, Tensor cu_seq_q, "
-          "Tensor? cu_seq_k, "
-          "SymInt max_q, SymInt max_k, bool is_causal=False, float? scale=None, SymInt[]? "
-          "window_size=None, "
-          "bool enable_gqa=False, Tensor? seqused_k=None, Tensor? block_table=None, SymInt? "
-          "num_splits=None) -> (Tensor, Tensor, Tensor)",
+          "Tensor? cu_seq_k, SymInt max_q, SymInt max_k, bool is_causal=False, float? scale=None, "
+          "SymInt[]? window_size=None, bool enable_gqa=False, Tensor? seqused_k=None, "
+          "Tensor? block_table=None, SymInt? num_splits=None) -> (Tensor, Tensor, Tensor)",
           attendPacked);
-  ops.add(
-      "torch_attn._varlen_attn_backward(Tensor grad_out, Tensor query, Tensor key, Tensor value, "
-      "Tensor out, "
-      "Tensor lse, Tensor cu_seq_q, Tensor cu_seq_k, SymInt max_q, SymInt max_k, bool is_causal, "
-      "Tensor rng_state, float? scale=None, SymInt[]? window_size=None) -> (Tensor, Tensor, "
-      "Tensor)",
-      differentiatePacked);
-  ops.add("flex_attention(Tensor query, Tensor key, Tensor value, str? score_mod=None, str? "
-          "mask_mod=None, "
-          "float? scale=None, Tensor[] score_mod_inputs=[], Tensor[] mask_mod_inputs=[]) -> "
-          "(Tensor, Tensor, Tensor)",
+  ops.add("torch_attn._varlen_attn_backward(Tensor grad_out, Tensor query, Tensor key, "
+          "Tensor value, Tensor out, Tensor lse, Tensor cu_seq_q, Tensor cu_seq_k, SymInt max_q, "
+          "SymInt max_k, bool is_causal, Tensor rng_state, float? scale=None, "
+          "SymInt[]? window_size=None) -> (Tensor, Tensor, Tensor)",
+          differentiatePacked);
+  ops.add("flex_attention(Tensor query, Tensor key, Tensor value, str? score_mod=None, "
+          "str? mask_mod=None, float? scale=None, Tensor[] score_mod_inputs=[], "
+          "Tensor[] mask_mod_inputs=[]) -> (Tensor, Tensor, Tensor)",
           Promote::None, Autocast::Parts, attendFlexibly);
 }
 

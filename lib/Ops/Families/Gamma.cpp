@@ -113,7 +113,7 @@ Shares sharesNearZero(const Val &a, const Val &x) {
   return {leading + rest, -expm1(exponent) - rest};
 }
 
-/// `log(x^a exp(-x) / gamma(a))`. With Stirling's series its large terms cancel on paper.
+/// `log(x^a exp(-x) / gamma(a))`. For a large `a`, Stirling's series avoids cancellation.
 Val logDensity(const Val &a, const Val &x) {
   Val direct = a * log(x) - x;
   direct = direct - lgamma(a);

@@ -50,7 +50,7 @@ Val oneHot(Trace &trace, Val classes, Expr count) {
 
 /// Each place where the mask holds takes the next element of `source`.
 Val maskedScatter(Val x, Val mask, Val source) {
-  expect(mask, mask.type() == DType::Bool, "a bool tensor");
+  expectBool(mask);
   expect(source, source.type() == x.type(), "the dtype of self");
   Shape shape = broadcastShape({x, mask});
   mask = expand(mask, shape);

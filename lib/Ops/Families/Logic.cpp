@@ -1,6 +1,7 @@
 // Comparisons, tests of elements, and bitwise and logical operations.
 #include "Families.h"
 #include "Overloads.h"
+#include "Words.h"
 #include "fusec/Ops/Maths.h"
 
 namespace fusec {
@@ -22,10 +23,7 @@ Val signBit(const Val &x) {
   if (!isFloat(expectReal(x).type()) || x.type() == DType::F8E8M0)
     return lt(x, 0);
   // Converting a NaN may lose its sign.
-  for (DType word : {DType::I8, DType::I16, DType::I32})
-    if (byteSize(word) == byteSize(x.type()))
-      return lt(bitcast(x, word), 0);
-  return lt(bitcast(x, DType::I64), 0);
+  return lt(bitcast(x, signedWordOf(x.type())), 0);
 }
 
 void addTests(OpTable &ops) {

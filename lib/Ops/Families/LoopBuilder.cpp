@@ -1,4 +1,4 @@
-// A complex value goes round a loop as its two parts.
+// Builds the loops of the primitive graph. A complex value is carried as its two parts.
 #include "LoopBuilder.h"
 
 #include "../ValAccess.h"
@@ -25,7 +25,7 @@ void LoopBuilder::setNext(const Val &carried, const Val &next) {
 }
 
 void LoopBuilder::beginBody() {
-  // Each loop's key has a step of its own, so an inner loop's keys are not the outer one's later.
+  // Each loop adds its own increment, so that an inner loop does not repeat the outer one's keys.
   constexpr int64_t multiplier = 6364136223846793005;
   key = carry(trace.roundKey.value_or(full(trace, {}, 0, DType::I64)));
   nextKey = key * multiplier + (2 * int64_t{trace.newRandomStream()} + 1);

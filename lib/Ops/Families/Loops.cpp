@@ -1,8 +1,8 @@
 // The ops that run a subgraph round after round: while_loop and scan.
+#include "Chain.h"
 #include "Control.h"
 #include "Families.h"
 #include "LoopBuilder.h"
-#include "Product.h"
 
 #include <algorithm>
 #include <utility>
@@ -38,7 +38,7 @@ Vals whileLoop(Trace &trace, std::string condition, std::string body, Vals state
     x = loop.carry(x);
 
   loop.beginBody();
-  // `runs` is true in every round, but ties an inner loop to this one.
+  // `runs` is true in every round. Using it makes an inner loop depend on this one.
   std::optional<Val> outerSkipped = std::exchange(trace.isSkipped, ~runs);
   const Vals next = likeModels(trace, "body_fn", call("body_fn", body, state), state);
   const Val runsAgain = holds(next);

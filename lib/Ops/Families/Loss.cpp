@@ -130,30 +130,23 @@ Val crossEntropy(Trace &trace, Val scores, Val target, std::optional<Val> weight
 void addLossOps(OpTable &ops) {
   const std::string parameters = "(Tensor self, Tensor target, Tensor? weight=None, "
                                  "int reduction=1, SymInt ignore_index=-100";
-  for (auto [name, mostAxes] : {std::pair("nll_loss", 2), {"nll_loss_nd", INT32_MAX}})
+  auto addLoss = [&](const std::string &name, int leastAxes, int mostAxes, bool hasForward) {
+    auto withTotal = [=](Val x, Val target, std::optional<Val> weight, int64_t code, Expr ignored) {
+      expectRank(x, leastAxes, mostAxes);
+      return nllLoss(x, target, weight, code, ignored);
+    };
     ops.add(name + parameters + ")", Promote::None, Autocast::Fp32,
-            [mostAxes = mostAxes](Val x, Val target, std::optional<Val> weight, int64_t code,
-                                  Expr ignored) {
-              expectRank(x, 1, mostAxes);
-              return nllLoss(x, target, weight, code, ignored)[0];
+            [=](Val x, Val target, std::optional<Val> weight, int64_t code, Expr ignored) {
+              return withTotal(x, target, weight, code, ignored)[0];
             });
-  ops.add("nll_loss_forward(Tensor self, Tensor target, Tensor? weight, int reduction, "
-          "SymInt ignore_index) -> (Tensor output, Tensor total_weight)",
-          [](Val x, Val target, std::optional<Val> weight, int64_t code, Expr ignored) {
-            expectRank(x, 1, 2);
-            return nllLoss(x, target, weight, code, ignored);
-          });
-  ops.add("nll_loss2d" + parameters + ")", Promote::None, Autocast::Fp32,
-          [](Val x, Val target, std::optional<Val> weight, int64_t code, Expr ignored) {
-            expectRank(x, 4, 4);
-            return nllLoss(x, target, weight, code, ignored)[0];
-          });
-  ops.add("nll_loss2d_forward(Tensor self, Tensor target, Tensor? weight, int reduction, "
-          "SymInt ignore_index) -> (Tensor output, Tensor total_weight)",
-          [](Val x, Val target, std::optional<Val> weight, int64_t code, Expr ignored) {
-            expectRank(x, 4, 4);
-            return nllLoss(x, target, weight, code, ignored);
-          });
+    if (hasForward)
+      ops.add(name + "_forward(Tensor self, Tensor target, Tensor? weight, int reduction, "
+                     "SymInt ignore_index) -> (Tensor output, Tensor total_weight)",
+              withTotal);
+  };
+  addLoss("nll_loss", 1, 2, true);
+  addLoss("nll_loss2d", 4, 4, true);
+  addLoss("nll_loss_nd", 1, INT32_MAX, false);
   ops.add("nll_loss_backward(Tensor grad_output, Tensor self, Tensor target, Tensor? weight, "
           "int reduction, SymInt ignore_index, Tensor total_weight)",
           nllLossBackward);

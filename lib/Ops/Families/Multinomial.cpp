@@ -1,5 +1,6 @@
 // Draws of categories by their weights, which need not sum to 1.
 #include "Families.h"
+#include "Random.h"
 #include "Selection.h"
 #include "fusec/Ops/Maths.h"
 
@@ -48,8 +49,7 @@ Val withReplacement(const Val &weights, const Expr &count) {
 
   Shape shape = weights.shape();
   shape[axis] = count;
-  Val words = cast(randomBits(trace, shape), DType::I64) << 32;
-  words = words | (cast(randomBits(trace, shape), DType::I64) & 0xffffffffLL);
+  Val words = randomLongs(trace, shape);
   Val total = expand(slice(sums, axis, weights.size(axis) - 1, 1), shape);
   Val draws = pointwise(ScalarOp::MulHighUnsigned, {words, total});
   return trace.call("searchsorted", {sums, draws}, {{"right", true}});

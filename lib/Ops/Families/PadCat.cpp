@@ -53,8 +53,7 @@ Val padWithConstant(const Val &x, const Shape &amounts, const Val &value) {
   Coordinates source = i.coordinates();
   for (size_t k = 0; k < amounts.size(); k += 2)
     source.rbegin()[k / 2] = source.rbegin()[k / 2] - amounts[k];
-  Val padded = i.readOr(x, source, value);
-  return withStrides(padded, formatStrides(x.trace(), i.shape(), suggestedFormat(x)));
+  return withFormatOf(i.readOr(x, source, value), x);
 }
 
 /// Where a padding mode reads for `position`, which counts from the first element of the axis.

@@ -19,7 +19,7 @@ public:
   Expr tapCount(const Expr &phase) const;
   /// The phase's tap of that number, counted in the order of the inputs that they read.
   Expr tap(const Expr &phase, const Expr &number) const;
-  /// From the position to that input, times `spacing`.
+  /// That tap reads the input `(position + shift) / spacing`.
   Expr shift(const Expr &phase, const Expr &number) const;
 
   Expr count = 1;
@@ -29,14 +29,14 @@ public:
 
 private:
   Expr lastTap(const Expr &phase) const;
-  /// `formula` as a line, if it is one for the phases that exist.
+  /// `formula(phase)`, as a linear expression if it is linear over the phases that exist.
   Expr straightened(const Expr &phase, const std::function<Expr(const Expr &)> &formula) const;
   Expr firstTap(const Expr &phase) const;
 
   Expr taps, padding;
   Expr inputStep;      ///< From one tap of a phase to the next, in the input...
   int64_t tapStep = 1; ///< ...and in the weights.
-  int64_t grain = 1;   ///< Of the stride and the dilation. Phases in between have no taps.
+  int64_t grain = 1;   ///< gcd(stride, dilation). Only one phase in this many has taps.
   int64_t inverse = 0; ///< Of `inputStep`, modulo `tapStep`.
 };
 

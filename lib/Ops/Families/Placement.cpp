@@ -41,7 +41,7 @@ Val nonzeroStatic(Trace &trace, Val x, Expr count, Val fill) {
 }
 
 Val maskedScatterBackward(Trace &trace, Val gradient, Val mask, Shape sizes) {
-  expect(mask, mask.type() == DType::Bool, "a bool tensor");
+  expectBool(mask);
   expectSizes(trace, sizes, "sizes");
   const Shape shape = broadcastShape({gradient, mask});
   Val zeros = full(trace, {product(sizes)}, 0, gradient.type());
@@ -98,8 +98,7 @@ Val maximaBackward(const Val &gradient, const Val &x, const Val &indices, int co
   Val places = byChannel(withShape(expectLongIndices(indices), gradient.shape()));
   Val totals = Selection::ofElements(zeros, zeros.rank() - 1, places, Bounds::Strict)
                    .accumulate(zeros, byChannel(gradient), Combiner::Sum);
-  return withStrides(reshape(totals, x.shape()),
-                     formatStrides(x.trace(), x.shape(), suggestedFormat(x)));
+  return withFormatOf(reshape(totals, x.shape()), x);
 }
 
 } // namespace

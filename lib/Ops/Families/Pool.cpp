@@ -1,5 +1,6 @@
 // Pooling and its gradients, as reductions over the axes of a window.
 #include "../Strides.h"
+#include "Chain.h"
 #include "Families.h"
 #include "Selection.h"
 #include "fusec/Ops/Maths.h"
@@ -91,15 +92,10 @@ Shape imageShape(const Val &x, const Windows &windows, Expr Window::*size) {
   return shape;
 }
 
-Shape joined(Shape first, const Shape &second) {
-  first.insert(first.end(), second.begin(), second.end());
-  return first;
-}
-
 /// A grid over an image's elements, and then over the neighbours that each one combines.
 struct Neighbourhood {
   Neighbourhood(Trace &trace, const Shape &shape, const Shape &counts)
-      : grid(trace, joined(shape, counts)), source(axisIndices(shape)), axes(counts.size()) {
+      : grid(trace, chain({shape, counts})), source(axisIndices(shape)), axes(counts.size()) {
     std::iota(axes.begin(), axes.end(), int(source.size()));
   }
 
@@ -150,10 +146,6 @@ Neighbourhood windowsOver(const Val &x, const Windows &windows) {
   return around;
 }
 
-Val finished(const Val &result, const Val &x) {
-  return withStrides(result, formatStrides(x.trace(), result.shape(), suggestedFormat(x)));
-}
-
 /// The position that `coordinates` have within a channel of `x`.
 Expr positionInChannel(const Val &x, const Coordinates &coordinates, size_t count) {
   auto first = x.rank() - std::ptrdiff_t(count);
@@ -167,7 +159,7 @@ Vals maximaWithPositions(const Val &x, const Val &elements, Val positions,
   Val maxima = narrowTo(reduce(Combiner::Max, elements, axes), x.type());
   positions = where(isNan(elements), ~positions, positions);
   Val best = reduce(Combiner::ArgMax, {elements, positions}, axes)[1];
-  return {finished(maxima, x), finished(cast(maximum(best, ~best), DType::I64), x)};
+  return {withFormatOf(maxima, x), withFormatOf(cast(maximum(best, ~best), DType::I64), x)};
 }
 
 Vals maxPool(const Val &x, const Windows &windows) {
@@ -192,7 +184,7 @@ Val maxPoolBackward(const Val &gradient, const Val &x, const Windows &windows, c
   Val winners = around.read(withShape(expectLongIndices(indices), wide.shape()), -1);
   Val own = around.grid.value(positionInChannel(x, around.grid.coordinates(), windows.size()));
   Val total = sum(where(eq(winners, own), around.read(wide, 0), 0), around.axes);
-  return finished(narrowTo(total, x.type()), x);
+  return withFormatOf(narrowTo(total, x.type()), x);
 }
 
 /// `totals`, which has an element for each window, divided as averages are.
@@ -215,10 +207,11 @@ Val averagePool(const Val &x, const Windows &windows, bool countsPadding = false
   expect(x, isFloat(x.type()) || x.type() == DType::I64, "a float tensor");
   Neighbourhood around = windowContents(x, windows);
   Val totals = sum(around.read(widen(x), 0), around.axes);
-  return finished(narrowTo(averaged(totals, windows, countsPadding, divisor), x.type()), x);
+  return withFormatOf(narrowTo(averaged(totals, windows, countsPadding, divisor), x.type()), x);
 }
 
-/// An input lies in the windows of just those outputs that pooling the other way gives it.
+/// The outputs whose windows hold an input are that input's own window when the output is pooled
+/// back to the input's size.
 Val adaptiveAverageBackward(const Val &gradient, const Val &x, int count) {
   auto spatialSizes = [count](const Val &image) {
     expectImage(image, count);
@@ -227,7 +220,7 @@ Val adaptiveAverageBackward(const Val &gradient, const Val &x, int count) {
   Windows windows = adaptiveWindows(x, count, spatialSizes(gradient));
   Val shares = averaged(expectGradient(gradient, x, windows), windows, false, {});
   Neighbourhood around = windowContents(shares, adaptiveWindows(shares, count, spatialSizes(x)));
-  return finished(narrowTo(sum(around.read(shares, 0), around.axes), x.type()), x);
+  return withFormatOf(narrowTo(sum(around.read(shares, 0), around.axes), x.type()), x);
 }
 
 Windows averagingWindows(const Val &x, int count, const Shape &kernel, const Shape &stride,
@@ -254,7 +247,7 @@ Vals fractionalMaxPool(const Val &x, Shape kernel, Shape sizes, const Val &sampl
              eq(samples.size(2), count),
          fmt::format("{} numbers for each channel of each image", count));
 
-  Neighbourhood around(trace, joined(channels, sizes), kernel);
+  Neighbourhood around(trace, chain({channels, sizes}), kernel);
   Grid &grid = around.grid;
   Val position = 0;
   for (int k = 0; k < count; ++k) {
@@ -291,7 +284,7 @@ Val foldPatches(Trace &trace, Val patches, Shape sizes, Shape kernel, Shape dila
          "a row for each place of the kernel in each channel");
   image.back() = floorDiv(image.back(), product(kernel));
 
-  Neighbourhood around(trace, joined(image, sizes), kernel);
+  Neighbourhood around(trace, chain({image, sizes}), kernel);
   Coordinates source(around.source.begin(), around.source.end() - 2), patch;
   Shape counts;
   for (size_t k : {0, 1}) {
@@ -305,9 +298,9 @@ Val foldPatches(Trace &trace, Val patches, Shape sizes, Shape kernel, Shape dila
   }
   expect(patches, eq(patches.size(-1), product(counts)),
          fmt::format("{} patches", toString(product(counts))));
-  around.source = joined(source, patch);
-  Val grid =
-      reshape(widen(patches), joined({patches.shape().begin(), patches.shape().end() - 1}, counts));
+  around.source = chain({source, patch});
+  Val grid = reshape(widen(patches),
+                     chain({Shape(patches.shape().begin(), patches.shape().end() - 1), counts}));
   return narrowTo(sum(around.read(grid, false), around.axes), patches.type());
 }
 
@@ -369,7 +362,7 @@ void addAveragePools(OpTable &ops, int n) {
         Val shares =
             averaged(expectGradient(gradient, x, windows), windows, countsPadding, divisor);
         Neighbourhood around = windowsOver(x, windows);
-        return finished(narrowTo(sum(around.read(shares, 0), around.axes), x.type()), x);
+        return withFormatOf(narrowTo(sum(around.read(shares, 0), around.axes), x.type()), x);
       });
   std::string adaptive =
       fmt::format("adaptive_avg_pool{0}d(Tensor self, SymInt[{0}] output_size)", n);

@@ -1,4 +1,4 @@
-// A product is the sum of two broadcast factors multiplied, the form that Fusion/Product.h knows.
+// A product is the sum of two broadcast factors multiplied, the form that Fusion/Matmul.h knows.
 #include "Product.h"
 
 #include "../ValAccess.h"

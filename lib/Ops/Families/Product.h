@@ -1,6 +1,7 @@
 // The batched product that matrix products, convolutions and attention are all made of.
 #pragma once
 
+#include "Chain.h"
 #include "fusec/Ops/Maths.h"
 #include "fusec/Ops/Trace.h"
 
@@ -11,14 +12,6 @@ using Labels = std::vector<int>;
 
 /// `count` labels from `first` on.
 Labels labelRange(int first, int count);
-
-/// Joins lists of labels or sizes.
-template <typename T> std::vector<T> chain(std::initializer_list<std::vector<T>> lists) {
-  std::vector<T> all;
-  for (const std::vector<T> &list : lists)
-    all.insert(all.end(), list.begin(), list.end());
-  return all;
-}
 
 struct Factor {
   Val value;
@@ -32,7 +25,8 @@ struct Factor {
 /// literal 1 broadcasts. The result has the dtype `type`, by default that of the sum.
 Val contract(const Factor &a, const Factor &b, const Labels &result,
              std::optional<DType> type = {});
-/// As `contract`, whose sums lie in memory as a batch of matrices. These lie in the result's order.
+/// As `contract`, but the sums are laid out in the order of `result`. `contract` lays them out as a
+/// batch of matrices, and returns a permuted view.
 Val contractInOrder(const Factor &a, const Factor &b, const Labels &result,
                     std::optional<DType> type = {});
 
@@ -46,7 +40,7 @@ Val linear(const Val &x, const Val &weight, const std::optional<Val> &bias);
 
 /// Gives `x` back, or fails unless it has the dtype of `model`.
 const Val &expectTypeOf(const Val &model, const Val &x);
-/// Requires an axis of `x` to have `size`, which it does not broadcast to.
+/// Requires an axis of `x` to have exactly `size`; an axis of 1 does not broadcast.
 void expectAxis(const Val &x, int axis, const Expr &size);
 
 } // namespace fusec

@@ -42,7 +42,7 @@ DType expectInexactType(Trace &trace, DType type) {
   return type;
 }
 
-/// A check on a number, which waits for the device if the number does.
+/// Checks a number at compile time if it is known then, and otherwise on the device.
 void expectThat(const Val &number, const Val &condition, const std::string &what) {
   if (std::optional<double> holds = condition.constant())
     expect(number, *holds != 0, what);
@@ -95,7 +95,8 @@ Val bernoulliLike(Trace &trace, Val x, Val p) {
   return laidOutLike(cast(bernoulli(trace, x.shape(), p), expectReal(x).type()), x);
 }
 
-/// The high half of a word times the range. The word has at least 8 bits to spare, against bias.
+/// Takes the high half of a random word times the range. A range above 2^24 takes a 64-bit word,
+/// to keep the bias small.
 Val randomInteger(Trace &trace, const Shape &shape, DType type, const Val &low, const Val &high) {
   if (isComplex(type))
     trace.fail("dtype", "expected a real dtype");
@@ -133,6 +134,7 @@ void addFloatFactory(OpTable &ops, const std::string &name,
                      Val (*draw)(Trace &, const Shape &, DType)) {
   ops.add(factory(name, "generator", "SymInt[] size"),
           [draw](Trace &trace, Shape shape, OptionalType dtype) {
+            expectSizes(trace, shape, "size");
             return draw(trace, shape, dtype.value_or(trace.defaultType));
           });
   ops.add(likeFactory(name + "_like", "generator", "Tensor self"),
@@ -153,10 +155,12 @@ void addIntegerFactories(OpTable &ops) {
   };
   ops.add(factory("randint", "generator", "SymInt high, SymInt[] size"),
           [](Trace &trace, Val high, Shape shape, OptionalType dtype) {
+            expectSizes(trace, shape, "size");
             return randomInteger(trace, shape, dtype.value_or(DType::I64), 0, high);
           });
   ops.add(factory("randint.low", "low_generator", "SymInt low, SymInt high, SymInt[] size"),
           [](Trace &trace, Val low, Val high, Shape shape, OptionalType dtype) {
+            expectSizes(trace, shape, "size");
             return randomInteger(trace, shape, dtype.value_or(DType::I64), low, high);
           });
   ops.add(likeFactory("randint_like", "generator", "Tensor self, SymInt high"), likeFromZero);
@@ -179,6 +183,7 @@ void addUniform(OpTable &ops) {
   ops.add("prims.uniform(SymInt[] shape, *, Scalar low, Scalar high, ScalarType dtype, "
           "Device device, SymInt[] stride, Generator? generator=None)",
           [](Trace &trace, Shape shape, Val low, Val high, DType type, Shape strides) {
+            expectSizes(trace, shape, "shape");
             if (strides.size() != shape.size())
               trace.fail("stride", "expected one stride for each size");
             return withStrides(uniform(trace, shape, type, low, high), strides);
@@ -187,6 +192,7 @@ void addUniform(OpTable &ops) {
           "Device? device=None, ScalarType? dtype=None) -> (Tensor, Tensor)",
           [](Trace &trace, Shape shape, Val seed, Val offset, std::optional<Shape> strides,
              OptionalType dtype) {
+            expectSizes(trace, shape, "size");
             if (strides)
               trace.fail("stride", "expected None");
             DType type = dtype.value_or(trace.defaultType);
@@ -220,11 +226,13 @@ void addNormal(OpTable &ops) {
           "ScalarType? dtype=None, Layout? layout=None, Device? device=None, "
           "bool? pin_memory=None)",
           [](Trace &trace, Val mean, Val deviation, Shape shape, OptionalType dtype) {
+            expectSizes(trace, shape, "size");
             return normal(trace, shape, dtype.value_or(trace.defaultType), mean, deviation);
           });
   ops.add("prims.normal(SymInt[] shape, *, Scalar mean, Scalar std, ScalarType dtype, "
           "Device device, bool requires_grad, Generator? generator=None)",
           [](Trace &trace, Shape shape, Val mean, Val deviation, DType type) {
+            expectSizes(trace, shape, "shape");
             return normal(trace, shape, type, mean, deviation);
           });
   ops.add("normal_functional(Tensor self, float mean=0., float std=1., *, "
@@ -282,12 +290,12 @@ void addDropout(OpTable &ops) {
           [](Val grad, Val mask, Val scale) { return grad * mask * scale; });
 }
 
-/// The order of random keys, of so many bits that they hardly ever tie.
+/// Sorts random keys. They have 64 bits, so ties are too rare to matter.
 Val permutation(Trace &trace, Expr n, OptionalType dtype) {
   expectSizes(trace, {n}, "n");
   DType type = dtype.value_or(DType::I64);
   Val order = argSort(randomLongs(trace, {n}));
-  // A float holds every whole number up to the first power of two that its successor rounds to.
+  // A float holds every whole number up to the first power of two n for which n + 1 rounds to n.
   int64_t most = isInexact(type) ? 1 : Literal::highest(type).toInt();
   while (isInexact(type) &&
          Literal::ofInt(realType(type), most + 1).bits != Literal::ofInt(realType(type), most).bits)

@@ -7,7 +7,7 @@ namespace fusec {
 
 /// Random i64 words.
 Val randomLongs(Trace &trace, const Shape &shape);
-/// The check waits for the device if `p` does.
+/// Checks on the device if `p` is not known at compile time.
 void expectProbability(const Val &p);
 
 } // namespace fusec

@@ -47,8 +47,6 @@ struct Over {
 /// A sum or a product.
 Val accumulate(Combiner combiner, const Val &x, const Over &over, OptionalType dtype) {
   DType type = dtype.value_or(isInexact(x.type()) ? x.type() : DType::I64);
-  if (type == DType::Bool)
-    combiner = combiner == Combiner::Sum ? Combiner::Max : Combiner::Min;
   return narrowTo(over.reduce(combiner, cast(x, type)), type);
 }
 

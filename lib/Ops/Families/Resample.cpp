@@ -16,7 +16,8 @@ Expr scaledSize(Trace &trace, const Expr &size, double factor) {
     trace.fail("scale_factors", fmt::format("cannot scale a size by {}", factor));
   if (size.isConstant())
     return int64_t(factor * double(size.constantTerm()));
-  // Whole products stay whole unless the factor falls short of its fraction by over half a unit.
+  // The exact fraction gives the same size, unless the factor is so far below it that a product
+  // which should be whole rounds down.
   if (std::optional<Ratio> ratio = ratioOf(factor)) {
     auto outputs = double(ratio->outputs.constantTerm());
     if (std::fma(factor, double(ratio->inputs.constantTerm()), -outputs) >= -0x1p-54 * outputs)
@@ -98,8 +99,7 @@ public:
     expectRank(x, count + 2, count + 2);
     expect(x, gt(x.size(1), 0), "at least one channel");
     factors.resize(count);
-    Val result = resize(x, spatialAxes(x.trace(), x.shape(), sizes, factors), flag);
-    return withStrides(result, formatStrides(x.trace(), result.shape(), suggestedFormat(x)));
+    return withFormatOf(resize(x, spatialAxes(x.trace(), x.shape(), sizes, factors), flag), x);
   }
 
   Val toSizesOrByFactors(const Val &x, std::optional<Shape> sizes, bool flag,

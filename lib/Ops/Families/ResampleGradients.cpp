@@ -53,7 +53,7 @@ Val spread(const Val &gradient, int number, const Axis &axis, const Val &sources
   return inputs.write(zeros, unsqueeze(gradient, number + 1) * shares, Combiner::Sum);
 }
 
-/// A source as a tensor over `outputs`.
+/// The values of the expression `source`, as a tensor over `outputs`.
 Val tabulated(Trace &trace, const Grid &outputs, const Expr &source, const Axis &axis) {
   return outputs.read(iota(trace, {axis.input}, 0), {source});
 }
@@ -105,7 +105,7 @@ Val backward(const Val &gradient, const Shape &output, const Shape &input, Facto
   for (int k = count; k-- > 0;)
     total = step(total, k + 2, axes[k], flag);
   total = narrowTo(copyOr(mayCopy ? isCopied(axes) : 0, wide, total), gradient.type());
-  return withStrides(total, formatStrides(trace, total.shape(), suggestedFormat(gradient)));
+  return withFormatOf(total, gradient);
 }
 
 std::string signature(const std::string &name, int count, const char *flag) {

@@ -15,7 +15,7 @@ struct Ratio {
 /// The simplest fraction that rounds to `factor` outputs for each input.
 std::optional<Ratio> ratioOf(double factor);
 
-/// One spatial axis. A factor, if given, places the samples in spite of the sizes.
+/// One spatial axis. If there is a factor, it places the samples, and the sizes do not.
 struct Axis {
   Expr input, output;
   std::optional<double> factor;

@@ -248,18 +248,13 @@ Val indexPut(Val x, OptionalVals indices, Val values, bool accumulates) {
   return laidOutLike(places.accumulate(x, values, sumIf(accumulates)), x);
 }
 
-const Val &expectMask(const Val &mask) {
-  expect(mask, mask.type() == DType::Bool, "a bool tensor");
-  return mask;
-}
-
 void addIndexPuts(OpTable &ops) {
   ops.add("index_put(Tensor self, Tensor?[] indices, Tensor values, bool accumulate=False)",
           Promote::None, Autocast::Promote, indexPut)
       .inPlace();
   ops.add("masked_index_put(Tensor self, Tensor mask, Tensor?[] indices, Tensor values)",
           [](Val x, Val mask, OptionalVals indices, Val values) {
-            mask = Selection::alignedWithIndices(x, expectIndices(indices), expectMask(mask));
+            mask = Selection::alignedWithIndices(x, expectIndices(indices), expectBool(mask));
             Selection places = Selection::advanced(x, indices, Bounds::Wrapped, mask);
             return laidOutLike(places.write(x, updatesFor(x, values)), x);
           })
@@ -270,7 +265,7 @@ void addIndexPuts(OpTable &ops) {
             if (isAlwaysEmpty(x))
               return x;
             Selection places =
-                Selection::advanced(x, expectIndices(indices), Bounds::Clamped, expectMask(mask));
+                Selection::advanced(x, expectIndices(indices), Bounds::Clamped, expectBool(mask));
             return laidOutLike(places.accumulate(x, updatesFor(x, values), Combiner::Sum), x);
           });
 }
@@ -290,7 +285,7 @@ Val scatterIntoView(const Val &x, const Val &source, const char *op, Arg::List a
                      x);
 }
 
-/// The view is one of the whole storage, of which the result shows what `x` does.
+/// Writes into a copy of the whole storage of `x`, and returns the part of it that `x` views.
 Val asStridedScatter(Trace &trace, Val x, Val source, Shape size, Shape stride,
                      std::optional<Expr> offset) {
   Layout own = layoutOf(x);

@@ -68,7 +68,8 @@ constexpr int64_t mostCompared = 512;
 Val isIn(Val elements, Val candidates) {
   Trace &trace = elements.trace();
   DType type =
-      resultType({expectNotBool(expectReal(elements)), expectNotBool(expectReal(candidates))});
+      resultType({expectNotBool(expectReal(elements)), expectNotBool(expectReal(candidates))},
+                 trace.defaultType);
   elements = widen(cast(elements, type));
   candidates = widen(reshape(cast(candidates, type), {candidates.numel()}));
   if (atHints(candidates.numel()) <= mostCompared)

@@ -138,9 +138,9 @@ Val Selection::write(const Val &base, const Val &updates, std::optional<Combiner
   return grid.scatter(base, coordinates(grid), fitted, combiner, both(mask, isInRange));
 }
 
-/// Whether a race between updates to one element could show, where it must not.
+/// Whether updates to one element must be applied in order, since a race would be an error.
 bool Selection::dependsOnOrder(const Val &updates, std::optional<Combiner> combiner) const {
-  if (always(le(product(std::span(extents).subspan(firstPicking, pickingCount)), 1)))
+  if (always(le(pickCount(), 1)))
     return false;
   if (combiner)
     return trace->options.deterministic && isInexact(updates.type()) &&

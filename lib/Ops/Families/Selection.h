@@ -71,7 +71,7 @@ private:
   Trace *trace;
   Shape extents;
   std::vector<Place> places;
-  /// The run of axes along which two elements may be the same one of the tensor.
+  /// The picking axes: the run of axes along which two picks may be the same element.
   int firstPicking, pickingCount;
   Val mask;
   Val isInRange = true;

@@ -134,11 +134,11 @@ void addPermutations(OpTable &ops) {
   ops.add("transpose.int(Tensor(a) self, int dim0, int dim1)",
           [](Val x, int64_t a, int64_t b) { return transpose(x, a, b); })
       .inPlaceView();
-  ops.add("movedim.int(Tensor(a) self, int source, int destination)", [](Val x, int64_t from,
-                                                                         int64_t to) {
-    const int source = axisOf(x, from, "source"), destination = axisOf(x, to, "destination");
-    return x.rank() == 0 ? x : moveAxis(x, source, destination);
-  });
+  ops.add("movedim.int(Tensor(a) self, int source, int destination)",
+          [](Val x, int64_t from, int64_t to) {
+            const int source = axisOf(x, from, "source");
+            return moveAxis(x, source, axisOf(x, to, "destination"));
+          });
   ops.add("t(Tensor(a) self)",
           [](Val x) {
             expectRank(x, 0, 2);

@@ -49,7 +49,8 @@ Vals splitInto(const Val &x, int axis, const Shape &lengths) {
   return pieces;
 }
 
-/// The number of results. The graph decides one that only rare sizes change, such as `chunk`'s.
+/// The number of results. If `count` is symbolic or implausibly large, the number of names that the
+/// graph gives them decides, and `count` must equal it.
 int64_t resultCount(const Val &x, const Expr &count) {
   auto wanted = int64_t(x.trace().wantedResults());
   constexpr int64_t plausible = 1 << 12;
@@ -141,7 +142,7 @@ Val unfold(const Val &x, int64_t dim, const Expr &size, const Expr &step) {
   return trace.memory().view(x, map, layout);
 }
 
-/// A copy, since what it would alias depends on data.
+/// A view whose place depends on data, so it is read by a gather and written by a scatter.
 Val narrowAtTensor(const Val &x, int axis, const Val &start, const Expr &length) {
   Trace &trace = x.trace();
   const Expr &size = x.size(axis);

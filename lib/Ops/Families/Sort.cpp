@@ -1,6 +1,7 @@
 // Sorts and order statistics. NaN is the largest value, and ties keep their order.
 #include "Families.h"
 #include "Selection.h"
+#include "Words.h"
 #include "fusec/Ops/Maths.h"
 
 #include <bit>
@@ -14,7 +15,7 @@ bool isPackable(DType type) {
 }
 
 /// Whether a top-k is best done as a reduction whose every thread keeps `count` elements in
-/// registers. Any other is the start of a sort, which `pushSlices` shortens.
+/// registers. Otherwise it is a slice of a sort, which `pushSlices` turns into a partial sort.
 bool fitsRegisters(const Val &x, int axis, int64_t count) {
   const Expr &extent = x.size(axis);
   Shape rows = x.shape();
@@ -27,16 +28,6 @@ bool fitsRegisters(const Val &x, int axis, int64_t count) {
          !always(gt(extent, int64_t{1} << 31));
 }
 
-/// The signed integer type of the size of `type`.
-DType wordOf(DType type) {
-  switch (byteSize(type)) {
-  case 1: return DType::I8;
-  case 2: return DType::I16;
-  case 4: return DType::I32;
-  default: return DType::I64;
-  }
-}
-
 /// Integers of at least 32 bits, in the order of the values. Both zeros have the same key.
 Val orderKeys(const Val &x) {
   DType type = byteSize(expectReal(x).type()) > 4 ? DType::I64 : DType::I32;
@@ -46,7 +37,7 @@ Val orderKeys(const Val &x) {
     return cast(bitcast(x, DType::U8), type);
   if (!isFloat(x.type()))
     return cast(x, type);
-  DType word = wordOf(x.type());
+  DType word = signedWordOf(x.type());
   int64_t highest = Literal::highest(word).toInt();
   Val bits = cast(bitcast(x, word), type);
   return where(isNan(x), highest, where(lt(bits, 0), -(bits & highest), bits));
@@ -80,7 +71,7 @@ public:
     Val keys = orderKeys(x);
     Val low = cast(i.value(capacity() - 1 - i[axis], DType::I32), packedType) << 1;
     if (isFloat(type))
-      low = low | cast(lt(bitcast(x, wordOf(type)), 0), packedType);
+      low = low | cast(lt(bitcast(x, signedWordOf(type)), 0), packedType);
     Val packed =
         cast(prefersLarge ? keys : ~keys, packedType) * (int64_t{1} << keyShift) + (low + bias);
     return bias == 0 ? packed : packed & (2 * bias - 1);
@@ -95,7 +86,7 @@ public:
     if (!isFloat(type))
       return cast(keys, type);
     Val sign = cast(packed, DType::I32) << (8 * byteSize(type) - 1);
-    return bitcast(cast(abs(keys) | sign, wordOf(type)), type);
+    return bitcast(cast(abs(keys) | sign, signedWordOf(type)), type);
   }
 
 private:

@@ -21,7 +21,7 @@ Val logNormalCdf(const Val &x) {
 
 /// `first` is the polynomial of degree 1, which tells the four kinds apart.
 Val chebyshev(const Val &x, const Val &n, const Val &first) {
-  // Up to 1 the recurrence never overflows, so nothing else would end it early.
+  // For |x| <= 1 no overflow ends the recurrence early, so high degrees use the closed form.
   Val isLong = gt(n, 64);
   isLong = isLong & le(abs(x), 1);
   Val stepped = pointwise(ScalarOp::Chebyshev, {x, where(isLong, 1, n), first});

@@ -1,6 +1,7 @@
 // Views that see a tensor's storage: by other strides, as another dtype, or as complex parts.
 #include "../Strides.h"
 #include "Families.h"
+#include "Words.h"
 #include "fusec/Ops/Maths.h"
 #include "fusec/Ops/Memory.h"
 
@@ -78,10 +79,6 @@ Val resize(const Val &x, const Shape &shape, std::optional<MemoryFormat> format)
   return withStrides(i.readOr(flat, {start + dot(i.coordinates(), strides)}, 0), strides);
 }
 
-DType wordType(int bytes) {
-  return bytes == 1 ? DType::U8 : bytes == 2 ? DType::I16 : bytes == 4 ? DType::I32 : DType::I64;
-}
-
 /// Little-endian words along the last axis, as words of another size.
 Val regroup(const Val &words, DType type) {
   int from = byteSize(words.type()), to = byteSize(type), last = words.rank() - 1;
@@ -113,9 +110,9 @@ Val reinterpret(const Val &x, DType type, const Shape &shape) {
   Expr length = x.rank() ? x.size(-1) : 1;
   Val words = isComplex(x.type()) ? reshape(viewAsReal(x), rowsOf(x.shape(), {length * 2}))
                                   : reshape(x, rowsOf(x.shape(), {length}));
-  DType own = wordType(byteSize(words.type()));
+  DType own = wordOf(words.type());
   words = x.type() == DType::Bool ? cast(words, own) : bitcast(words, own);
-  words = regroup(words, wordType(byteSize(realType(type))));
+  words = regroup(words, wordOf(realType(type)));
   Val parts = type == DType::Bool ? cast(words, type) : bitcast(words, realType(type));
   if (!isComplex(type))
     return reshape(parts, shape);

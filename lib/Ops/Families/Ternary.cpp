@@ -2,6 +2,8 @@
 #include "Families.h"
 #include "fusec/Ops/Maths.h"
 
+#include <algorithm>
+
 namespace fusec {
 namespace {
 
@@ -73,7 +75,7 @@ void addChoices(OpTable &ops) {
            "masked_fill.Tensor(Tensor self, Tensor mask, Tensor value)"},
           Promote::Select,
           [](Val x, Val mask, Val value) {
-            expect(mask, mask.type() == DType::Bool, "a bool tensor");
+            expectBool(mask);
             expectRank(value, 0, 0);
             if (!isComplex(x.type()))
               expectReal(value);
@@ -85,6 +87,10 @@ void addChoices(OpTable &ops) {
     ops.add(fmt::format("tri{}(Tensor self, SymInt diagonal=0)", isUpper ? 'u' : 'l'),
             [isUpper](Val x, Expr diagonal) {
               expect(x, x.rank() >= 2, "at least 2 axes");
+              // Beyond any tensor, a diagonal means the same and could only overflow.
+              constexpr int64_t farthest = int64_t{1} << 48;
+              if (diagonal.isConstant())
+                diagonal = std::clamp(diagonal.constantTerm(), -farthest, farthest);
               Grid i(x.trace(), x.shape());
               Expr offset = i[-1] - i[-2];
               return where(i.holds(isUpper ? ge(offset, diagonal) : le(offset, diagonal)), x,

@@ -38,6 +38,22 @@ TEST_CASE("NaN survives extremes") {
   });
 }
 
+TEST_CASE("Integers that become floats take the default dtype") {
+  const std::string inDoubles = "set_default_dtype(f64)\ny = ";
+  checkRows({
+      {{"i64[1] 1"}, inDoubles + "div(a, 3, rounding_mode=None)", "f64[1] 0.3333333333333333"},
+      {{"i64[2] 16777216 16777217"}, inDoubles + "isin(a, 16777216.0)", "bool[2] 1 0"},
+  });
+}
+
+TEST_CASE("Extreme arguments that PyTorch takes") {
+  checkRows({
+      {{}, "linspace(2, inf, 1)", "f32[1] 2"},
+      {{"f32[2, 2] 1 2 3 4"}, "tril(a, 9223372036854775807)", "f32[2, 2] 1 2 3 4"},
+      {{"f32[2, 2] 1 2 3 4"}, "triu(a, -9223372036854775807)", "f32[2, 2] 1 2 3 4"},
+  });
+}
+
 TEST_CASE("Reductions start from their identity and break ties by position") {
   checkRows({
       {{"f32[4] 5 1 1 5"}, "argmax(a)", "i64[] 0"},
@@ -245,6 +261,8 @@ TEST_CASE("A bad call is refused at the argument to blame") {
            {matrix, "layer_norm(a, [4])", "a, [4])", "expected a shape that ends with [4]"},
            {matrix, "layer_norm(a, [6], b)", "b)", "expected the shape [6]"},
            {matrix, "group_norm(a, 4)", "a, 4)", "expected a multiple of 4 channels"},
+           {matrix, "randn([2, -1])", "[2, -1])", "-1 must not be negative"},
+           {matrix, "randint(3, [-1])", "[-1])", "-1 must not be negative"},
            {matrix, "dropout(a, 1.5, true)", "1.5, true)", "a probability between 0 and 1"},
        }) {
     INFO(row.formula);
