@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn.attention.flex_attention import create_block_mask, flex_attention
 
+from tools.accuracy import share_of_allowed_error
 from tools.python import fusec
 
 from .timing import Recording, time_in_turns
@@ -36,7 +37,7 @@ def causal_documents(tokens: int, count: int = 8) -> Attention:
 
 
 def compare(attention: Attention, tokens: int) -> tuple[list[float], float]:
-    """Gives both times, and the largest difference between the results."""
+    """Gives both times, and fusec's share of the error that is allowed."""
     sets = [
         tuple(torch.randn(3, 1, HEADS, tokens, HEAD, dtype=torch.bfloat16, device="cuda"))
         for _ in range(SETS)
@@ -50,27 +51,30 @@ def compare(attention: Attention, tokens: int) -> tuple[list[float], float]:
         torch.compile(function, fullgraph=True, dynamic=False),
     ]
     ours, theirs = (contender(*sets[0]) for contender in contenders)
+    # Eager stores its scores, so it takes one head at a time.
+    heads = zip(*(x.float().split(1, 1) for x in sets[0]), strict=True)
+    exact = torch.cat([attention(*head) for head in heads], 1)
     recordings = [Recording([partial(each, *inputs) for inputs in sets]) for each in contenders]
     times = time_in_turns(recordings, ROUNDS)
     for recording in recordings:
         recording.release()
-    return times, float((ours.float() - theirs.float()).abs().max())
+    return times, share_of_allowed_error(ours, theirs, exact, torch.finfo(ours.dtype).eps)
 
 
 def lines() -> Iterator[tuple[str, bool]]:
-    """Yields each case's line of the report, and whether the results agree."""
+    """Yields each case's line of the report, and whether fusec is right."""
     for make, tokens in (capped_window, 4096), (causal_documents, 16384):
-        (ours, theirs), difference = compare(make(tokens), tokens)
+        (ours, theirs), share = compare(make(tokens), tokens)
         text = f"{make.__name__}: fusec {ours:.1f} us, torch.compile {theirs:.1f} us"
-        yield f"{text}, results within {difference:.2g}", difference <= 2**-5
+        yield f"{text}; {share:.0%} of the allowed error", share <= 1
 
 
 def main() -> int:
     status = 0
     with torch.no_grad(), torch.cuda.stream(torch.cuda.Stream()):
-        for line, agrees in lines():
+        for line, is_right in lines():
             print(line, flush=True)
-            status |= not agrees
+            status |= not is_right
     return status
 
 

@@ -1,6 +1,7 @@
 """Times recurrent networks under fusec and under cuDNN: see docs/benchmark.md."""
 
 import argparse
+import copy
 import sys
 import time
 from functools import partial
@@ -8,6 +9,7 @@ from functools import partial
 import torch
 from torch import nn
 
+from tools.accuracy import share_of_allowed_error
 from tools.python import fusec
 
 from .timing import Recording, time_in_turns
@@ -28,7 +30,7 @@ CASES = [
 def compare(
     kind: type[nn.Module], dtype: torch.dtype, batch: int, width: int, flags: list[str]
 ) -> tuple[str, bool]:
-    """Gives a line, and whether the results agree to within a few roundings."""
+    """Gives a line, and whether fusec is right."""
     network = kind(width, width, LAYERS, device="cuda", dtype=dtype).eval()
     x = torch.randn(STEPS, batch, width, device="cuda", dtype=dtype)
     start = time.perf_counter()
@@ -36,18 +38,18 @@ def compare(
     kernel = fusec.compile(fusec.export(network, (x,), dynamic_shapes=steps), flags)
     output = kernel(x)[0]
     seconds = time.perf_counter() - start
-    difference = float((output.float() - network(x)[0].float()).abs().max())
+    exact = copy.deepcopy(network).double()(x.double())[0]
+    share = share_of_allowed_error(output, network(x)[0], exact, torch.finfo(dtype).eps)
     recordings = [Recording([partial(contender, x)]) for contender in (kernel, network)]
     ours, theirs = time_in_turns(recordings, ROUNDS)
     launches = recordings[0].nodes_per_call()
     for recording in recordings:
         recording.release()
-    is_rounded = dtype != torch.float32 or "--tf32" in flags
     return (
         f"{kind.__name__} {dtype} batch {batch} width {width}: fusec {ours:.0f} us in {launches} "
         f"launches, cuDNN {theirs:.0f} us, ratio {ours / theirs:.2f}; ready in {seconds:.1f} s, "
-        f"results within {difference:.2g}",
-        difference <= (2**-7 if is_rounded else 2**-15),
+        f"{share:.0%} of the allowed error",
+        share <= 1,
     )
 
 
@@ -61,9 +63,9 @@ def main() -> int:
     status = 0
     with torch.no_grad(), torch.cuda.stream(torch.cuda.Stream()):
         for case in CASES:
-            line, agrees = compare(*case, flags)
+            line, is_right = compare(*case, flags)
             print(line, flush=True)
-            status |= not agrees
+            status |= not is_right
     return status
 
 

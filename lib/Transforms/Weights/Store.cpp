@@ -14,7 +14,7 @@ namespace {
 
 /// Leaves room for padding.
 constexpr double allowedGrowth = 1.25;
-/// The library reads its factors from memory in any case, so they may be stored widened.
+/// A product with many rows reads its factors again and again, so they may be stored widened.
 constexpr double allowedGrowthOfFactors = 2 * allowedGrowth;
 constexpr double mostTableBytes = 64 << 20;
 
