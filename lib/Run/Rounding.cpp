@@ -41,8 +41,7 @@ double allowedError(ScalarOp op, bool isRelaxed, std::span<const Literal> operan
     return std::fma(a, b, isSingle ? -static_cast<float>(a * b) : -(a * b)) != 0 ? unit : 0;
   if (!isRelaxed || !isSingle || (op < ScalarOp::Reciprocal && op != ScalarOp::Div))
     return libraryError(op) * unit;
-  bool isExponential = op == ScalarOp::Exp || op == ScalarOp::Exp2 || op == ScalarOp::Sigmoid ||
-                       (op == ScalarOp::Expm1 && a > 2);
+  bool isExponential = op == ScalarOp::Exp || op == ScalarOp::Exp2 || op == ScalarOp::Sigmoid;
   return isExponential ? 0x1p-22 * (2 + std::min(std::fabs(a), 128.0)) : 0x1p-20;
 }
 

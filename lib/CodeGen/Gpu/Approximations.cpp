@@ -31,7 +31,6 @@ public:
       Value *root = exp2(times(x, log2e_v<float> / 2));
       return b.CreateFMul(root, root);
     }
-    case ScalarOp::Expm1: return expm1(x);
     case ScalarOp::Sigmoid: {
       // A quarter of 1 + exp(-x) has a normal reciprocal wherever the whole is finite.
       Value *quarterExp = exp2(fma(x, -log2e_v<float>, -2));
@@ -49,7 +48,6 @@ public:
     case ScalarOp::Rsqrt: return ptx("rsqrt.approx.ftz.f32", x);
     case ScalarOp::Exp: return exp2(times(x, log2e_v<float>));
     case ScalarOp::Exp2: return exp2(x);
-    case ScalarOp::Expm1: return expm1(x);
     case ScalarOp::Sigmoid: return reciprocal(plus(exp2(times(x, -log2e_v<float>)), 1));
     case ScalarOp::Log: return times(log2(x), ln2_v<float>);
     case ScalarOp::Log2: return log2(x);
@@ -81,14 +79,6 @@ private:
                                                  -0.9249572F, -1.6249347F, -0.000514301F}));
     Value *far = b.CreateCopySign(b.CreateFSub(b.f32(1), tail), x);
     return b.CreateSelect(isSmaller(x, 0.5625F), near, far);
-  }
-
-  /// Near zero, where the difference would cancel, a fit of expm1(x) / x.
-  Value *expm1(Value *x) {
-    Value *slope =
-        polynomial(x, {0.0013826136F, 0.008402673F, 0.04167065F, 0.16666129F, 0.4999997F, 1});
-    Value *far = plus(exp2(times(x, log2e_v<float>)), -1);
-    return b.CreateSelect(isSmaller(x, 0.5F), b.CreateFMul(x, slope), far);
   }
 
   /// The highest power's coefficient comes first.

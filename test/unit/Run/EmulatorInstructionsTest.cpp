@@ -53,7 +53,7 @@ double tolerance(ScalarOp op, DType type, Accuracy accuracy, double x) {
   const bool isRounded = op == ScalarOp::Div || op == ScalarOp::Reciprocal || op == ScalarOp::Sqrt;
   if (!isFloat(type) || (!isRounded && op < ScalarOp::Rsqrt))
     return 0;
-  if (accuracy == Accuracy::Relaxed && (op == ScalarOp::Exp || (op == ScalarOp::Expm1 && x > 2)))
+  if (accuracy == Accuracy::Relaxed && op == ScalarOp::Exp)
     return 0x1p-22 * (2 + std::abs(x));
   if (accuracy == Accuracy::Relaxed && op == ScalarOp::Sigmoid)
     return 0x1p-20 + 0x1p-22 * (2 + std::abs(x));
