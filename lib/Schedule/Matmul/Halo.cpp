@@ -1,8 +1,6 @@
 // K must end with the last axis's taps and then the channels.
 #include "Halo.h"
 
-#include "../Emit/Tiling.h"
-
 #include <algorithm>
 
 namespace fusec {
@@ -10,8 +8,6 @@ namespace {
 
 /// A longer line would not fit in a stage, even with the fewest channels.
 constexpr int64_t mostTaps = 64, mostChannels = 1 << 16;
-
-int lanesOf(const Operand &operand) { return mostVectorBytes / byteSize(operand.type); }
 
 void requireWholeVectors(const Expr &offset, int lanes, std::vector<Expr> &required) {
   for (const auto &[indices, stride] : stridesByIndices(offset))
@@ -35,7 +31,8 @@ bool describeTaps(Halo &halo, const Matmul &matmul, const Window &window) {
   halo.taps = static_cast<int>(taps);
   halo.reach = static_cast<int>(std::min(last.tap.range().max, mostChannels));
   halo.tapAxis = axis;
-  halo.usedLine = halo.line *= halo.taps;
+  halo.line *= halo.taps;
+  halo.usedLine = halo.line;
   halo.first = last.first * halo.channels;
   halo.end = last.end * halo.channels;
   return true;
@@ -72,7 +69,7 @@ std::optional<Halo> haloOf(const Matmul &matmul, const Operand &image, size_t nu
                                     : describeTaps(halo, matmul, window)))
     return std::nullopt;
 
-  const int lanes = lanesOf(image);
+  const int lanes = lanesOf(image.type);
   requireWholeVectors(window.start, lanes, halo.required);
   for (const Window::Axis &axis : window.axes) {
     const Expr &stride = &axis == &window.axes.back() ? halo.stride : axis.stride;
@@ -104,9 +101,9 @@ std::optional<std::vector<Expr>> requireDenseWeights(const Matmul &matmul, const
   if (!weights.access || weights.access->strideAlong(matmul.k, matmul.nest.extents) != Expr(1))
     return std::nullopt;
   std::vector<Expr> required;
-  requireWholeVectors(weights.access->start, lanesOf(weights), required);
+  requireWholeVectors(weights.access->start, lanesOf(weights.type), required);
   for (int axis : toRun(toSet(weights.rows) | toSet(matmul.batch)))
-    requireWholeVectors(weights.access->strides[axis], lanesOf(weights), required);
+    requireWholeVectors(weights.access->strides[axis], lanesOf(weights.type), required);
   return std::ranges::all_of(required, atHints) ? std::optional(required) : std::nullopt;
 }
 

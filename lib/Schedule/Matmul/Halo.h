@@ -8,9 +8,13 @@
 //     loaded:  . . . . . . . . . .
 #pragma once
 
+#include "../Emit/Tiling.h"
 #include "MatmulTiling.h"
 
 namespace fusec {
+
+/// The elements of a vector, which is the unit of every copy.
+inline int lanesOf(DType type) { return mostVectorBytes / byteSize(type); }
 
 struct Halo {
   size_t operand = 0; ///< The image: 0 for the left, and 1 for the right.

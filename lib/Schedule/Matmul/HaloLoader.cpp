@@ -3,12 +3,9 @@
 // the pixels are sorted by their phase, so that those of one tap stay neighbours.
 #include "HaloLoader.h"
 
-#include <ranges>
-
 namespace fusec {
 namespace {
 
-int lanesOf(DType type) { return mostVectorBytes / byteSize(type); }
 int pitchOf(int elements, int lanes) { return (elements / lanes | 1) * lanes; }
 
 } // namespace
@@ -24,9 +21,9 @@ HaloLoader::HaloLoader(const MatmulContext &context, const TilePlace &place)
     : context(context), b(context.b), matmul(context.matmul),
       halo(findHalo(matmul, context.operands).value()), image(context.operands[halo.operand]),
       weights(context.operands[1 - halo.operand]), window(image.window.value()),
-      lanes(lanesOf(image.type)), channels(context.tiling.halo.value().channels),
-      pixels(context.tiling.rowsOf(halo.operand)), batch(place.batch),
-      firstPixel(halo.operand == 0 ? place.row : place.column),
+      outerAxes(window.axes.begin(), window.axes.end() - 1), lanes(lanesOf(image.type)),
+      channels(context.tiling.halo.value().channels), pixels(context.tiling.rowsOf(halo.operand)),
+      batch(place.batch), firstPixel(halo.operand == 0 ? place.row : place.column),
       firstWeight(halo.operand == 0 ? place.column : place.row),
       firstColumn(b.hold(mod(firstPixel, halo.width), halo.width)),
       batchAxes(matmul.nest.extents.size()) {
@@ -46,7 +43,6 @@ Expr HaloLoader::placeOfPixel(const Expr &pixel) const {
 }
 
 void HaloLoader::planImage() {
-  const auto outerAxes = std::span(window.axes).first(window.axes.size() - 1);
   const AxisRun outerRun(image.rows.begin(), image.rows.end() - 1);
   const Expr rows = matmul.size(outerRun), loadedWidth = (halo.width + halo.gap()) * halo.step;
   const Expr firstRow = b.hold(floorDiv(firstPixel, halo.width), rows);
@@ -106,7 +102,7 @@ void HaloLoader::copy(const Piece &piece, const Expr &tile, int tensor, const Ex
   const BufferRef buffer = context.buffers.of(tensor);
   b.requireAlignment(buffer, mostVectorBytes);
   const instr::AsyncCopy made{
-      b.shared(0, image.type, floorDiv(tile, byteSize(image.type)) + piece.place),
+      addressIn(tile, piece.place),
       b.global(buffer, image.type, piece.offset + added, context.buffers.span(tensor)), lanes,
       b.mask(piece.exists && exists)};
   b.when(b.mask(piece.isInTile), [&] { b.emit(made); });
@@ -123,7 +119,7 @@ void HaloLoader::copy(const Expr &stage, const Expr &step) {
   placeAlong(matmul.nest, matmul.k, line, at);
   Coordinates taps;
   Expr added = substitute(window.start, axisFamily, at) + panel;
-  for (const Window::Axis &axis : window.axes | std::views::take(window.axes.size() - 1)) {
+  for (const Window::Axis &axis : outerAxes) {
     taps.push_back(b.hold(substitute(axis.tap, axisFamily, at), axis.tap.range().max + 1));
     added = added + taps.back() * axis.stride;
   }
@@ -139,6 +135,10 @@ void HaloLoader::copy(const Expr &stage, const Expr &step) {
   const Expr start = atBatch(context, {access.start}, batch)[0];
   for (const Piece &piece : weightPieces)
     copy(piece, weightsIn(stage), access.tensor, start + line + panel, exists);
+}
+
+Address HaloLoader::addressIn(const Expr &tile, const Expr &place) const {
+  return b.shared(0, image.type, floorDiv(tile, byteSize(image.type)) + place);
 }
 
 Expr HaloLoader::weightsIn(const Expr &stage) const {
@@ -168,18 +168,14 @@ Expr HaloLoader::placeInImage(const Expr &row, const Expr &k) const {
 }
 
 std::vector<FactorTile> HaloLoader::tilesIn(const Expr &stage) const {
-  const DType type = image.type;
   const int k = context.tiling.k;
-  auto address = [this, type](const Expr &tile, const Expr &place) {
-    return b.shared(0, type, floorDiv(tile, byteSize(type)) + place);
-  };
-  std::vector<FactorTile> tiles(2, {.type = type, .end = k});
+  std::vector<FactorTile> tiles(2, {.type = image.type, .end = k});
   tiles[halo.operand].end = std::min(k, halo.usedLine);
   tiles[halo.operand].at = [=, this](const Expr &row, const Expr &along) {
-    return address(stage, placeInImage(row, along));
+    return addressIn(stage, placeInImage(row, along));
   };
   tiles[1 - halo.operand].at = [=, this](const Expr &row, const Expr &along) {
-    return address(weightsIn(stage), row * pitchOf(k, lanes) + min(along, k - lanes));
+    return addressIn(weightsIn(stage), row * pitchOf(k, lanes) + min(along, k - lanes));
   };
   return tiles;
 }

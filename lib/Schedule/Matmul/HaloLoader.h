@@ -35,6 +35,8 @@ private:
   /// Of a pixel of the loaded run.
   Expr placeOfPixel(const Expr &pixel) const;
   Expr placeInImage(const Expr &row, const Expr &k) const;
+  /// In the tile that starts at byte `tile`.
+  Address addressIn(const Expr &tile, const Expr &place) const;
   Expr weightsIn(const Expr &stage) const;
 
   const MatmulContext &context;
@@ -43,6 +45,7 @@ private:
   const Halo halo;
   const Operand &image, &weights;
   const Window &window;
+  const std::span<const Window::Axis> outerAxes; ///< All but the last.
   const int lanes;
   const int channels; ///< Of a step.
   const int pixels;   ///< Of the tile.

@@ -179,7 +179,7 @@ std::vector<MatmulTiling> haloTilings(const Matmul &matmul, std::span<const Oper
                                       Engine engine, const Target &target) {
   constexpr int warps = 4, mostPieces = 16;
   const Halo halo = findHalo(matmul, operands).value();
-  const int size = byteSize(operands[0].type), lanes = mostVectorBytes / size;
+  const int size = byteSize(operands[0].type), lanes = lanesOf(operands[0].type);
   std::vector<MatmulTiling> tilings;
   auto add = [&](int pixels, int features, int channels) {
     const bool isLeft = halo.operand == 0;
