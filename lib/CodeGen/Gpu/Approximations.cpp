@@ -31,6 +31,7 @@ public:
       Value *root = exp2(times(x, log2e_v<float> / 2));
       return b.CreateFMul(root, root);
     }
+    case ScalarOp::Expm1: return expm1(x);
     case ScalarOp::Sigmoid: {
       // A quarter of 1 + exp(-x) has a normal reciprocal wherever the whole is finite.
       Value *quarterExp = exp2(fma(x, -log2e_v<float>, -2));
@@ -48,6 +49,7 @@ public:
     case ScalarOp::Rsqrt: return ptx("rsqrt.approx.ftz.f32", x);
     case ScalarOp::Exp: return exp2(times(x, log2e_v<float>));
     case ScalarOp::Exp2: return exp2(x);
+    case ScalarOp::Expm1: return expm1(x);
     case ScalarOp::Sigmoid: return reciprocal(plus(exp2(times(x, -log2e_v<float>)), 1));
     case ScalarOp::Log: return times(log2(x), ln2_v<float>);
     case ScalarOp::Log2: return log2(x);
@@ -79,6 +81,19 @@ private:
                                                  -0.9249572F, -1.6249347F, -0.000514301F}));
     Value *far = b.CreateCopySign(b.CreateFSub(b.f32(1), tail), x);
     return b.CreateSelect(isSmaller(x, 0.5625F), near, far);
+  }
+
+  /// Near zero, where the difference would cancel, a fit of expm1(x) / x. Beyond, exp(x) is
+  /// 2^power (1 + rest), where `rest` is what rounding the power lost.
+  Value *expm1(Value *x) {
+    Value *slope =
+        polynomial(x, {0.0013826136F, 0.008402673F, 0.04167065F, 0.16666129F, 0.4999997F, 1});
+    Value *power = times(x, log2e_v<float>);
+    Value *rest = b.CreateFMA(power, b.f32(-ln2_v<float>), x);
+    rest = b.CreateFMA(power, b.f32(static_cast<float>(ln2_v<float> - ln2_v<double>)), rest);
+    // Where 2^power is 0 or infinite, the rest may be NaN or negative.
+    Value *far = b.CreateFMA(exp2(power), b.CreateMaxNum(plus(rest, 1), b.f32(0.5F)), b.f32(-1));
+    return b.CreateSelect(isSmaller(x, 0.5F), b.CreateFMul(x, slope), far);
   }
 
   /// The highest power's coefficient comes first.
