@@ -11,7 +11,9 @@ const OpTable &opTable() {
     addStorageOps(ops);
     addCopyOps(ops);
     addCreateOps(ops);
-    addPadCatOps(ops);
+    addConcatenationOps(ops);
+    addPaddingOps(ops);
+    addRearrangingOps(ops);
     addUnaryOps(ops);
     addBinaryOps(ops);
     addTernaryOps(ops);
@@ -23,6 +25,7 @@ const OpTable &opTable() {
     addMultinomialOps(ops);
     addIndexOps(ops);
     addScatterOps(ops);
+    addViewScatterOps(ops);
     addScanOps(ops);
     addSortOps(ops);
     addSearchOps(ops);
