@@ -1,9 +1,10 @@
 """How names become graphs, and builds become jobs."""
 
+import tempfile
 import unittest
 from pathlib import Path
 
-from tools.bench.build import Build
+from tools.bench.build import Build, build
 from tools.bench.options import ROOT
 from tools.bench.subjects import Coverage, Subject, find_graph, jobs_of
 
@@ -31,6 +32,15 @@ class SubjectsTest(unittest.TestCase):
             ValueError, "project/rmsnorm or text", find_graph, "rmsnorm", SAMPLES
         )
         self.assertRaisesRegex(ValueError, "no file or sample", find_graph, "absent", SAMPLES)
+
+    def test_a_graph_with_weights_is_refused_by_name(self) -> None:
+        with (
+            tempfile.TemporaryDirectory() as folder,
+            self.assertRaisesRegex(ValueError, "g.fuse declares weights or state"),
+        ):
+            source = Path(folder, "g.fuse")
+            source.write_text("input x: f32[4]\nweight w: f32[4]\ny = x * w\noutput y\n")
+            build(ROOT / "build/bin/fusec", source, "", Path(folder), link=False)
 
     def test_builds_at_the_same_sizes_share_a_job(self) -> None:
         builds = [built(), built("-D M=8", 8), built("-D M=64", 64)]

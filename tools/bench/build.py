@@ -35,6 +35,8 @@ def read_graph(fusec: Path, source: Path, folder: Path) -> Json:
 def build(fusec: Path, source: Path, flags: str, folder: Path, *, link: bool) -> Build:
     """Without `link` it makes no device code, which is enough for fusec-run's devices."""
     graph = read_graph(fusec, source, folder)
+    if any("role" in entry for entry in graph["inputs"]):
+        raise ValueError(f"{source} declares weights or state; the benchmark takes only inputs")
     start = time.perf_counter()
     kinds = "c,manifest" if link else "manifest"
     run_tool(fusec, source, "--emit", kinds, "-o", folder / "stub.c", *shlex.split(flags))
