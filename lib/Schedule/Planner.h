@@ -89,6 +89,8 @@ public:
   void add(Variant variant);
   /// Whether a variant that always runs has been added.
   bool isComplete() const { return isClosed; }
+  /// The variants so far. One that no launch could reach is not added.
+  size_t count() const { return variants.size(); }
   Steps finish() &&;
 
   Planner &planner;

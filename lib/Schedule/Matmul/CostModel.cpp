@@ -1,5 +1,5 @@
 // A kernel takes as long as its busiest multiprocessor, or as memory needs for all of them. The
-// rates are fitted to the times of 200 tilings on 265 shapes.
+// rates are fitted to the times of 200 tilings on 265 shapes, and of 6 on each of 225 convolutions.
 #include "CostModel.h"
 
 #include "OperandLoader.h"
@@ -19,22 +19,26 @@ struct Rates {
   static constexpr int instructions = 128; ///< One for each of so many threads.
   static constexpr int sharedBytes = 128;
   static constexpr int fetchedBytes = 66;
-  /// TMA is slower in im2col mode, the more so for lines that do not start on a sector.
+  /// TMA is slower for lines that straddle two of the cache's, and in im2col mode. Both are worse
+  /// for lines that do not start on a sector.
+  static constexpr int straddlingBytes = 48, unalignedBytes = 32;
   static constexpr int windowBytes = 26, unalignedWindowBytes = 11;
-  /// By `cp.async`: in long runs, and in single sectors.
-  static constexpr int copiedBytes = 36, copiedSectorBytes = 20;
+  static constexpr int lineCycles = 2; ///< What TMA takes for a line, however short it is.
+  /// By `cp.async`, which takes at least a cycle for each run of contiguous bytes.
+  static constexpr int copiedBytes = 56;
   static constexpr int fetchCycles = 2200; ///< From freeing a stage until it is full again.
   /// The card's power limits its clock, so moving bytes takes time even where it is hidden.
   static constexpr int cacheBytesPerLostCycle = 500, sharedBytesPerLostCycle = 600;
+  static constexpr int idleShare = 10;   ///< Memory is slower by 1 in so many if nearly all idle.
   static constexpr int partialBytes = 9; ///< Of a split's sums, stored and loaded again.
 
   static constexpr int kernelCycles = 2400;
-  static constexpr int turnCycles = 50, barrierCycles = 50;
+  static constexpr int turnCycles = 50, barrierCycles = 160;
   static constexpr int clusterCycles = 200, clusterStepCycles = 14;
 
   // Instructions, for each element.
   static constexpr int storing = 8, storingByThreads = 6, transposing = 1, decoding = 4,
-                       loading = 24;
+                       loading = 24, gathering = 16;
 };
 
 int multipliesPerCycle(const MatmulTraits &traits, Engine engine, const DeviceDescription &device) {
@@ -71,56 +75,67 @@ int multiplyingCycles(const MatmulTraits &traits, const MatmulTiling &tiling,
          multipliesPerCycle(traits, tiling.engine, device);
 }
 
-/// What TMA takes for one step's windows.
-int windowingCycles(const MatmulTraits &traits, const MatmulTiling &tiling) {
+/// What TMA takes to issue one step's copies. The blocks of a cluster each issue a part.
+int tmaCycles(const MatmulTraits &traits, const MatmulTiling &tiling) {
+  auto isStraddling = [](const MatmulTraits::Factor &factor) {
+    return !factor.isWindow && factor.tmaBytes < Rates::fetchedBytes;
+  };
+  // Tiles of whole cache lines wait only for their bytes, which the caller counts.
+  const bool countsTiles =
+      traits.panelBytes < stepBytes || isStraddling(traits.left) || isStraddling(traits.right);
   auto cycles = [&](const MatmulTraits::Factor &factor, int lines) {
-    return factor.windowBytes == 0 ? 0
-                                   : lines * tiling.k * byteSize(traits.type) / factor.windowBytes;
+    const int rate = std::min(factor.tmaBytes, traits.panelBytes / Rates::lineCycles);
+    return factor.isWindow || countsTiles ? lines * tiling.k * byteSize(traits.type) / rate : 0;
   };
   return cycles(traits.left, tiling.rows / tiling.clusterColumns) +
          cycles(traits.right, tiling.columns * traits.products / tiling.clusterRows);
-}
-
-/// Where TMA is the slower, it fills the stages for the next tile during an epilogue.
-int cyclesGainedInEpilogue(const MatmulTraits &traits, const MatmulTiling &tiling,
-                           const DeviceDescription &device) {
-  if (tiling.engine != Engine::Warpgroups)
-    return 0;
-  return tiling.stages *
-         std::max(windowingCycles(traits, tiling) - multiplyingCycles(traits, tiling, device), 0);
 }
 
 /// A convolution's loads by `cp.async`, which hardly overlap its products.
 int copyingCycles(const MatmulTraits &traits, const MatmulTiling &tiling) {
   const int size = byteSize(traits.type);
   const std::optional<HaloTiling> &halo = tiling.halo;
-  const bool hasShortRuns = halo && !halo->isContiguous && halo->channels * size <= sectorBytes;
-  return (tiling.loadedElements(0) + tiling.loadedElements(1)) * size /
-         (hasShortRuns ? Rates::copiedSectorBytes : Rates::copiedBytes);
+  auto cycles = [&](size_t operand, int rate) {
+    if (halo)
+      rate = std::min(Rates::copiedBytes, halo->isContiguous ? stepBytes : halo->channels * size);
+    return tiling.loadedElements(operand) * size / rate;
+  };
+  return cycles(0, traits.left.copiedBytes) + cycles(1, traits.right.copiedBytes);
 }
 
-/// Of one block, for one step along K.
+/// Of the instructions with which threads load a step's factors.
+int loadingCycles(const MatmulTraits &traits, const MatmulTiling &tiling, bool convolves) {
+  auto instructions = [&](const MatmulTraits::Factor &factor, int lines) {
+    // A window's single elements share much of their address arithmetic.
+    return tiling.k * (lines / factor.lanes) *
+           (convolves && !factor.isAsync ? Rates::gathering : Rates::loading);
+  };
+  const int columns = tiling.columns * traits.products;
+  const int decoded = traits.right.bits < 8 * byteSize(traits.type) ? columns * tiling.k : 0;
+  return (instructions(traits.left, tiling.rows) +
+          instructions(traits.right, tiling.decodesInRegisters ? 0 : columns) +
+          decoded * Rates::decoding) /
+         Rates::instructions;
+}
+
+/// Of one block, for one step along K, if TMA keeps up.
 int stepCycles(const MatmulTraits &traits, const MatmulTiling &tiling,
                const DeviceDescription &device) {
   const int multiplying = multiplyingCycles(traits, tiling, device);
   const int waiting = latencyOfStep(traits, tiling) / tiling.blocksPerSm;
   if (tiling.engine == Engine::Warpgroups)
-    return std::max({multiplying, waiting, windowingCycles(traits, tiling)});
+    return std::max(multiplying, waiting);
   const int sharing = sharedBits(traits, tiling) / 8 / Rates::sharedBytes;
   if (tiling.halo)
     return std::max(std::max(multiplying, sharing) + copyingCycles(traits, tiling) +
                         Rates::barrierCycles,
                     waiting);
 
-  const int columns = tiling.columns * traits.products;
-  const int staged = tiling.decodesInRegisters ? 0 : columns;
-  const int decoded = traits.right.bits < 8 * byteSize(traits.type) ? columns * tiling.k : 0;
-  const int loads = tiling.k * (tiling.rows / traits.left.lanes + staged / traits.right.lanes);
-  const int loading =
-      (decoded * Rates::decoding + loads * Rates::loading) / Rates::instructions + sharing / 2;
-  const bool convolves = traits.left.windowBytes != 0 || traits.right.windowBytes != 0;
+  const bool convolves = traits.left.isWindow || traits.right.isWindow;
+  const int loading = loadingCycles(traits, tiling, convolves);
   // The same warps load and multiply, so the two overlap only in part.
-  return std::max(multiplying + std::max(loading, convolves ? copyingCycles(traits, tiling) : 0),
+  return std::max(multiplying + (convolves ? std::max(loading, copyingCycles(traits, tiling))
+                                           : loading + sharing / 2),
                   waiting);
 }
 
@@ -136,19 +151,35 @@ int epilogueCycles(const MatmulTraits &traits, const MatmulTiling &tiling) {
   return elements * instructions / Rates::instructions;
 }
 
+int tmaBytesOfTile(const Matmul &matmul, const Operand &operand) {
+  const AxisRun &lines = operand.isKMajor ? operand.rows : matmul.k;
+  if (!operand.access || lines.empty())
+    return Rates::fetchedBytes;
+  const int64_t stride = atHints(operand.access->strides[lines.back()]) * byteSize(operand.type);
+  if (stride % sectorBytes != 0)
+    return Rates::unalignedBytes;
+  return stride % operand.panelBytes != 0 ? Rates::straddlingBytes : Rates::fetchedBytes;
+}
+
 MatmulTraits::Factor describe(const Matmul &matmul, const Operand &operand,
                               const std::vector<NestTensor> &tensors) {
+  const int size = byteSize(operand.type);
   MatmulTraits::Factor factor{.bits = static_cast<int>(8 * operand.bytes),
-                              .lanes = lanesPerLoad(matmul, operand)};
+                              .lanes = lanesPerLoad(matmul, operand),
+                              .tmaBytes = tmaBytesOfTile(matmul, operand),
+                              .copiedBytes = Rates::copiedBytes};
   if (operand.window && !tileOperand(matmul, operand, warpgroupRows)) {
     const Window::Axis &last = operand.window->axes.back();
-    const bool isAligned =
-        atHints(last.stride) * last.step * byteSize(operand.type) % sectorBytes == 0;
-    factor.windowBytes = isAligned ? Rates::windowBytes : Rates::unalignedWindowBytes;
+    const bool isAligned = atHints(last.stride) * last.step * size % sectorBytes == 0;
+    factor.isWindow = true;
+    factor.tmaBytes = isAligned ? Rates::windowBytes : Rates::unalignedWindowBytes;
+    if (operand.window->channelStride == 1 && factor.lanes * size == mostVectorBytes)
+      factor.copiedBytes = static_cast<int>(std::clamp<int64_t>(
+          atHints(operand.window->channels) * size, mostVectorBytes, Rates::copiedBytes));
   }
   if (operand.access || operand.window) {
     const int tensor = operand.window ? operand.window->tensor : operand.access->tensor;
-    factor.isAsync = factor.lanes * byteSize(operand.type) >= leastAsyncBytes;
+    factor.isAsync = factor.lanes * size >= leastAsyncBytes;
     int64_t stored = atHints(product(tensors[tensor].shape));
     if (operand.isWindowed && operand.window) // The image may be a slice of its tensor.
       stored = std::min(stored, atHints(matmul.size(matmul.batch) * operand.window->elements()));
@@ -188,15 +219,17 @@ Expr estimateCycles(const MatmulSizes &sizes, const Expr &multiprocessors,
     return tiling.k * (min(sizes.m, rows) * traits.left.bits +
                        min(sizes.n, columns) * traits.products * traits.right.bits);
   };
-  // TMA takes a cycle for a line, however short it is.
-  const int fetchedBits = 8 * std::min(Rates::fetchedBytes, traits.panelBytes);
-  const Expr step = max(stepCycles(traits, tiling, device),
-                        floorDiv(stepBits(tiling.rows, tiling.columns), fetchedBits));
+  const Expr fedStep =
+      max(stepCycles(traits, tiling, device),
+          floorDiv(stepBits(tiling.rows, tiling.columns), 8 * Rates::fetchedBytes));
+  const Expr step =
+      max(fedStep, tiling.engine == Engine::Warpgroups ? tmaCycles(traits, tiling) : 0);
   const Expr mainLoop = order.steps * (step + (isClustered ? Rates::clusterStepCycles : 0));
   const int epilogue = epilogueCycles(traits, tiling);
   // Warpgroups that take turns, or blocks that share a multiprocessor, hide each other's epilogues.
   const Expr tiles = ceilDiv(order.items * tiling.blocksPerSm, order.slots);
-  const int gained = std::min(epilogue, cyclesGainedInEpilogue(traits, tiling, device));
+  // Where TMA is the slower, it fills the stages for the next tile during an epilogue.
+  const Expr gained = min(min(order.steps, tiling.stages) * (step - fedStep), epilogue);
   Expr busiest = tiles * (mainLoop + epilogue - gained) + gained;
   if (tiling.takesTurns)
     busiest = tiles * max(mainLoop + Rates::turnCycles, epilogue * 3 / 2) + epilogue * 2 / 3;
@@ -224,6 +257,9 @@ Expr estimateCycles(const MatmulSizes &sizes, const Expr &multiprocessors,
       shared(order.items * order.steps * (tiling.clusterSize() * sharedBits(traits, tiling)),
              Rates::sharedBytesPerLostCycle) +
       (isClustered ? Rates::clusterCycles : 0);
+  // A multiprocessor without a tile in some round keeps no loads in flight.
+  if (const Expr places = max(tiles, 1) * order.slots; order.isPersistent)
+    cycles = cycles + floorDiv(memory * (places - order.items), Rates::idleShare * places);
   // Swapped factors leave each warp with lines of the result that are only a sector long.
   if (tiling.isSwapped)
     cycles = cycles + shared(results * traits.epilogueBits, 2 * device.memoryBytes);

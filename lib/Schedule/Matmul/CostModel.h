@@ -16,7 +16,9 @@ struct MatmulTraits {
     int lanes = 1;        ///< Elements in each of a thread's loads.
     bool isAsync = false; ///< Threads can copy it without their registers.
     int copyPasses = 0;   ///< If it is first copied: the time of that, in passes over its bytes.
-    int windowBytes = 0;  ///< If TMA reads it through a window: so many in a cycle.
+    bool isWindow = false;
+    int tmaBytes = 0;    ///< What TMA reads of it in a cycle.
+    int copiedBytes = 0; ///< What `cp.async` does.
   };
 
   DType type;

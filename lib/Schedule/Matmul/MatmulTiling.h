@@ -40,6 +40,8 @@ struct MatmulTiling {
   bool isSwapped = false; ///< The factors change places, so that M gets the columns' fine steps.
   /// The blocks of a cluster have neighbouring tiles, and load only once what those share.
   int clusterRows = 1, clusterColumns = 1;
+  /// Consecutive tiles have the same place in consecutive matrices of the batch.
+  bool interleavesBatch = false;
 
   /// For the other engines: how a block's warps share a tile.
   int warpRows = 2, warpColumns = 2;

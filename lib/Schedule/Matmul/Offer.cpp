@@ -22,7 +22,6 @@ namespace fusec {
 namespace {
 
 constexpr size_t mostTilings = 4;
-constexpr std::string_view withReader = ", added up by the reader";
 
 class MatmulPlanner {
 public:
@@ -81,14 +80,13 @@ public:
     reader = mergeReader(trial, next, buffers) ? &next : nullptr;
     Steps steps = std::move(*this).run();
     std::vector<Variant> &variants = std::get<Choice>(steps.at(0)).variants;
-    auto hasReader = [](const Variant &variant) { return variant.label.ends_with(withReader); };
     const Steps apart = planner.plan(next);
-    if (std::ranges::none_of(variants, hasReader))
+    if (variantsWithReader.empty())
       steps.insert(steps.end(), apart.begin(), apart.end());
     else
-      for (Variant &variant : variants)
-        if (!hasReader(variant))
-          variant.steps.insert(variant.steps.end(), apart.begin(), apart.end());
+      for (size_t i = 0; i < variants.size(); ++i)
+        if (!variantsWithReader.contains(i))
+          variants[i].steps.insert(variants[i].steps.end(), apart.begin(), apart.end());
     return steps;
   }
 
@@ -279,30 +277,34 @@ private:
     }
   }
 
-  void offer(MatmulChain chain, const MatmulTiling &tiling, const Expr &preferred) {
+  void offer(MatmulChain chain, MatmulTiling tiling, const Expr &preferred) {
+    tiling.interleavesBatch =
+        !tiling.fitsAnySize && shouldInterleaveBatch(chain.matmul, buffers.tensors());
     const TileOrder order(sizesOf(chain.matmul), tiling, smCount());
     if (tiling.splitWaves > 0)
       splitK(chain, order.splits, mostSums(chain.matmul, tiling), buffers);
     else if (!chain.matmul.reductions.empty())
       splitReductions(chain, reductionParts(chain.matmul, tiling), buffers);
     const bool hasReader = reader && tiling.splitWaves > 0 && mergeReader(chain, *reader, buffers);
-    offers.add(
-        toString(tiling).append(hasReader ? withReader : ""), chain.required, preferred, [&] {
-          Steps steps;
-          for (const Nest &copy : chain.before)
-            std::ranges::move(planner.plan(copy), std::back_inserter(steps));
-          std::optional<int> parts;
-          if (factorSums) {
-            parts = buffers.addTemporary("partial", DType::F32,
-                                         factorSumParts(order) * factorSumLength(order));
-            chain.after.push_back(withPartsOfFactorSums(*factorSums, *parts, order));
-          }
-          steps.emplace_back(Choice{{planner.launch("", draft(chain.matmul, order, parts))}});
-          for (const Nest &nest : chain.after)
-            std::ranges::move(planner.plan(nest, {.maySplit = hasReader}),
-                              std::back_inserter(steps));
-          return steps;
-        });
+    const std::string label = toString(tiling) + (hasReader ? ", added up by the reader" : "");
+    const size_t number = offers.count();
+    offers.add(label, chain.required, preferred, [&] {
+      Steps steps;
+      for (const Nest &copy : chain.before)
+        std::ranges::move(planner.plan(copy), std::back_inserter(steps));
+      std::optional<int> parts;
+      if (factorSums) {
+        parts = buffers.addTemporary("partial", DType::F32,
+                                     factorSumParts(order) * factorSumLength(order));
+        chain.after.push_back(withPartsOfFactorSums(*factorSums, *parts, order));
+      }
+      steps.emplace_back(Choice{{planner.launch("", draft(chain.matmul, order, parts))}});
+      for (const Nest &nest : chain.after)
+        std::ranges::move(planner.plan(nest, {.maySplit = hasReader}), std::back_inserter(steps));
+      return steps;
+    });
+    if (hasReader && offers.count() > number)
+      variantsWithReader.insert(number);
   }
 
   /// Of one product, in all parts of K. Unless there is only one, they fit the waves.
@@ -335,6 +337,7 @@ private:
   const bool convolves;
   const Nest *factorSums = nullptr;
   const Nest *reader = nullptr; ///< It can add up the parts of a split.
+  std::set<size_t> variantsWithReader;
   bool hasReductions = false;
   int64_t coveredRows = 0; ///< Up to so many have a reduction of their own.
 };

@@ -13,6 +13,9 @@ struct TilePlace {
   Expr split;
 };
 
+/// Whether the matrices of the batch share cache lines, as a convolution's groups and phases do.
+bool shouldInterleaveBatch(const Matmul &matmul, const std::vector<NestTensor> &tensors);
+
 /// An item is the tiles of one cluster, for one part of K.
 struct TileOrder {
   TileOrder(const MatmulSizes &sizes, const MatmulTiling &tiling, const Expr &multiprocessors);

@@ -235,6 +235,8 @@ std::string toString(const MatmulTiling &tiling) {
     text += " swapped";
   if (tiling.takesTurns)
     text += " turns";
+  if (tiling.interleavesBatch)
+    text += " interleaved";
   if (tiling.decodesInRegisters)
     text += " decoding";
   if (tiling.halo)

@@ -111,6 +111,18 @@ TEST_CASE("A transposed convolution skips the taps that a phase lacks") {
          {upsample(2, "[3, 2], [1], [2, 1]"), warpgroups, "wgmma", 4}});
 }
 
+TEST_CASE("Interleaved groups and phases cover every tile once, over several rounds") {
+  const std::string grouped = channelsLast("bf16[N, 12, 13, 48]", "bf16[120, 3, 3, 16]",
+                                           "conv2d(x, w, padding=1, groups=3)");
+  const std::string phased = channelsLast("bf16[N, 12, 13, 64]", "bf16[64, 3, 3, 16]",
+                                          "conv_transpose2d(x, w, none, [2], [1], [1])");
+  check({{grouped, "wgmma,64x16,-split,-swapped,-cluster", "interleaved"},
+         {grouped, "wgmma,64x64,swapped,-split,-cluster", "interleaved"},
+         {grouped, "halo,64x16,-split", "interleaved"},
+         {phased, "wgmma,64x16,-split,-swapped,-cluster", "interleaved", 2},
+         {phased, "-wgmma,-halo,split=1,-deep", "interleaved", 3}});
+}
+
 TEST_CASE("The gradient of the weights sums over a window's pixels") {
   const std::string graph =
       "input a: bf16[N, 6, 7, 64];input b: bf16[N, 6, 7, 16];input w: bf16[16, 64, 3, 3];"
