@@ -5,6 +5,7 @@
 #include "FactorScales.h"
 #include "NormalCdf.h"
 #include "Rebuilder.h"
+#include "WidenedFactors.h"
 
 #include "fusec/Graph/Loops.h"
 
@@ -20,6 +21,8 @@ struct Fate {
   bool isDecisive = false; ///< A last bit can flip a comparison or an integer.
   bool staysWide = false;  ///< It reaches a result of more than 16 bits.
   bool isSelected = false; ///< It is compared with a maximum of itself that has been rounded.
+
+  bool hidesLastBits() const { return !isDecisive && !staysWide; }
 
   void operator|=(const Fate &other) {
     isDecisive |= other.isDecisive;
@@ -126,7 +129,7 @@ void chooseRounding(Graph &graph, const Options &options) {
     if (canApproximate(node, pointwise->op)) {
       if (options.fastMath)
         pointwise->accuracy = Accuracy::Fast;
-      else if (!fate.isDecisive && !fate.staysWide && pointwise->accuracy == Accuracy::Full)
+      else if (fate.hidesLastBits() && pointwise->accuracy == Accuracy::Full)
         pointwise->accuracy = Accuracy::Relaxed;
     }
     if (pointwise->op == Div && pointwise->accuracy != Accuracy::Full) {
@@ -189,6 +192,10 @@ private:
 } // namespace
 
 void choosePrecision(Graph &graph, const Options &options) {
+  std::vector<bool> mayRelax;
+  for (const Fate &fate : traceFates(graph))
+    mayRelax.push_back(fate.hidesLastBits());
+  narrowWidenedFactors(graph, mayRelax);
   chooseRounding(graph, options);
   moveScalesToSums(graph);
   shortenNormalCdfs(graph);

@@ -71,6 +71,15 @@ TEST_CASE("Attention is one kernel, whatever is done to its scores") {
   }
 }
 
+TEST_CASE("Attention whose scores are widened first is one kernel, and they do not overflow") {
+  CHECK(isFused(runAttention(R"(
+    input q: f16[2, 70, 64] with meta={"range": [0, 100]}
+    input k: f16[2, 64, 150] with meta={"range": [0, 100]}
+    input v: f16[2, 150, 24]
+    s = _to_copy(q, dtype=f32) @ _to_copy(k, dtype=f32)
+    y = _to_copy(softmax(s / 10000, -1), dtype=f16) @ v)")));
+}
+
 TEST_CASE("Keys and values that are not rows in memory are copied for the attention kernel") {
   for (const char *operands : {"q, k * k, v", "q, k, v[..., 4:20]", "q, v[..., 1:17], flip(v, [3])",
                                "q * 2, cat([q, k], 2), cat([q, k], 2)"}) {
