@@ -1,5 +1,6 @@
 // With few rows a model is bound by reading its weights, and memory idles between its kernels.
-// Prefetches into L2 gain only where TMA reads the weights; they slow down a kernel's own loads.
+// Prefetches into L2 slow down a kernel's own loads, so they are of weights that TMA or a later
+// kernel reads.
 #include "Prefetch.h"
 
 #include "EarlyLoads.h"
@@ -16,6 +17,8 @@ constexpr double leastShare = 0.25;
 /// A block's own loads queue behind its prefetches.
 constexpr int64_t mostBytesPerBlock = 128 << 10;
 
+using WeightBytes = std::map<BufferRef, Expr>;
+
 bool dependsOnData(const Expr &offset) {
   bool depends = false;
   forEachAtom(offset, [&](const AtomRef &atom) {
@@ -25,12 +28,12 @@ bool dependsOnData(const Expr &offset) {
 }
 
 /// The bytes of each weight that the nests read whole, if it is a large part of their work.
-std::map<BufferRef, Expr> findLargeWeights(std::span<const int> nests, const NestProgram &program,
-                                           const Buffers &buffers) {
+WeightBytes findLargeWeights(std::span<const int> nests, const NestProgram &program,
+                             const Buffers &buffers) {
   double touched = 0;
   for (int number : nests)
     touched += bytesTouched(program.nests[number], program.tensors);
-  std::map<BufferRef, Expr> weights;
+  WeightBytes weights;
   for (int number : nests) {
     const Nest &nest = program.nests[number];
     for (const NestOp &op : nest.ops) {
@@ -51,6 +54,40 @@ std::map<BufferRef, Expr> findLargeWeights(std::span<const int> nests, const Nes
   return weights;
 }
 
+/// If the first group moves so little that memory idles: the weights of the next two groups that
+/// are too large for those to load early.
+WeightBytes findWeightsAhead(std::span<const ScheduledGroup> groups, const NestProgram &program,
+                             const Buffers &buffers, int64_t mostBytes) {
+  const ScheduledGroup &first = groups.front();
+  double touched = first.joined ? bytesTouched(*first.joined, program.tensors) : 0;
+  for (int number : first.nests)
+    touched += first.joined ? 0 : bytesTouched(program.nests[number], program.tensors);
+  if (touched >= static_cast<double>(mostBytes) ||
+      !findLargeWeights(first.nests, program, buffers).empty())
+    return {};
+  for (const ScheduledGroup &group : groups.subspan(1, std::min<size_t>(groups.size() - 1, 2))) {
+    WeightBytes weights = findLargeWeights(group.nests, program, buffers);
+    if (weights.empty())
+      break;
+    std::erase_if(weights,
+                  [&](const auto &weight) { return atHints(weight.second) < 2 * mostBytes; });
+    if (!weights.empty())
+      return weights;
+  }
+  return {};
+}
+
+/// The last launch of each variant that has several. It spends the one before it waiting.
+std::vector<const Launch *> findFinishingLaunches(std::span<const Step> steps) {
+  std::vector<const Launch *> launches;
+  for (const Step &step : steps)
+    if (const auto *choice = std::get_if<Choice>(&step))
+      for (const Variant &variant : choice->variants)
+        if (variant.steps.size() > 1 && std::holds_alternative<Launch>(variant.steps.back()))
+          launches.push_back(&std::get<Launch>(variant.steps.back()));
+  return launches;
+}
+
 bool reads(const Launch &launch, BufferRef buffer) {
   return std::ranges::any_of(launch.arguments, [&](const LaunchArgument &argument) {
     const BufferRef *pointer = bufferOf(argument);
@@ -64,7 +101,7 @@ struct Site {
 };
 
 /// By kernel. A loop finds its weights in L2 from the second iteration on.
-void collectSites(std::span<Step> steps, const std::map<BufferRef, Expr> &weights,
+void collectSites(std::span<Step> steps, const WeightBytes &weights,
                   std::map<int, std::vector<Site>> &sites) {
   for (Step &step : steps) {
     if (auto *launch = std::get_if<Launch>(&step)) {
@@ -159,16 +196,23 @@ void prefetchWeights(Schedule &schedule, const NestProgram &program, const Buffe
                      int64_t mostBytes) {
   Plan &plan = schedule.plan;
   std::map<int, std::vector<Site>> sites;
-  for (const ScheduledGroup &group : schedule.groups)
-    collectSites(std::span(plan.steps).subspan(group.firstStep, group.stepCount),
-                 findLargeWeights(group.nests, program, buffers), sites);
-  for (const auto &[number, launches] : sites) {
+  std::map<const Launch *, WeightBytes> weightsAhead;
+  for (std::span groups(schedule.groups); !groups.empty(); groups = groups.subspan(1)) {
+    const ScheduledGroup &group = groups.front();
+    const std::span steps = std::span(plan.steps).subspan(group.firstStep, group.stepCount);
+    collectSites(steps, findLargeWeights(group.nests, program, buffers), sites);
+    for (const Launch *launch : findFinishingLaunches(steps))
+      weightsAhead[launch] = findWeightsAhead(groups, program, buffers, mostBytes);
+  }
+  for (auto &[number, launches] : sites) {
     Kernel &kernel = plan.kernels[number];
     if (!kernel.launchesEarly || mostBytes == 0)
       continue;
-    if (!kernel.hasTensorMaps()) {
+    const bool looksAhead = !kernel.hasTensorMaps();
+    if (looksAhead) {
       loadBeforeWaiting(kernel, findWeightParameters(plan, kernel, launches));
-      continue;
+      for (Site &site : launches)
+        site.weights.assign(weightsAhead[site.launch].begin(), weightsAhead[site.launch].end());
     }
     size_t count = 0;
     for (const Site &site : launches)
@@ -177,8 +221,9 @@ void prefetchWeights(Schedule &schedule, const NestProgram &program, const Buffe
     if (count == 0 || kernel.parameterBytes() + addedBytes > maxParameterBytes)
       continue;
     addPrefetches(kernel, count);
+    // Ahead, more bytes would delay the kernels in between.
     for (const Site &site : launches)
-      addArguments(site, count, mostBytes);
+      addArguments(site, count, looksAhead ? mostBytes / 2 : mostBytes);
   }
 }
 

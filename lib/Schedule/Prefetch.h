@@ -8,7 +8,8 @@
 namespace fusec {
 
 /// A launch whose TMA copies are mostly of weights starts by prefetching up to `mostBytes` of them
-/// into L2. Any other loads its first weights into registers. With 0, neither does.
+/// into L2. Any other loads its first weights into registers. One that ends a small split, as in
+/// decoding's attention, prefetches for a product that follows. With 0, none of this happens.
 void prefetchWeights(Schedule &schedule, const NestProgram &program, const Buffers &buffers,
                      int64_t mostBytes);
 
