@@ -77,7 +77,7 @@ WeightBytes findWeightsAhead(std::span<const ScheduledGroup> groups, const NestP
   return {};
 }
 
-/// The last launch of each variant that has several. It spends the one before it waiting.
+/// The last launch of each variant that has several. It only waits while the one before it runs.
 std::vector<const Launch *> findFinishingLaunches(std::span<const Step> steps) {
   std::vector<const Launch *> launches;
   for (const Step &step : steps)
@@ -221,7 +221,7 @@ void prefetchWeights(Schedule &schedule, const NestProgram &program, const Buffe
     if (count == 0 || kernel.parameterBytes() + addedBytes > maxParameterBytes)
       continue;
     addPrefetches(kernel, count);
-    // Ahead, more bytes would delay the kernels in between.
+    // Prefetching more for a later kernel would delay the kernels in between.
     for (const Site &site : launches)
       addArguments(site, count, looksAhead ? mostBytes / 2 : mostBytes);
   }

@@ -29,7 +29,8 @@ struct Rates {
   static constexpr int fetchCycles = 2200; ///< From freeing a stage until it is full again.
   /// The card's power limits its clock, so moving bytes takes time even where it is hidden.
   static constexpr int cacheBytesPerLostCycle = 500, sharedBytesPerLostCycle = 600;
-  static constexpr int idleShare = 10;   ///< Memory is slower by 1 in so many if nearly all idle.
+  /// With nearly all multiprocessors idle, memory takes longer by its time divided by this.
+  static constexpr int idleDivisor = 10;
   static constexpr int partialBytes = 9; ///< Of a split's sums, stored and loaded again.
 
   static constexpr int kernelCycles = 2400;
@@ -259,7 +260,7 @@ Expr estimateCycles(const MatmulSizes &sizes, const Expr &multiprocessors,
       (isClustered ? Rates::clusterCycles : 0);
   // A multiprocessor without a tile in some round keeps no loads in flight.
   if (const Expr places = max(tiles, 1) * order.slots; order.isPersistent)
-    cycles = cycles + floorDiv(memory * (places - order.items), Rates::idleShare * places);
+    cycles = cycles + floorDiv(memory * (places - order.items), Rates::idleDivisor * places);
   // Swapped factors leave each warp with lines of the result that are only a sector long.
   if (tiling.isSwapped)
     cycles = cycles + shared(results * traits.epilogueBits, 2 * device.memoryBytes);

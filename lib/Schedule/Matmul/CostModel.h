@@ -18,7 +18,7 @@ struct MatmulTraits {
     int copyPasses = 0;   ///< If it is first copied: the time of that, in passes over its bytes.
     bool isWindow = false;
     int tmaBytes = 0;    ///< What TMA reads of it in a cycle.
-    int copiedBytes = 0; ///< What `cp.async` does.
+    int copiedBytes = 0; ///< What `cp.async` reads of it in a cycle.
   };
 
   DType type;
