@@ -166,6 +166,11 @@ private:
 
 } // namespace
 
+bool Matmul::isPerElement(AxisSet axes) const {
+  return axes == resultAxes() ||
+         ((axes & toSet(k)) == 0 && (axes & toSet(m)) != 0 && (axes & toSet(n)) != 0);
+}
+
 bool Matmul::hasFewResults() const {
   constexpr int64_t smallestTile = int64_t{64} * 64;
   return atHints(nest.size(resultAxes())) < typicalMultiprocessors * smallestTile;
@@ -188,7 +193,7 @@ Expr Matmul::isBriefAsReduction(const Expr &multiprocessors) const {
 int Matmul::epilogueInstructions() const {
   int count = 0;
   for (const NestOp &op : nest.ops)
-    if ((op.axes | op.combinedAxes()) == resultAxes())
+    if (isPerElement(op.axes | op.combinedAxes()))
       count += instructionCount(op);
   return count / static_cast<int>(products.size());
 }

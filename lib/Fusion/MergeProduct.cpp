@@ -27,10 +27,17 @@ bool isEpilogueTooLong(const Matmul &matmul) {
   const auto results = std::ranges::count(matmul.nest.sinks, matmul.resultAxes(), &Sink::axes);
   const auto extraResults = std::max<int64_t>(results / std::ssize(matmul.products) - 1, 0);
   return matmul.epilogueInstructions() + extraResults * storeInstructions >
-             mostEpilogueInstructions ||
-         std::ranges::any_of(matmul.nest.ops, [&](const NestOp &op) {
-           return op.axes == matmul.resultAxes() && instructionCount(op) > mostFunctionInstructions;
-         });
+         mostEpilogueInstructions;
+}
+
+/// A thread has few rows and many columns, so it repeats what varies by column nearly as often as
+/// what varies by element.
+bool repeatsLongFunction(const Matmul &matmul) {
+  return std::ranges::any_of(matmul.nest.ops, [&](const NestOp &op) {
+    const bool isPerColumn = (op.axes & toSet(matmul.n)) != 0 && (op.axes & toSet(matmul.k)) == 0;
+    return (isPerColumn || matmul.isPerElement(op.axes)) &&
+           instructionCount(op) > mostFunctionInstructions;
+  });
 }
 
 bool loadsTooMuch(const Matmul &matmul) {
@@ -44,7 +51,7 @@ bool branches(const Matmul &matmul) {
   using enum ScalarOp;
   return byteSize(matmul.type) <= 2 && std::ranges::any_of(matmul.nest.ops, [&](const NestOp &op) {
            const auto *compute = op.as<nest::Compute>();
-           return compute && op.axes == matmul.resultAxes() && isFloat(op.types[0]) &&
+           return compute && matmul.isPerElement(op.axes) && isFloat(op.types[0]) &&
                   compute->accuracy == Accuracy::Full &&
                   std::ranges::count(std::array{Div, Reciprocal, Sqrt, Sigmoid}, compute->op) > 0;
          });
@@ -210,7 +217,7 @@ std::variant<Nest, std::string> mergeWithProduct(const Nest &first, const Nest &
   const auto &matmul = std::get<Matmul>(found);
   if (hasTooManyProducts(matmul, tensors))
     return "one kernel holds the sums of at most two products";
-  if (isEpilogueTooLong(matmul))
+  if (isEpilogueTooLong(matmul) || repeatsLongFunction(matmul))
     return "the product's epilogue would be too long";
   // A smaller product has narrow tiles anyway, and gains more from one launch less.
   if (!matmul.hasFewResults() && branches(matmul))

@@ -21,6 +21,9 @@ struct Matmul {
   Expr size(const AxisRun &run) const { return nest.size(toSet(run)); }
   /// Those of the products.
   AxisSet resultAxes() const { return toSet(batch) | toSet(m) | toSet(n); }
+  /// Whether the epilogue repeats an op with these axes for each element of a tile. It does so even
+  /// for one that the batch shares, such as a position's embedding.
+  bool isPerElement(AxisSet axes) const;
   /// Whether, at the hints, the smallest tiles would be fewer than the multiprocessors.
   bool hasFewResults() const;
   /// Whether it is an f32 product so small that a reduction ends before a tiled kernel would.
