@@ -166,9 +166,12 @@ private:
 
 } // namespace
 
+bool Matmul::variesByColumn(AxisSet axes) const {
+  return (axes & toSet(k)) == 0 && (axes & toSet(n)) != 0;
+}
+
 bool Matmul::isPerElement(AxisSet axes) const {
-  return axes == resultAxes() ||
-         ((axes & toSet(k)) == 0 && (axes & toSet(m)) != 0 && (axes & toSet(n)) != 0);
+  return axes == resultAxes() || (variesByColumn(axes) && (axes & toSet(m)) != 0);
 }
 
 bool Matmul::hasFewResults() const {
@@ -201,7 +204,7 @@ int Matmul::epilogueInstructions() const {
 int Matmul::epilogueBytes() const {
   int bytes = reductions.empty() ? 0 : 4;
   for (const NestOp &op : nest.ops)
-    if (op.as<nest::Load>() && (op.axes & toSet(k)) == 0 && (op.axes & toSet(n)) != 0)
+    if (op.as<nest::Load>() && variesByColumn(op.axes))
       bytes += byteSize(op.types[0]) * ((op.axes & toSet(m)) != 0 ? 2 : 1);
   return bytes;
 }

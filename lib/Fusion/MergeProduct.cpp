@@ -34,8 +34,7 @@ bool isEpilogueTooLong(const Matmul &matmul) {
 /// what varies by element.
 bool repeatsLongFunction(const Matmul &matmul) {
   return std::ranges::any_of(matmul.nest.ops, [&](const NestOp &op) {
-    const bool isPerColumn = (op.axes & toSet(matmul.n)) != 0 && (op.axes & toSet(matmul.k)) == 0;
-    return (isPerColumn || matmul.isPerElement(op.axes)) &&
+    return (matmul.variesByColumn(op.axes) || matmul.isPerElement(op.axes)) &&
            instructionCount(op) > mostFunctionInstructions;
   });
 }

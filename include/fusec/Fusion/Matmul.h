@@ -21,6 +21,8 @@ struct Matmul {
   Expr size(const AxisRun &run) const { return nest.size(toSet(run)); }
   /// Those of the products.
   AxisSet resultAxes() const { return toSet(batch) | toSet(m) | toSet(n); }
+  /// Whether an op with these axes is in the epilogue and varies from column to column.
+  bool variesByColumn(AxisSet axes) const;
   /// Whether the epilogue repeats an op with these axes for each element of a tile. It does so even
   /// for one that the batch shares, such as a position's embedding.
   bool isPerElement(AxisSet axes) const;
