@@ -2,6 +2,7 @@
 #include "fusec/CodeGen/GpuModule.h"
 
 #include "../Backend.h"
+#include "../Parallel.h"
 #include "NvptxMachine.h"
 #include "PtxText.h"
 #include "PtxVersion.h"
@@ -12,6 +13,7 @@
 #include <llvm/Linker/Linker.h>
 #include <llvm/Support/SourceMgr.h>
 
+#include <deque>
 #include <mutex>
 
 namespace fusec {
@@ -22,6 +24,9 @@ namespace {
 constexpr const char *libdevicePipeline =
     "function(sroa,sccp,simplifycfg,instsimplify),always-inline";
 constexpr const char *kernelPipeline = "function(sroa,early-cse,simplifycfg,adce),globaldce";
+
+/// The same on every machine, so that the PTX is too.
+constexpr size_t kernelsPerPart = 8;
 
 codegen::Backend::Description describe(Target target, bool isSpecific) {
   static std::once_flag initialized;
@@ -84,33 +89,55 @@ std::vector<std::string> specificNames(std::span<const Kernel> kernels) {
   return names;
 }
 
-} // namespace
-
-struct GpuModule::State {
-  State(std::span<const Kernel> kernels, Target target)
-      : target(target), leastPtxVersion(codegen::ptxVersionFor(kernels, target)),
-        specificKernels(specificNames(kernels)),
-        backend(describe(target, !specificKernels.empty())) {
+/// Some of the kernels. Each part has its own context, so that threads can work on several.
+struct Part {
+  explicit Part(const codegen::Backend::Description &description) : backend(description) {
     backend.adopt(module);
   }
 
-  Target target;
-  int leastPtxVersion;
-  std::vector<std::string> specificKernels;
-  std::string portablePtx;
   codegen::Backend backend;
   llvm::LLVMContext context;
   llvm::Module module{"fusec", context};
 };
 
+std::string textOf(const llvm::Module &module) {
+  return codegen::takeMessage(LLVMPrintModuleToString(llvm::wrap(&module)));
+}
+
+/// The parts end up in one file of PTX, where their private symbols must differ.
+void renamePrivateSymbols(llvm::Module &module, size_t part) {
+  for (llvm::GlobalValue &symbol : module.global_values())
+    if (symbol.hasLocalLinkage())
+      symbol.setName(fmt::format("{}$part{}", symbol.getName().str(), part));
+}
+
+} // namespace
+
+struct GpuModule::State {
+  Target target;
+  int leastPtxVersion = 0;
+  std::vector<std::string> specificKernels;
+  std::deque<Part> parts;
+  std::string portablePtx;
+};
+
 GpuModule::GpuModule(std::span<const Kernel> kernels, Target target,
                      const std::optional<SourceLines> &lines)
-    : state(std::make_unique<State>(kernels, target)) {
-  codegen::Builder builder(state->module);
-  codegen::NvptxMachine machine(builder, target, lines);
-  for (const Kernel &kernel : kernels)
-    codegen::emitKernel(kernel, machine);
-  codegen::verify(state->module);
+    : state(new State{target, codegen::ptxVersionFor(kernels, target), specificNames(kernels)}) {
+  // The sections of debug information could not be joined.
+  const size_t each = lines ? std::max<size_t>(kernels.size(), 1) : kernelsPerPart;
+  do
+    state->parts.emplace_back(describe(target, !state->specificKernels.empty()));
+  while (state->parts.size() * each < kernels.size());
+  codegen::forEachInParallel(state->parts.size(), [&](size_t number) {
+    llvm::Module &module = state->parts[number].module;
+    codegen::Builder builder(module);
+    codegen::NvptxMachine machine(builder, target, lines);
+    const std::span rest = kernels.subspan(number * each);
+    for (const Kernel &kernel : rest.first(std::min(each, rest.size())))
+      codegen::emitKernel(kernel, machine);
+    codegen::verify(module);
+  });
 }
 
 GpuModule::GpuModule(GpuModule &&) noexcept = default;
@@ -118,26 +145,50 @@ GpuModule &GpuModule::operator=(GpuModule &&) noexcept = default;
 GpuModule::~GpuModule() = default;
 
 void GpuModule::optimize(const Toolkit &toolkit) {
-  if (findUndefined(state->module)) {
-    linkLibdevice(state->module, state->target, toolkit.libdevice().string());
-    state->backend.runPasses(state->module, libdevicePipeline);
-  }
-  state->backend.runPasses(state->module, kernelPipeline);
+  const auto needsLibdevice = [](const Part &part) { return findUndefined(part.module); };
+  const std::string libdevice =
+      std::ranges::any_of(state->parts, needsLibdevice) ? toolkit.libdevice().string() : "";
+  codegen::forEachInParallel(state->parts.size(), [&](size_t number) {
+    Part &part = state->parts[number];
+    if (needsLibdevice(part)) {
+      linkLibdevice(part.module, state->target, libdevice);
+      part.backend.runPasses(part.module, libdevicePipeline);
+    }
+    part.backend.runPasses(part.module, kernelPipeline);
+  });
 }
 
 std::string GpuModule::toString() const {
-  return codegen::takeMessage(LLVMPrintModuleToString(llvm::wrap(&state->module)));
+  if (state->parts.size() == 1)
+    return textOf(state->parts.front().module);
+  // The linker takes modules of one context, and text carries them there.
+  Part whole(describe(state->target, !state->specificKernels.empty()));
+  for (const Part &part : state->parts) {
+    const std::string text = textOf(part.module);
+    llvm::SMDiagnostic diagnostic;
+    std::unique_ptr<llvm::Module> copy = llvm::parseIR({text, "fusec"}, diagnostic, whole.context);
+    if (!copy || llvm::Linker::linkModules(whole.module, std::move(copy)))
+      bug("cannot join the parts of a module: {}", diagnostic.getMessage().str());
+  }
+  return textOf(whole.module);
 }
 
 std::string GpuModule::emitPtx() {
-  if (const llvm::Function *function = findUndefined(state->module))
-    bug("the kernels call {}, which nothing defines", function->getName().str());
+  std::vector<std::string> texts(state->parts.size());
+  codegen::forEachInParallel(texts.size(), [&](size_t number) {
+    Part &part = state->parts[number];
+    if (const llvm::Function *function = findUndefined(part.module))
+      bug("the kernels call {}, which nothing defines", function->getName().str());
+    if (number > 0)
+      renamePrivateSymbols(part.module, number);
+    texts[number] = part.backend.generate(part.module, LLVMAssemblyFile);
+  });
   const auto finish = [&](std::string_view marked) {
     std::string ptx = codegen::withoutAssemblyMarks(marked);
     codegen::declareOldestVersion(ptx, state->target, state->leastPtxVersion);
     return ptx;
   };
-  const std::string marked = state->backend.generate(state->module, LLVMAssemblyFile);
+  const std::string marked = codegen::joinModules(texts);
   if (!state->specificKernels.empty())
     state->portablePtx = finish(codegen::withoutSpecificKernels(marked, state->specificKernels));
   return finish(marked);

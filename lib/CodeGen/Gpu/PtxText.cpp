@@ -15,6 +15,13 @@ auto linesOf(llvm::StringRef ptx) { return llvm::split(ptx.rtrim(), "\n"); }
 
 } // namespace
 
+std::string joinModules(std::span<const std::string> modules) {
+  std::string text = modules.front();
+  for (const llvm::StringRef module : modules.subspan(1))
+    text += module.split("\n.address_size 64\n").second;
+  return text;
+}
+
 std::string withoutAssemblyMarks(std::string_view ptx) {
   std::string text;
   for (const llvm::StringRef line : linesOf(ptx))

@@ -6,6 +6,9 @@
 
 namespace fusec::codegen {
 
+/// One module for several of the same target. No symbol may be defined in two.
+std::string joinModules(std::span<const std::string> modules);
+
 /// Drops the two comments that LLVM puts around each piece of inline assembly.
 std::string withoutAssemblyMarks(std::string_view ptx);
 

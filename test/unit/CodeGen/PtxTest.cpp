@@ -255,6 +255,19 @@ TEST_CASE("the same kernels give the same bytes") {
   CHECK((build() == build()));
 }
 
+TEST_CASE("many kernels, which threads share, make one module") {
+  std::vector kernels(10, everyOp(DType::F64, 32).kernels[0]);
+  for (size_t i = 0; i < kernels.size(); ++i)
+    kernels[i].name += std::to_string(i);
+  GpuModule module(kernels, {});
+  module.optimize(Toolkit());
+  const std::string ir = module.toString(), ptx = module.emitPtx();
+  CHECK(occurrences(ir, "target triple") == 1);
+  CHECK(occurrences(ir, "define ptx_kernel") == 10);
+  CHECK(assemble(ptx, {}, Toolkit()).resources.size() == 10);
+  CHECK(ptx == toPtx(kernels));
+}
+
 TEST_CASE("a plan without kernels assembles") {
   CHECK(assemble(toPtx({}), {}, Toolkit()).bytes.starts_with("\177ELF"));
 }
