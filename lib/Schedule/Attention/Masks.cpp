@@ -35,7 +35,8 @@ public:
     const Scaled scaled = asScaled(nest, input).value_or(Scaled{input});
     attention.score = scaled.value;
     attention.scale = scaled.factor;
-    attention.firstKey = integer(Min, attention.firstKey, keys);
+    if (attention.firstKey != position(0))
+      attention.firstKey = integer(Min, attention.firstKey, keys);
     if (attention.endKey != keys)
       attention.endKey = integer(Max, attention.endKey, position(0));
   }

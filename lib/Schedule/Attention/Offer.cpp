@@ -5,7 +5,7 @@
 #include "../ForcedTiling.h"
 #include "FactorRing.h"
 #include "Kernels.h"
-#include "Rewrites.h"
+#include "Lookups.h"
 
 #include "fusec/Fusion/Axes.h"
 
@@ -29,11 +29,15 @@ public:
   Steps run(const Attention &unsummarized) && {
     if (!attention.gradient)
       offerFewQueries();
-    if (planner.target.hasWarpgroups())
-      offerWarpgroups();
-    if (!offers.isComplete() && (attention.gradient || !always(le(rows, fewRows()))))
-      if (const auto tiling = pick(warpTilings(attention, warpgroupRows, false, planner.target)))
-        offer(withContiguousHeads({.attention = attention}, {}), *tiling, 1);
+    // Under a sliding window, most of a table would go unread.
+    const std::optional<AttentionChain> withTables =
+        fixedBound(unsummarized.nest, unsummarized.firstKey)
+            ? withStoredLookups(attention, planner.options.slabBytes, buffers)
+            : std::nullopt;
+    if (withTables)
+      offerManyQueries(*withTables);
+    if (!withTables || !std::ranges::all_of(withTables->required, always))
+      offerManyQueries({.attention = attention});
     offer({.attention = unsummarized}, tilingForAnySize(), 1);
     return std::move(offers).finish();
   }
@@ -80,6 +84,16 @@ private:
       offer({.attention = attention}, *whole, le(rows, fewRows()));
   }
 
+  void offerManyQueries(AttentionChain chain) {
+    if (planner.target.hasWarpgroups())
+      offerWarpgroups(chain);
+    if (offers.isComplete() || (!attention.gradient && always(le(rows, fewRows()))))
+      return;
+    if (const auto tiling =
+            pick(warpTilings(chain.attention, warpgroupRows, false, planner.target)))
+      offer(withContiguousHeads(std::move(chain), {}), *tiling, 1);
+  }
+
   /// Many queries read each key again and again, so it is worth storing as TMA could read it. So is
   /// the query, for tiles of `queryRows`.
   AttentionChain withContiguousHeads(AttentionChain chain, std::optional<int> queryRows) {
@@ -104,11 +118,11 @@ private:
             tileFactor(candidate, products.secondScoring, products.secondQuery, lines));
   }
 
-  void offerWarpgroups() {
+  void offerWarpgroups(AttentionChain given) {
     if (always(le(rows, warpgroupRows)))
       return;
     // The heads of a group share a tile only if TMA can interleave them.
-    Attention tiled = attention;
+    Attention &tiled = given.attention;
     if (!tilesQueries(tiled, warpgroupRows)) {
       tiled.batch.insert(tiled.batch.end(), tiled.queries.begin() + 1, tiled.queries.end());
       tiled.queries.resize(1);
@@ -117,7 +131,7 @@ private:
         pick(warpgroupTilings(tiled, planner.target, planner.options.savesRegisters));
     if (!tiling)
       return;
-    const AttentionChain chain = withContiguousHeads({.attention = tiled}, tiling->rows);
+    const AttentionChain chain = withContiguousHeads(given, tiling->rows);
     // A copy may have too many axes for a tensor map, or none of its elements at the hints.
     const AttentionProducts products(chain.attention, buffers.tensors());
     if (tilesQueries(chain.attention, tiling->rows) &&
@@ -128,7 +142,7 @@ private:
 
   void offer(AttentionChain chain, const AttentionTiling &tiling, const Expr &preferred) {
     const ItemOrder order(chain.attention, tiling);
-    std::vector<Expr> required;
+    std::vector<Expr> required = chain.required;
     if (chain.attention.isPlain)
       required.push_back(le(attention.keys(), std::numeric_limits<int32_t>::max()));
     if (tiling.splitWaves > 0)

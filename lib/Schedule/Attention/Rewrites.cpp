@@ -9,10 +9,13 @@ namespace fusec {
 
 using enum ScalarOp;
 
-AttentionEditor::AttentionEditor(const Attention &original)
+AttentionEditor::AttentionEditor(const Attention &original, const Replace &replace)
     : builder(original.nest.extents), attention(original) {
   NestCopier copy(original.nest, builder, axisIndices(original.nest.extents));
-  copy.copyOps();
+  copy.copyOps([&](int number, const NestOp &) {
+    const Value replacement = replace ? replace(builder, number) : Value();
+    return replacement ? std::vector{replacement} : std::vector<Value>();
+  });
   Attention &a = attention;
   std::vector values{&a.query, &a.key,      &a.value,        &a.product, &a.peak,
                      &a.total, &a.weighted, &a.weightFactor, &a.input,   &a.score,

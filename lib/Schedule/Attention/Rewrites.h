@@ -9,7 +9,10 @@ namespace fusec {
 
 /// A copy of an attention's ops, to which more can be added.
 struct AttentionEditor {
-  explicit AttentionEditor(const Attention &original);
+  /// May give a value to use in place of the op with that number.
+  using Replace = std::function<Value(NestBuilder &builder, int number)>;
+
+  explicit AttentionEditor(const Attention &original, const Replace &replace = {});
   /// With the original's sinks, unless the builder has been given others.
   Attention finish() &&;
 
@@ -22,6 +25,7 @@ struct AttentionChain {
   std::vector<Nest> before;
   Attention attention;
   std::vector<Nest> after;
+  std::vector<Expr> required;
 };
 
 enum class AttentionFactor : uint8_t { Query, SecondQuery, Key, Value };

@@ -223,6 +223,32 @@ TEST_CASE("Layers share the summary of a mask that is no plain bound") {
   }
 }
 
+TEST_CASE("A finite bias hides keys of a symbolic count, unless it hides them all") {
+  const std::string graph = R"(
+    symbol L with hint=512
+    input q: bf16[3, 4, L, 16]
+    lengths = arange(3)[:, none, none, none] * 70
+    y = scaled_dot_product_attention(q, q, q, where(arange(L) < lengths, 0.0, -3e38)))";
+  for (int64_t length : {1, 67, 150})
+    CHECK(isFused(runAttention(graph, {{"L", length}})));
+}
+
+TEST_CASE("A bias that each sequence would look up again is stored first, if it fits") {
+  const std::string graph = R"(
+    symbol B with hint=256
+    symbol L with hint=70
+    input q: bf16[B, 2, L, 16]
+    input table: bf16[9, 2]
+    input places: i64[L, L] with meta={"range": [0, 9]}
+    y = scaled_dot_product_attention(q, q, q, permute(embedding(table, places), [2, 0, 1])))";
+  RunOptions options{.allVariants = GENERATE(false, true)};
+  options.flags.options.slabBytes = 2 * 70 * 70 * 2;
+  const RunReport stored = runAttention(graph, {{"B", 2}, {"L", 67}}, options);
+  const RunReport tooLarge = runAttention(graph, {{"B", 2}, {"L", 71}}, options);
+  CHECK((isFused(stored) && isFused(tooLarge)));
+  CHECK(stored.launches == tooLarge.launches + 1);
+}
+
 TEST_CASE("The gradient of attention stores no scores") {
   struct Case {
     const char *mask, *options, *outputs;
