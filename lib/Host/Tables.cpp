@@ -12,6 +12,7 @@ namespace fusec::host {
 namespace {
 
 static_assert(int(DType::BF16) == RtBF16 && int(DType::C128) + 1 == RtTypeCount);
+static_assert(weightAlignment == RtWeightAlignmentBytes);
 static_assert(tensorMapBytes == RtTensorMapBytes && tensorMapAlignment == RtTensorMapAlignment);
 static_assert(mostExternTensors == RtMostExternTensors && mostExternNumbers == RtMostExternNumbers);
 static_assert(int(Collective::Kind::ReduceScatter) == RtReduceScatter &&

@@ -187,7 +187,7 @@ private:
       for (size_t i = 0; i < interface.inputs.size(); ++i)
         if (interface.inputs[i].role == InputRole::Weight)
           weights[interface.inputs[i].name] = arguments.inputs[i];
-      runner.setWeights(weights);
+      runner.setWeights(weights, options.misalign);
     }
     const Interface &planned = module.entries.front().interface;
     const std::vector<int> places = declaredPlaces(planned, interface);

@@ -59,7 +59,7 @@ void Runner::check(int status) const {
     fail({}, "{}", std::ranges::find(abi.statuses, status, &host::Status::value)->message);
 }
 
-void Runner::setWeights(const NamedTensors &tensors) {
+void Runner::setWeights(const NamedTensors &tensors, bool misaligned) {
   struct Given {
     const char *name;
     uint64_t address;
@@ -71,8 +71,10 @@ void Runner::setWeights(const NamedTensors &tensors) {
     Given &given = list.emplace_back(Given{weight.name.c_str(), 0, bytes.size()});
     if (bytes.empty())
       continue;
-    check(loaded.device->allocate(&loaded, bytes.size(), &given.address));
+    const size_t skew = misaligned ? byteSize(weight.type) : 0;
+    check(loaded.device->allocate(&loaded, skew + bytes.size(), &given.address));
     weights.push_back(given.address);
+    given.address += skew;
     check(loaded.device->upload(&loaded, given.address, bytes.data(), bytes.size()));
   }
   check(rtSetWeights(&loaded, list.data(), list.size(),

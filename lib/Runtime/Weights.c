@@ -26,9 +26,10 @@ static const RtWeight *loaderWeight(const Loader *loader, int number) {
   return RT_ITEMS(RtWeight, loader->words, RT_TABLES(loader->words)->weights) + number;
 }
 
-/* The caller's own memory serves for a weight that is used as it is. */
+/* The caller's own memory serves for a weight that is used as it is, if kernels can read it. */
 static int isBorrowed(const Loader *loader, const RtPrepared *tensor) {
-  return loader->pointers && tensor->weight >= 0 && tensor->parent < 0;
+  return loader->pointers && tensor->weight >= 0 && tensor->parent < 0 &&
+         loader->pointers[tensor->weight] % RtWeightAlignmentBytes == 0;
 }
 
 static int uploadChunk(void *taker, size_t offset, const void *data, size_t bytes) {

@@ -88,12 +88,15 @@ PlanCache::Pattern PlanCache::patternOf(int method, std::span<const Nest> nests,
     copy.overwrites =
         std::ranges::binary_search(tensors, copy.overwrites) ? rankOf(copy.overwrites) : -1;
     pattern.owners.push_back(rankOf(buffers.ownerOf(tensor)));
+    if (copy.role == NestTensor::Role::Input)
+      pattern.alignments.push_back(buffers.interface().inputs[copy.index].alignment);
   }
   return pattern;
 }
 
 bool PlanCache::areEqual(const Pattern &a, const Pattern &b) {
-  return a.method == b.method && a.owners == b.owners && agree(a.tensors, b.tensors) &&
+  return a.method == b.method && a.owners == b.owners && a.alignments == b.alignments &&
+         agree(a.tensors, b.tensors) &&
          std::ranges::equal(a.nests, b.nests, [](const Nest &x, const Nest &y) {
            return x.extents == y.extents && x.ops == y.ops && agree(x.sinks, y.sinks);
          });

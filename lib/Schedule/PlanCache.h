@@ -21,7 +21,7 @@ private:
     int method = 0;
     std::vector<Nest> nests;
     std::vector<NestTensor> tensors;
-    std::vector<int> owners;
+    std::vector<int> owners, alignments;
   };
 
   struct Entry {

@@ -5,6 +5,7 @@
 #include "Matmul/FewRows.h"
 #include "Matmul/Offer.h"
 #include "Matmul/Window.h"
+#include "Templates/CrosswiseLoads.h"
 #include "Templates/Reductions.h"
 
 #include "fusec/Fusion/Axes.h"
@@ -77,6 +78,10 @@ Steps Planner::generate(const Nest &nest, Purpose purpose) {
   if (offerWindows(normal, offers))
     return std::move(offers).finish();
   NestLayout layout(splitAtConcatenations(normal), buffers.tensors());
+  Steps steps;
+  if (purpose.maySplit && !purpose.isFallback)
+    for (const Nest &copy : transposeCrosswiseLoads(layout, buffers))
+      std::ranges::move(generate(copy, purpose), std::back_inserter(steps));
   const Form &form = layout.form;
   if (form.inner == 0) {
     for (const Candidate &candidate : pointwiseCandidates(layout, purpose))
@@ -98,7 +103,8 @@ Steps Planner::generate(const Nest &nest, Purpose purpose) {
     }
     offerRows(layout, offers);
   }
-  return std::move(offers).finish();
+  std::ranges::move(std::move(offers).finish(), std::back_inserter(steps));
+  return steps;
 }
 
 Steps Planner::followedBy(Steps first, std::span<const Nest> later) {
@@ -157,9 +163,7 @@ Draft Planner::draft(const Candidate &candidate) {
 Variant Planner::launch(std::string label, Draft draft) {
   Variant variant{std::move(label)};
   for (auto [buffer, bytes] : draft.needs.alignments)
-    if (Buffer::Kind kind = result.buffers[buffer.index].kind; kind == Buffer::Kind::Input ||
-                                                               kind == Buffer::Kind::Output ||
-                                                               kind == Buffer::Kind::Subview)
+    if (!buffers.isAlwaysAligned(buffer, bytes))
       variant.alignments.push_back({buffer, bytes});
   addConditions(variant, draft.needs.required);
   addConditions(variant, draft.needs.fitsIndexType);

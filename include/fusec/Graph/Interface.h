@@ -30,6 +30,7 @@ struct Parameter {
   InputRole role = InputRole::Argument;
   std::vector<std::string> aliases; ///< Other names that a checkpoint may have for a weight.
   int prepared = -1; ///< A weight's place in `WeightLayout::tensors`, once weights are hoisted.
+  int alignment = 1; ///< Bytes that its address is always a multiple of.
 };
 
 /// A condition on the symbols that a launch checks before it enqueues anything.

@@ -5,6 +5,9 @@
 
 namespace fusec {
 
+/// Of each tensor that has no parent, in bytes. The runtime copies a weight that has less.
+constexpr int weightAlignment = 16;
+
 /// A tensor that is made once, when the weights are loaded. It is a weight as it is, or the result
 /// of a preparation, or else the tensors that have it as their parent, with zeros after them.
 struct PreparedTensor {

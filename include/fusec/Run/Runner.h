@@ -47,7 +47,8 @@ public:
   virtual ~Runner();
 
   /// Once, before anything else, for a module that has weights. `tensors` has each by its name.
-  void setWeights(const NamedTensors &tensors);
+  /// With `misaligned`, each starts one element past an aligned address.
+  void setWeights(const NamedTensors &tensors, bool misaligned);
 
   RunResult run(const Invocation &invocation, const ForcedVariants &forced = {});
   /// What `run` would do. It needs no tensors.

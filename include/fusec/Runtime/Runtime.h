@@ -37,7 +37,7 @@ enum RtStatus {
   RtErrorDriver = 1000000000 /* Plus the CUresult. */
 };
 
-enum { RtAlignmentBytes = 256, RtDetailBytes = 1024 };
+enum { RtAlignmentBytes = 256, RtWeightAlignmentBytes = 16, RtDetailBytes = 1024 };
 
 typedef struct RtModule RtModule;
 typedef struct RtCall RtCall;

@@ -74,6 +74,13 @@ BufferRef Buffers::libraryScratch() {
   return *scratch;
 }
 
+bool Buffers::isAlwaysAligned(BufferRef reference, int bytes) const {
+  const Buffer &buffer = plan.buffers[reference.index];
+  if (buffer.kind == Buffer::Kind::Input)
+    return plan.interface.inputs[buffer.index].alignment % bytes == 0;
+  return buffer.kind != Buffer::Kind::Output && buffer.kind != Buffer::Kind::Subview;
+}
+
 Expr Buffers::span(int tensor) const {
   return spannedElements(all[tensor].shape, all[tensor].strides);
 }

@@ -20,6 +20,8 @@ public:
   BufferRef optional(Buffer::Kind kind);
   /// The part of the workspace that all library calls use.
   BufferRef libraryScratch();
+  /// Whether a launch need not check that the buffer's address is a multiple of `bytes`.
+  bool isAlwaysAligned(BufferRef buffer, int bytes) const;
   /// Elements from the tensor's first to its last.
   Expr span(int tensor) const;
   int addTemporary(std::string name, DType type, const Expr &capacity);

@@ -18,6 +18,11 @@ bool canBeFixed(const Graph &graph, const Node &node) {
          !node.as<prim::Call>();
 }
 
+/// Indices are no data: they only say where a table's numbers go.
+double dataBytes(const Graph &graph, Value source) {
+  return graph.type(source) == DType::I64 ? 0 : bytesOf(graph, source);
+}
+
 std::optional<Fixed> describe(const Graph &graph, int number,
                               std::span<const std::optional<Fixed>> earlier) {
   const Node &node = graph.nodes[number];
@@ -29,7 +34,7 @@ std::optional<Fixed> describe(const Graph &graph, int number,
     const DType type = node.types[0];
     fixed.sources = {number};
     fixed.isQuantized =
-        (!isFloat(type) || byteSize(type) == 1) && bytesOf(graph, {number}) > smallSourceBytes;
+        (!isFloat(type) || byteSize(type) == 1) && dataBytes(graph, {number}) > smallSourceBytes;
   }
   const bool isView = node.as<prim::Reindex>() && node.operands.size() == 1;
   const auto *pointwise = node.as<prim::Pointwise>();
@@ -44,7 +49,7 @@ std::optional<Fixed> describe(const Graph &graph, int number,
     fixed.isQuantized |= part.isQuantized;
   }
   for (int source : fixed.sources)
-    fixed.sourceBytes += bytesOf(graph, {source});
+    fixed.sourceBytes += dataBytes(graph, {source});
   return fixed;
 }
 

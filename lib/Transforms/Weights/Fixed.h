@@ -7,8 +7,8 @@ namespace fusec {
 
 /// What a fixed node is made from.
 struct Fixed {
-  std::set<int> sources; ///< The nodes of its weights and literal tensors.
-  double sourceBytes = 0;
+  std::set<int> sources;    ///< The nodes of its weights and literal tensors.
+  double sourceBytes = 0;   ///< Without those of i64 indices.
   bool isComputed = false;  ///< It is more than a view of a source.
   bool isCostly = false;    ///< It takes a transcendental function, or floats that are gathered.
   bool isQuantized = false; ///< A large source holds integers or 8-bit floats.

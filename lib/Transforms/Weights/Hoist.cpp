@@ -3,6 +3,7 @@
 #include "fusec/Transforms/Passes.h"
 
 #include <algorithm>
+#include <numeric>
 #include <set>
 
 namespace fusec {
@@ -55,6 +56,14 @@ void dropDeadSymbols(Graph &graph) {
   std::erase_if(interface.symbols, [&](const Symbol &each) { return !used.contains(each.name); });
 }
 
+/// Waits for the whole layout, since a later entry may put a tensor within another.
+void noteAlignments(Graph &graph, const WeightLayout &layout) {
+  for (Parameter &input : graph.interface.inputs)
+    if (input.prepared >= 0)
+      input.alignment =
+          static_cast<int>(std::gcd(layout.tensors[input.prepared].offset, weightAlignment));
+}
+
 } // namespace
 
 HoistedWork hoistWeights(std::span<Graph> entries, const Options &options) {
@@ -72,7 +81,12 @@ HoistedWork hoistWeights(std::span<Graph> entries, const Options &options) {
     if (!graph.interface.entry.empty())
       dropDeadSymbols(graph);
   }
-  return hasWeights ? std::move(prepared).finish() : HoistedWork{};
+  if (!hasWeights)
+    return {};
+  HoistedWork work = std::move(prepared).finish();
+  for (Graph &graph : entries)
+    noteAlignments(graph, work.layout.value());
+  return work;
 }
 
 } // namespace fusec

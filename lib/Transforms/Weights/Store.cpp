@@ -75,10 +75,12 @@ private:
   }
 
   /// A table that is seen through one view, as an attention's bias is, gets that view's order.
+  /// A product's factor has the order that the product reads best.
   bool storeAsViewed(Value value) {
     const Node node = graph[value];
     const auto *view = node.as<prim::Reindex>();
-    if (!view || view->isPartial || node.operands.size() > 1)
+    if (!view || view->isPartial || node.operands.size() > 1 ||
+        std::ranges::count(products, value, &WeightProduct::weightView) > 0)
       return false;
     const Value table = node.operands[0];
     if (!fixed[table.node] || graph[table].as<prim::Input>() ||

@@ -115,6 +115,36 @@ y = scores + permute(embedding(table, places), [2, 1, 0])
 output y)") == 1);
 }
 
+TEST_CASE("a table is stored however large its indices are") {
+  checkHoisting(R"(
+weight table: bf16[2, 9]
+weight places: i64[100, 100] with meta={"range": [0, 8]}
+input scores: bf16[3, 2, 100, 100]
+y = scores + index(table, [none, places])
+output y)",
+                R"(
+prepared places.prepared: 10000 bytes = prepare_0(places)
+prepared places.prepared.2: 40000 bytes = prepare_1(table, places)
+)",
+                1);
+}
+
+TEST_CASE("misaligned weights are copied, so that they need no kernels of their own") {
+  const std::string graph = R"(
+weight v: bf16[64]
+weight w: bf16[16, 64]
+input x: bf16[]
+y = sum(w * v * x, [1])
+output y)";
+  for (Device device : devices()) {
+    const RunOptions options{.device = device, .flags = flagsFor(device), .check = true};
+    RunOptions misaligned = options;
+    misaligned.misalign = true;
+    CHECK(runGraph({"test.fuse", graph}, misaligned).variants ==
+          runGraph({"test.fuse", graph}, options).variants);
+  }
+}
+
 TEST_CASE("siblings that share a bias are joined") {
   checkHoisting(R"(
 input x: bf16[24, 32]

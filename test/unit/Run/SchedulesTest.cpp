@@ -63,6 +63,21 @@ const std::string rowsAndColumns = "y = x * sum(x, [1], true)\nz = sum(x, [0])\n
 
 } // namespace
 
+TEST_CASE("A large operand that lies across a reduction is transposed first", "[schedules]") {
+  const std::string sizes = "symbol M with hint=1024\nsymbol N with hint=1024\n";
+  for (const char *formula : {"sum(x * t(w), [1])", "softmax(x + t(w), 1)", "cumsum(x + t(w), 1)",
+                              "amax(x * x[0] + t(w), [0])"}) {
+    const SourceFile graph{"test.fuse", sizes + "input x: f32[M, N]\ninput w: f32[N, M]\ny = " +
+                                            formula + "\noutput y\n"};
+    INFO(formula);
+    for (const SymbolValues &values : {SymbolValues{{"M", 36}, {"N", 40}}, {{"M", 5}, {"N", 3}}}) {
+      RunOptions options{.check = true};
+      options.inputs.sizes = values;
+      CHECK(matches(runGraph(graph, options).variants.at(0), "transposing"));
+    }
+  }
+}
+
 TEST_CASE("Pointwise templates", "[schedules]") {
   checkCases({
       {"bf16[N]", "x + 1", {{"N", 2053}}, {"pointwise, vectors of 8", "pointwise, any alignment"}},

@@ -1,0 +1,12 @@
+// Loads that run across the axis along which a reduction's threads lie, as in `sum(x * y.T, -1)`.
+#pragma once
+
+#include "../Emit/Buffers.h"
+#include "NestLayout.h"
+
+namespace fusec {
+
+/// Makes `layout` read transposed copies in place of such loads, and gives the nests that copy.
+std::vector<Nest> transposeCrosswiseLoads(NestLayout &layout, Buffers &buffers);
+
+} // namespace fusec
