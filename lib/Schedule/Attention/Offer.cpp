@@ -27,17 +27,15 @@ public:
         rows(attention.size(attention.queries)) {}
 
   Steps run(const Attention &unsummarized) && {
-    if (!attention.gradient)
-      offerFewQueries();
     // Under a sliding window, most of a table would go unread.
     const std::optional<AttentionChain> withTables =
         fixedBound(unsummarized.nest, unsummarized.firstKey)
             ? withStoredLookups(attention, planner.options.slabBytes, buffers)
             : std::nullopt;
     if (withTables)
-      offerManyQueries(*withTables);
+      offerTilings(*withTables);
     if (!withTables || !std::ranges::all_of(withTables->required, always))
-      offerManyQueries({.attention = attention});
+      offerTilings({.attention = attention});
     offer({.attention = unsummarized}, tilingForAnySize(), 1);
     return std::move(offers).finish();
   }
@@ -57,9 +55,10 @@ private:
 
   /// Where equal items fill the GPU in one wave, a deeper ring loads as fast as a split would, and
   /// saves its merge.
-  void offerOneWave() {
+  void offerOneWave(const AttentionChain &chain) {
     constexpr int stages = 3;
-    std::vector<AttentionTiling> tilings = warpTilings(attention, fewRows(), false, planner.target);
+    std::vector<AttentionTiling> tilings =
+        warpTilings(chain.attention, fewRows(), false, planner.target);
     std::erase_if(tilings, [](const AttentionTiling &tiling) { return tiling.stages != stages; });
     const std::optional<AttentionTiling> deep = pick(std::move(tilings));
     if (!deep || (attention.nest[attention.endKey].axes & toSet(attention.batch)) != 0)
@@ -68,23 +67,25 @@ private:
     const Expr fills =
         le(rows, fewRows()) && ge(2 * order.items, 3 * smCount()) && le(order.items, order.slots);
     if (atHints(fills) == 1)
-      offer({.attention = attention}, *deep, fills);
+      offer(chain, *deep, fills);
   }
 
-  void offerFewQueries() {
-    offerOneWave();
-    if (const auto split = pick(warpTilings(attention, fewRows(), true, planner.target))) {
+  void offerFewQueries(const AttentionChain &chain) {
+    offerOneWave(chain);
+    if (const auto split = pick(warpTilings(chain.attention, fewRows(), true, planner.target))) {
       const Expr &keys = attention.keys();
       const Expr wideItems = attention.size(attention.batch) * ceilDiv(rows, 2 * warpgroupRows);
       const Expr isWorthwhile = le(rows, std::max(fewRows(), 2 * stripRows)) ||
                                 (le(4 * wideItems, smCount()) && gt(keys, keysForFewBlocks));
-      offer({.attention = attention}, *split, isWorthwhile && gt(keys, unsplitSteps * split->keys));
+      offer(chain, *split, isWorthwhile && gt(keys, unsplitSteps * split->keys));
     }
-    if (const auto whole = pick(warpTilings(attention, fewRows(), false, planner.target)))
-      offer({.attention = attention}, *whole, le(rows, fewRows()));
+    if (const auto whole = pick(warpTilings(chain.attention, fewRows(), false, planner.target)))
+      offer(chain, *whole, le(rows, fewRows()));
   }
 
-  void offerManyQueries(AttentionChain chain) {
+  void offerTilings(AttentionChain chain) {
+    if (!attention.gradient)
+      offerFewQueries(chain);
     if (planner.target.hasWarpgroups())
       offerWarpgroups(chain);
     if (offers.isComplete() || (!attention.gradient && always(le(rows, fewRows()))))

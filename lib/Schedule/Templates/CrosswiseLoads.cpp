@@ -1,5 +1,5 @@
-// The templates for rows and columns transpose nothing, so each lane of a crosswise load would
-// touch a line of its own. The pointwise template transposes at full speed.
+// Each lane of such a load would touch a line of its own, whereas the pointwise template transposes
+// at full speed. Columns need no copy: a block's tile of them is wide and tall.
 #include "CrosswiseLoads.h"
 
 #include "fusec/Fusion/Axes.h"
@@ -39,8 +39,8 @@ AxisRun preferredOrder(const NestLayout &layout) {
 std::vector<Nest> transposeCrosswiseLoads(NestLayout &layout, Buffers &buffers) {
   const Nest &nest = layout.nest;
   const Expr points = nest.size(nest.allAxes());
-  if (layout.crosswise < 0 || layout.form.inner == 0 || layout.form.outer == 0 ||
-      atHints(points) < leastPoints)
+  if (layout.crosswise < 0 || !has(layout.form.inner, layout.contiguous) ||
+      !has(layout.form.outer, layout.crosswise) || atHints(points) < leastPoints)
     return {};
   const Expr offset = positionAlong(nest, preferredOrder(layout));
   std::vector<Nest> copies;

@@ -1,4 +1,4 @@
-// Loads that run across the axis along which a reduction's threads lie, as in `sum(x * y.T, -1)`.
+// Loads that run across the rows of a reduction, as in `softmax(x + y.T, -1)`.
 #pragma once
 
 #include "../Emit/Buffers.h"

@@ -243,7 +243,7 @@ TEST_CASE("A bias that each sequence would look up again is stored first, if it 
     y = scaled_dot_product_attention(q, q, q, permute(embedding(table, places), [2, 0, 1])))";
   RunOptions options{.allVariants = GENERATE(false, true)};
   options.flags.options.slabBytes = 2 * 70 * 70 * 2;
-  const RunReport stored = runAttention(graph, {{"B", 2}, {"L", 67}}, options);
+  const RunReport stored = runAttention(graph, {{"B", 2}, {"L", GENERATE(9, 67)}}, options);
   const RunReport tooLarge = runAttention(graph, {{"B", 2}, {"L", 71}}, options);
   CHECK((isFused(stored) && isFused(tooLarge)));
   CHECK(stored.launches == tooLarge.launches + 1);

@@ -63,10 +63,9 @@ const std::string rowsAndColumns = "y = x * sum(x, [1], true)\nz = sum(x, [0])\n
 
 } // namespace
 
-TEST_CASE("A large operand that lies across a reduction is transposed first", "[schedules]") {
+TEST_CASE("A large operand that lies across the rows is transposed first", "[schedules]") {
   const std::string sizes = "symbol M with hint=1024\nsymbol N with hint=1024\n";
-  for (const char *formula : {"sum(x * t(w), [1])", "softmax(x + t(w), 1)", "cumsum(x + t(w), 1)",
-                              "amax(x * x[0] + t(w), [0])"}) {
+  for (const char *formula : {"softmax(x + t(w), 1)", "cumsum(x + t(w), 1)"}) {
     const SourceFile graph{"test.fuse", sizes + "input x: f32[M, N]\ninput w: f32[N, M]\ny = " +
                                             formula + "\noutput y\n"};
     INFO(formula);
