@@ -145,12 +145,13 @@ GpuModule &GpuModule::operator=(GpuModule &&) noexcept = default;
 GpuModule::~GpuModule() = default;
 
 void GpuModule::optimize(const Toolkit &toolkit) {
-  const auto needsLibdevice = [](const Part &part) { return findUndefined(part.module); };
-  const std::string libdevice =
-      std::ranges::any_of(state->parts, needsLibdevice) ? toolkit.libdevice().string() : "";
+  // All parts get the same passes, so a kernel's code does not depend on the part that it is in.
+  const bool needsLibdevice = std::ranges::any_of(
+      state->parts, [](const Part &part) { return findUndefined(part.module); });
+  const std::string libdevice = needsLibdevice ? toolkit.libdevice().string() : "";
   codegen::forEachInParallel(state->parts.size(), [&](size_t number) {
     Part &part = state->parts[number];
-    if (needsLibdevice(part)) {
+    if (needsLibdevice) {
       linkLibdevice(part.module, state->target, libdevice);
       part.backend.runPasses(part.module, libdevicePipeline);
     }
