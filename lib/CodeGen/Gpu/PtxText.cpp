@@ -5,6 +5,8 @@
 
 #include <llvm/ADT/StringExtras.h>
 
+#include <set>
+
 namespace fusec::codegen {
 namespace {
 
@@ -15,10 +17,15 @@ auto linesOf(llvm::StringRef ptx) { return llvm::split(ptx.rtrim(), "\n"); }
 
 } // namespace
 
+/// The ptxas of CUDA 12.1 refuses a second declaration of an external variable.
 std::string joinModules(std::span<const std::string> modules) {
-  std::string text = modules.front();
-  for (const llvm::StringRef module : modules.subspan(1))
-    text += module.split("\n.address_size 64\n").second;
+  constexpr llvm::StringRef headerEnd = "\n.address_size 64\n";
+  std::string text = (llvm::StringRef(modules.front()).split(headerEnd).first + headerEnd).str();
+  std::set<llvm::StringRef> declared;
+  for (const llvm::StringRef module : modules)
+    for (const llvm::StringRef line : linesOf(module.split(headerEnd).second))
+      if (!line.starts_with(".extern .shared ") || declared.insert(line).second)
+        text.append(line.begin(), line.end()) += '\n';
   return text;
 }
 

@@ -257,6 +257,7 @@ TEST_CASE("the same kernels give the same bytes") {
 
 TEST_CASE("many kernels, which threads share, make one module") {
   std::vector kernels(10, everyOp(DType::F64, 32).kernels[0]);
+  kernels[0] = kernels[8] = loopAndBarrier(60).kernels[0];
   for (size_t i = 0; i < kernels.size(); ++i)
     kernels[i].name += std::to_string(i);
   GpuModule module(kernels, {});
@@ -265,6 +266,7 @@ TEST_CASE("many kernels, which threads share, make one module") {
   CHECK(occurrences(ir, "target triple") == 1);
   CHECK(occurrences(ir, "define ptx_kernel") == 10);
   CHECK(assemble(ptx, {}, Toolkit()).resources.size() == 10);
+  CHECK(occurrences(ptx, ".extern .shared") == 1);
   CHECK(ptx == toPtx(kernels));
 }
 
