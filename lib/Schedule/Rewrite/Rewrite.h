@@ -4,6 +4,7 @@
 #include "../Emit/Buffers.h"
 
 #include "fusec/Fusion/Online.h"
+#include "fusec/Fusion/Strided.h"
 
 namespace fusec {
 
@@ -21,6 +22,10 @@ std::optional<Nest> withZeroFilledLoads(const Nest &nest);
 /// fit evenly, the last moves back, and the points that it repeats are masked. There must be a
 /// whole run.
 Nest inRuns(const Nest &nest, int axis, int length);
+
+/// Makes `op`, a load of the nest that uses no other op, read a copy with its axes in `order`.
+/// Gives the nest that copies.
+Nest transposeLoad(const Nest &nest, NestOp &op, const AxisRun &order, Buffers &buffers);
 
 /// How some reductions' results are laid out in a temporary.
 struct Spill {

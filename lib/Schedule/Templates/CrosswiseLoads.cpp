@@ -1,10 +1,8 @@
-// Each lane of such a load would touch a line of its own, whereas the pointwise template transposes
-// at full speed. Columns need no copy: a block's tile of them is wide and tall.
+// Each lane of such a load would touch a line of its own. Columns need no copy: a block's tile of
+// them is wide and tall.
 #include "CrosswiseLoads.h"
 
-#include "fusec/Fusion/Axes.h"
-#include "fusec/Fusion/NestBuilder.h"
-#include "fusec/Fusion/Strided.h"
+#include "../Rewrite/Rewrite.h"
 
 #include <algorithm>
 #include <cmath>
@@ -37,28 +35,17 @@ AxisRun preferredOrder(const NestLayout &layout) {
 } // namespace
 
 std::vector<Nest> transposeCrosswiseLoads(NestLayout &layout, Buffers &buffers) {
-  const Nest &nest = layout.nest;
-  const Expr points = nest.size(nest.allAxes());
   if (layout.crosswise < 0 || !has(layout.form.inner, layout.contiguous) ||
-      !has(layout.form.outer, layout.crosswise) || atHints(points) < leastPoints)
+      !has(layout.form.outer, layout.crosswise) ||
+      atHints(layout.nest.size(layout.nest.allAxes())) < leastPoints)
     return {};
-  const Expr offset = positionAlong(nest, preferredOrder(layout));
+  Nest nest = layout.nest;
   std::vector<Nest> copies;
-  NestBuilder rest(nest.extents);
-  NestCopier(nest, rest, axisIndices(nest.extents))
-      .copyAll([&](int number, const NestOp &op) -> std::vector<Value> {
-        if (!isCrosswise(nest.ops[number], layout))
-          return {};
-        const int tensor =
-            buffers.addTemporary(op.as<nest::Load>()->tensor, "transposed", op.types[0], points);
-        NestBuilder copy(nest.extents);
-        copy.origin = op.origin;
-        copy.addSink({copy.add(op), nest.allAxes(), tensor, offset});
-        copies.push_back(std::move(copy).finish());
-        return {rest.load(tensor, op.types[0], offset)};
-      });
+  for (NestOp &op : nest.ops)
+    if (isCrosswise(op, layout))
+      copies.push_back(transposeLoad(nest, op, preferredOrder(layout), buffers));
   if (!copies.empty())
-    layout = NestLayout(std::move(rest).finish(), buffers.tensors());
+    layout = NestLayout(std::move(nest), buffers.tensors());
   return copies;
 }
 

@@ -6,7 +6,6 @@
 #include "../Rewrite/Rewrite.h"
 
 #include "fusec/Fusion/Axes.h"
-#include "fusec/Fusion/NestBuilder.h"
 #include "fusec/Fusion/Strided.h"
 
 #include <algorithm>
@@ -65,7 +64,7 @@ private:
   Nest withWeightsAlong(std::vector<Nest> &copies) const {
     Nest packed = nest;
     for (NestOp &op : packed.ops) {
-      auto *load = std::get_if<nest::Load>(&op.kind);
+      const auto *load = op.as<nest::Load>();
       if (!load || !inputsOf(op).empty() || (op.axes & window.taps) == 0 || !has(op.axes, along) ||
           std::ranges::any_of(window.slides,
                               [&](const Slide &slide) { return has(op.axes, slide.position); }) ||
@@ -73,14 +72,7 @@ private:
         continue;
       AxisRun axes = byStride(op.axes & ~only(along), contiguousStrides(nest.extents));
       axes.push_back(along);
-      const Expr offset = positionAlong(nest, axes);
-      const int tensor =
-          buffers.addTemporary(load->tensor, "transposed", op.types[0], nest.size(op.axes));
-      NestBuilder builder(nest.extents);
-      builder.addSink(
-          {.value = builder.add(op), .axes = op.axes, .tensor = tensor, .offset = offset});
-      copies.push_back(std::move(builder).finish());
-      *load = {tensor, offset};
+      copies.push_back(transposeLoad(nest, op, axes, buffers));
     }
     return packed;
   }
