@@ -149,7 +149,7 @@ std::string runtime(const Abi &abi, std::span<const DeviceCode> targets, StubDev
   add(isGpu, {"CublasLt.h", "TensorMap.h"});
   add(callsLibrary, {"CublasLt.c"});
   add(encodesMaps, {"TensorMap.c"});
-  add(isGpu, {"Cuda.h", "Cuda.c"});
+  add(isGpu, {"EarlyStart.h", "EarlyStart.c", "Cuda.h", "Cuda.c"});
   return isGpu ? text : text += emulatedDevice;
 }
 

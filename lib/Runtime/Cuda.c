@@ -2,6 +2,7 @@
 #include "fusec/Runtime/Cuda.h"
 
 #include "CublasLt.h"
+#include "EarlyStart.h"
 #include "TensorMap.h"
 
 #include <cuda.h>
@@ -67,21 +68,24 @@ static int loadCode(RtModule *module, int sm) {
   return RtSuccess;
 }
 
-static int loadKernel(RtModule *module, int number, int sm, int deviceSharedBytes) {
+static int loadKernel(RtModule *module, int number, int sm) {
+  RtFunction *loaded = &module->functions[number];
   const int32_t *words = module->image->words;
   const RtKernel *kernel = RT_ITEMS(RtKernel, words, RT_TABLES(words)->kernels) + number;
   const int limit =
-      kernel->mostSharedBytes < deviceSharedBytes ? kernel->mostSharedBytes : deviceSharedBytes;
+      kernel->mostSharedBytes < module->sharedBytes ? kernel->mostSharedBytes : module->sharedBytes;
   if (kernel->isArchitectureSpecific && sm != RT_TABLES(words)->sm) {
-    module->functions[number].sharedLimit = -1;
+    loaded->sharedLimit = -1;
     return RtSuccess;
   }
   CUfunction function = NULL;
   RT_TRY(cuModuleGetFunction(&function, (CUmodule)module->code, RT_AT(char, words, kernel->name)));
   if (limit > 48 * 1024)
     RT_TRY(cuFuncSetAttribute(function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, limit));
-  module->functions[number].handle = function;
-  module->functions[number].sharedLimit =
+  RT_TRY(cuOccupancyMaxActiveBlocksPerMultiprocessor(&loaded->mostResidentBlocks, function,
+                                                     kernel->threads, 0));
+  loaded->handle = function;
+  loaded->sharedLimit =
       kernel->clusterSize == 1 || clusterFits(function, kernel, limit) ? limit : -1;
   return RtSuccess;
 }
@@ -89,15 +93,15 @@ static int loadKernel(RtModule *module, int number, int sm, int deviceSharedByte
 static int gpuOpen(RtModule *module, const RtImage *images, int count) {
   CUdevice device = 0;
   CUcontext context = NULL;
-  int major = 0, minor = 0, multiprocessors = 0, sharedBytes = 0;
+  int major = 0, minor = 0, multiprocessors = 0;
   RT_TRY(cuCtxGetDevice(&device));
   RT_TRY(cuCtxGetCurrent(&context));
   module->context = context;
   RT_TRY(cuDeviceGetAttribute(&major, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, device));
   RT_TRY(cuDeviceGetAttribute(&minor, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, device));
   RT_TRY(cuDeviceGetAttribute(&multiprocessors, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, device));
-  RT_TRY(cuDeviceGetAttribute(&sharedBytes, CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN,
-                              device));
+  RT_TRY(cuDeviceGetAttribute(&module->sharedBytes,
+                              CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN, device));
   module->multiprocessors = multiprocessors;
 
   const int sm = 10 * major + minor;
@@ -108,7 +112,7 @@ static int gpuOpen(RtModule *module, const RtImage *images, int count) {
   if (tables->kernels.count)
     status = loadCode(module, sm);
   for (int i = 0; i < tables->kernels.count && !status; ++i)
-    status = loadKernel(module, i, sm, sharedBytes);
+    status = loadKernel(module, i, sm);
   if (!status)
     status = rtOpenTensorMaps(module);
   return status || !tables->callsLibrary ? status : rtOpenLibrary(module);
@@ -173,7 +177,7 @@ static int gpuEnqueue(RtCall *call, const RtLaunch *launch, int64_t blocks, int6
   CUlaunchAttribute attributes[2];
   CUlaunchConfig config = configureLaunch(kernel, blocks, sharedBytes, attributes);
   config.hStream = (CUstream)call->stream;
-  if (kernel->launchesEarly) {
+  if (rtStartsEarly(call, launch, blocks, sharedBytes)) {
     CUlaunchAttribute *early = &attributes[config.numAttrs++];
     early->id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
     early->value.programmaticStreamSerializationAllowed = 1;

@@ -147,6 +147,13 @@ static CUresult describe(const CUlaunchConfig *config, CUfunction function,
   return isValid ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
 }
 
+CUresult cuOccupancyMaxActiveBlocksPerMultiprocessor(int *count, CUfunction function, int threads,
+                                                     size_t sharedBytes) {
+  MAY_FAIL();
+  *count = 2048 / threads;
+  return function && sharedBytes == 0 ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
+}
+
 CUresult cuOccupancyMaxActiveClusters(int *count, CUfunction function,
                                       const CUlaunchConfig *config) {
   struct FakeLaunch launch;

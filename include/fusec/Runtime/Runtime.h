@@ -94,7 +94,8 @@ typedef struct RtDevice {
 
 typedef struct RtFunction {
   void *handle;
-  int64_t sharedLimit; /* The most that a launch may ask for; -1 if the kernel cannot run. */
+  int64_t sharedLimit;    /* The most that a launch may ask for; -1 if the kernel cannot run. */
+  int mostResidentBlocks; /* On a multiprocessor, by their registers and threads. */
 } RtFunction;
 
 struct RtModule {
@@ -103,6 +104,7 @@ struct RtModule {
   int driverVersion;              /* Likewise. */
   const RtImage *image;
   int64_t multiprocessors;
+  int sharedBytes;       /* The most that a block can have. */
   RtFunction *functions; /* One for each kernel. */
   uint64_t constants;
   uint64_t weights;   /* The allocation that holds the prepared tensors. */
@@ -122,6 +124,13 @@ typedef struct RtAlgorithm {
   int64_t exists;
   uint64_t choice[8];
 } RtAlgorithm;
+
+/* What a launch takes of the GPU. */
+typedef struct RtFootprint {
+  int64_t blocks;
+  int64_t sharedBytes; /* Of each multiprocessor. */
+  int hasSeveralWaves; /* Its blocks cannot all run at once. */
+} RtFootprint;
 
 enum { RtCachedValues = 512, RtCachedAlgorithms = 16 };
 
@@ -143,6 +152,7 @@ struct RtCall {
   int64_t counters[RtMostNestedRepeats];
   uint64_t *paramWords;
   void **params;
+  RtFootprint lastLaunch; /* Has no blocks before the first. */
 
   int algorithmCount;
   RtAlgorithm algorithms[RtCachedAlgorithms];

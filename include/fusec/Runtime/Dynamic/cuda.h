@@ -87,6 +87,8 @@ typedef struct CUlaunchConfig {
 #define cuModuleUnload RT_FIND("cuModuleUnload", CUmodule)
 #define cuModuleGetFunction RT_FIND("cuModuleGetFunction", CUfunction *, CUmodule, const char *)
 #define cuFuncSetAttribute RT_FIND("cuFuncSetAttribute", CUfunction, int, int)
+#define cuOccupancyMaxActiveBlocksPerMultiprocessor                                                \
+  RT_FIND("cuOccupancyMaxActiveBlocksPerMultiprocessor", int *, CUfunction, int, size_t)
 #define cuOccupancyMaxActiveClusters                                                               \
   RT_FIND("cuOccupancyMaxActiveClusters", int *, CUfunction, const CUlaunchConfig *)
 #define cuLaunchKernelEx                                                                           \
