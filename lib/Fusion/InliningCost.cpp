@@ -173,6 +173,19 @@ std::vector<double> countEvaluations(const Graph &graph) {
   return total;
 }
 
+std::vector<double> measureBroadcasts(const Graph &graph) {
+  std::vector<double> growth(graph.nodes.size(), 1);
+  for (size_t number = graph.nodes.size(); number-- > 0;) {
+    const Node &node = graph.nodes[number];
+    if (!node.as<prim::Reindex>() && !widensOperand(graph, node))
+      continue;
+    const double own = growthOf(graph, node);
+    if (double &most = growth[node.operands[0].node]; own == 1 || broadcasts(node))
+      most = std::max(most, own * growth[number]);
+  }
+  return growth;
+}
+
 bool isCheaperToStore(const Node &node, const InliningCost &cost, double evaluations) {
   // With fewer elements than the GPU has threads, one thread's time decides.
   constexpr double residentThreads = typicalMultiprocessors * 2048;
@@ -181,6 +194,15 @@ bool isCheaperToStore(const Node &node, const InliningCost &cost, double evaluat
   const Cost inlined{bytes, evaluations * cost.instructions * elements};
   const Cost stored{bytes, cost.instructions * elements};
   const Cost loaded{bytes, evaluations * loadInstructions * elements};
+  return inlined.microseconds() > stored.microseconds() + loaded.microseconds();
+}
+
+bool isCheaperToBroadcastStored(const Node &node, const InliningCost &cost, double growth) {
+  const double elements = typicalElements(node.shape);
+  const double bytes = 2 * elements * byteSize(node.types[0]);
+  // The layouts are not chosen yet, so a thread's points may share nothing.
+  const Cost inlined{growth * bytes, growth * elements * cost.instructions};
+  const Cost stored{bytes, elements * cost.instructions}, loaded{growth * bytes};
   return inlined.microseconds() > stored.microseconds() + loaded.microseconds();
 }
 

@@ -30,9 +30,14 @@ struct InliningCost {
 /// count, since a thread's points share them.
 std::vector<double> countEvaluations(const Graph &graph);
 
+/// For each node, how many times its size the largest broadcast of it has.
+std::vector<double> measureBroadcasts(const Graph &graph);
+
 /// Whether the instructions that so many evaluations repeat take longer than a kernel that stores
 /// the node.
 bool isCheaperToStore(const Node &node, const InliningCost &cost, double evaluations);
+/// The same for a node that is broadcast to `growth` times its size.
+bool isCheaperToBroadcastStored(const Node &node, const InliningCost &cost, double growth);
 
 /// Whether the node is a view that is the same all along some axis.
 bool broadcasts(const Node &node);

@@ -13,13 +13,15 @@ namespace {
 
 constexpr int cheapInstructions = 48;
 constexpr int cheapWhenBroadcast = 16;
+/// The source of such a broadcast adds next to nothing to its users' bytes.
+constexpr double wideBroadcast = 32;
 
 class Chooser {
 public:
   Chooser(const Graph &graph, const Options &options)
       : graph(graph), options(options), realized(graph.nodes.size()), costs(graph.nodes.size()),
-        reuse(graph.nodes.size(), 1), evaluations(countEvaluations(graph)),
-        users(findUsers(graph)) {
+        reuse(graph.nodes.size(), 1), broadcastGrowth(measureBroadcasts(graph)),
+        evaluations(countEvaluations(graph)), users(findUsers(graph)) {
     for (std::vector<int> &own : users)
       own.erase(std::ranges::unique(own).begin(), own.end());
   }
@@ -214,6 +216,10 @@ private:
     if (evaluations[number] > 1 && !node.shape.empty() && !costs[number].isRepetition &&
         isCheaperToStore(node, costs[number], evaluations[number]))
       return true;
+    // Such as a gate for each channel, from a product so short that it is written out.
+    if (costs[number].terms > 1 && broadcastGrowth[number] >= wideBroadcast &&
+        isCheaperToBroadcastStored(node, costs[number], broadcastGrowth[number]))
+      return true;
     int instructions = 0;
     int fullReads = 0;
     for (int inner : costs[number].cone) {
@@ -256,7 +262,8 @@ private:
   const Options &options;
   std::vector<bool> realized;
   std::vector<InliningCost> costs;
-  std::vector<double> reuse; ///< How often views that broadcast read each element.
+  std::vector<double> reuse; ///< How often views that vary along the last axis read each element.
+  std::vector<double> broadcastGrowth;
   std::vector<double> evaluations;
   Users users;                    ///< Each only once.
   std::set<int> sharedIndirectly; ///< Through a view or a cast that has several users.
