@@ -242,11 +242,29 @@ TEST_CASE("A bias that each sequence would look up again is stored first, if it 
     input places: i64[L, L] with meta={"range": [0, 9]}
     y = scaled_dot_product_attention(q, q, q, permute(embedding(table, places), [2, 0, 1])))";
   RunOptions options{.allVariants = GENERATE(false, true)};
-  options.flags.options.slabBytes = 2 * 70 * 70 * 2;
+  options.flags.options.slabBytes = 2 * 72 * 72 * 2;
   const RunReport stored = runAttention(graph, {{"B", 2}, {"L", GENERATE(9, 67)}}, options);
-  const RunReport tooLarge = runAttention(graph, {{"B", 2}, {"L", 71}}, options);
+  const RunReport tooLarge = runAttention(graph, {{"B", 2}, {"L", 73}}, options);
   CHECK((isFused(stored) && isFused(tooLarge)));
   CHECK(stored.launches == tooLarge.launches + 1);
+}
+
+TEST_CASE("A bias that many sequences read is copied into tiles, and a summarized mask is not") {
+  auto launches = [](int sequences, const char *bias) {
+    const std::string graph = fmt::format(R"(
+      symbol B with hint={}
+      symbol L with hint=300
+      input q: bf16[B, 8, L, 16]
+      input k: bf16[B, 4, L, 16]
+      input bias: bf16[{}, L, L]
+      y = scaled_dot_product_attention(q, k, k, bias, enable_gqa=true))",
+                                          sequences, bias);
+    const RunReport report = runAttention(graph, {{"B", 1}, {"L", 67}});
+    CHECK(isFused(report));
+    return report.launches;
+  };
+  CHECK(launches(64, "1, 8") == launches(4, "1, 8") + 1);
+  CHECK(launches(64, "B, 1") == launches(4, "B, 1"));
 }
 
 TEST_CASE("The gradient of attention stores no scores") {
