@@ -217,7 +217,8 @@ private:
         isCheaperToStore(node, costs[number], evaluations[number]))
       return true;
     // Such as a gate for each channel, from a product so short that it is written out.
-    if (costs[number].terms > 1 && broadcastGrowth[number] >= wideBroadcast &&
+    if (costs[number].terms > 1 && isFloat(node.types[0]) &&
+        broadcastGrowth[number] >= wideBroadcast &&
         isCheaperToBroadcastStored(node, costs[number], broadcastGrowth[number]))
       return true;
     int instructions = 0;
