@@ -5,7 +5,7 @@
 #include "../ForcedTiling.h"
 #include "FactorRing.h"
 #include "Kernels.h"
-#include "MaskTables.h"
+#include "Lookups.h"
 
 #include "fusec/Fusion/Axes.h"
 
@@ -30,7 +30,7 @@ public:
     // Under a sliding window, most of a table would go unread.
     const std::optional<AttentionChain> withTables =
         fixedBound(unsummarized.nest, unsummarized.firstKey)
-            ? withMaskTables(attention, planner.options.slabBytes, buffers)
+            ? withStoredLookups(attention, planner.options.slabBytes, buffers)
             : std::nullopt;
     if (withTables)
       offerTilings(*withTables);

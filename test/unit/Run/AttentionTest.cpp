@@ -249,24 +249,6 @@ TEST_CASE("A bias that each sequence would look up again is stored first, if it 
   CHECK(stored.launches == tooLarge.launches + 1);
 }
 
-TEST_CASE("A bias that many sequences read is copied into tiles, and a summarized mask is not") {
-  auto launches = [](int sequences, const char *bias) {
-    const std::string graph = fmt::format(R"(
-      symbol B with hint={}
-      symbol L with hint=300
-      input q: bf16[B, 8, L, 16]
-      input k: bf16[B, 4, L, 16]
-      input bias: bf16[{}, L, L]
-      y = scaled_dot_product_attention(q, k, k, bias, enable_gqa=true))",
-                                          sequences, bias);
-    const RunReport report = runAttention(graph, {{"B", 1}, {"L", 67}});
-    CHECK(isFused(report));
-    return report.launches;
-  };
-  CHECK(launches(64, "1, 8") == launches(4, "1, 8") + 1);
-  CHECK(launches(64, "B, 1") == launches(4, "B, 1"));
-}
-
 TEST_CASE("The gradient of attention stores no scores") {
   struct Case {
     const char *mask, *options, *outputs;

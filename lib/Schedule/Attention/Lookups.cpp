@@ -1,9 +1,5 @@
-// A warp loads 8 x 8 scores' numbers at a time. In a row-major tensor those lie in eight cache
-// lines, and in a table in one. A gather is slower still: two loads, of which one waits for the
-// other.
-#include "MaskTables.h"
-
-#include "../Matmul/MatmulTiling.h"
+// In the kernel a lookup is two loads of single elements, of which one waits for the other.
+#include "Lookups.h"
 
 #include "fusec/Fusion/Axes.h"
 
@@ -12,54 +8,43 @@
 namespace fusec {
 namespace {
 
-constexpr int tileSide = instr::fragmentSide;
+/// With fewer scores, the lookups take less time than a launch.
+constexpr int64_t leastReaders = 4, leastScores = 1 << 20;
 
-/// With less, a table saves less time than its launch takes.
-struct LeastWork {
-  int64_t readers, scores;
-};
-constexpr LeastWork forGathers{4, 1 << 20}, forLoads{8, 1 << 24};
-
-bool isWorthATable(const NestOp &op, const Attention &attention) {
+bool isRepeatedLookup(const NestOp &op, const Attention &attention) {
   const Nest &nest = attention.nest;
   const AxisSet queries = toSet(attention.queries),
                 rows = toSet(attention.batch) | toSet(attention.groups) | queries;
   const auto *load = op.as<nest::Load>();
-  if (!load || (op.axes & queries) == 0 || !has(op.axes, attention.keyAxis))
-    return false;
-  auto reaches = [&](LeastWork least) {
-    return atHints(nest.size(rows & ~op.axes)) >= least.readers &&
-           atHints(nest.size(rows) * attention.keys()) >= least.scores;
-  };
-  if (std::ranges::any_of(coordinatesIn(load->offset),
-                          [&](int index) { return has(nest.ops[index].axes, attention.keyAxis); }))
-    return reaches(forGathers);
-  // What all heads share is most likely a mask, which its summary replaces.
-  const bool isBias = !attention.batch.empty() && has(op.axes, attention.batch.back());
-  // The kernels for fewer queries hide their loads behind those of other blocks.
-  return (isBias || !attention.isPlain) && atHints(nest.size(op.axes & queries)) > warpgroupRows &&
-         reaches(forLoads);
+  return load && (op.axes & queries) != 0 &&
+         std::ranges::any_of(
+             coordinatesIn(load->offset),
+             [&](int index) { return has(nest.ops[index].axes, attention.keyAxis); }) &&
+         atHints(nest.size(rows & ~op.axes)) >= leastReaders &&
+         atHints(nest.size(rows) * attention.keys()) >= leastScores;
 }
 
 /// Without those that only others of them need.
-std::vector<int> findLoads(const Attention &attention) {
-  std::vector<int> masks, loads;
+std::vector<int> findLookups(const Attention &attention) {
+  std::vector<int> masks, lookups;
   for (Value mask : {attention.bias, attention.shown})
     if (mask)
       masks.push_back(mask.node);
   for (int number = static_cast<int>(attention.nest.ops.size()); number-- > 0;)
-    if (isWorthATable(attention.nest.ops[number], attention) &&
-        neededBy(attention.nest, masks, loads)[number])
-      loads.push_back(number);
-  return loads;
+    if (isRepeatedLookup(attention.nest.ops[number], attention) &&
+        neededBy(attention.nest, masks, lookups)[number])
+      lookups.push_back(number);
+  return lookups;
 }
 
 struct TableLayout {
   Expr elements, offset;
 };
 
-/// For each head or sequence among `axes`, a matrix of queries by keys in whole tiles.
+/// For each head or sequence among `axes`, a matrix of queries by keys. It is in tiles of 8 x 8, so
+/// that a warp's load touches one cache line and not eight.
 TableLayout layOut(const Attention &attention, AxisSet axes) {
+  constexpr int tileSide = instr::fragmentSide;
   const Nest &nest = attention.nest;
   AxisRun queries = attention.queries;
   std::erase_if(queries, [&](int axis) { return !has(axes, axis); });
@@ -76,12 +61,12 @@ TableLayout layOut(const Attention &attention, AxisSet axes) {
 
 } // namespace
 
-std::optional<AttentionChain> withMaskTables(const Attention &attention, int64_t mostBytes,
-                                             Buffers &buffers) {
+std::optional<AttentionChain> withStoredLookups(const Attention &attention, int64_t mostBytes,
+                                                Buffers &buffers) {
   const Nest &nest = attention.nest;
   AttentionChain chain;
   std::map<int, nest::Load> tables;
-  for (int number : findLoads(attention)) {
+  for (int number : findLookups(attention)) {
     const NestOp &op = nest.ops[number];
     const auto [elements, offset] = layOut(attention, op.axes);
     const Expr most = mostBytes / byteSize(op.types[0]);
