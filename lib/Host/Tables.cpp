@@ -301,13 +301,6 @@ private:
   int repeatDepth = 0;
 };
 
-bool loadsEarly(const Kernel &kernel) {
-  return std::ranges::any_of(kernel.body, [](const Instr &instr) {
-    const auto *load = std::get_if<instr::Load>(&instr);
-    return load && load->isEarly;
-  });
-}
-
 RtList writeKernels(const Module &module, Shared &shared) {
   std::vector<RtKernel> kernels;
   for (const Kernel *kernel : module.kernels()) {
@@ -316,7 +309,7 @@ RtList writeKernels(const Module &module, Shared &shared) {
       params.push_back({param.itemBytes(), param.itemCount()});
     shared.kernels.emplace(kernel->name, kernels.size());
     kernels.push_back({shared.out.text(kernel->name), kernel->threads, kernel->clusterSize,
-                       kernel->maxSharedBytes, kernel->launchesEarly, loadsEarly(*kernel),
+                       kernel->maxSharedBytes, kernel->launchesEarly, kernel->streamsWeights,
                        isArchitectureSpecific(*kernel), shared.out.list(params)});
   }
   return shared.out.list(kernels);

@@ -228,7 +228,8 @@ std::string signature(const Kernel &kernel) {
     text += fmt::format(" cluster={}", kernel.clusterSize);
   if (kernel.maxSharedBytes > 0)
     text += fmt::format(" shared={}", kernel.maxSharedBytes);
-  return text + (kernel.launchesEarly ? " launches_early" : "");
+  return text + (kernel.launchesEarly ? " launches_early" : "") +
+         (kernel.streamsWeights ? " streams_weights" : "");
 }
 
 } // namespace

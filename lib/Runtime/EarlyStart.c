@@ -33,8 +33,7 @@ RT_API int rtStartsEarly(RtCall *call, const RtLaunch *launch, int64_t blocks,
   const RtFootprint before = call->lastLaunch;
   RtFootprint own = footprintOf(module, &module->functions[launch->kernel], blocks, sharedBytes);
   const int isHindered = before.blocks && isHinderedBy(before, own, module->multiprocessors);
-  /* A kernel that loads weights before its wait gains more than the usual latency. */
-  const int startsEarly = kernel->launchesEarly && (kernel->loadsEarly || !isHindered);
+  const int startsEarly = kernel->launchesEarly && (kernel->streamsWeights || !isHindered);
   /* No multiprocessor falls idle, so the next kernel finds the same division. */
   if (startsEarly && blocks >= module->multiprocessors && before.sharedBytes > own.sharedBytes)
     own.sharedBytes = before.sharedBytes;

@@ -208,6 +208,8 @@ void prefetchWeights(Schedule &schedule, const NestProgram &program, const Buffe
     Kernel &kernel = plan.kernels[number];
     if (!kernel.launchesEarly || mostBytes == 0)
       continue;
+    kernel.streamsWeights =
+        std::ranges::any_of(launches, [](const Site &site) { return !site.weights.empty(); });
     const bool looksAhead = !kernel.hasTensorMaps();
     if (looksAhead) {
       loadBeforeWaiting(kernel, findWeightParameters(plan, kernel, launches));

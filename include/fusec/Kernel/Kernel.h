@@ -184,6 +184,8 @@ struct Kernel {
   /// Launched with programmatic stream serialization: it may start before earlier kernels finish,
   /// and executes `Sync::PriorKernels` before it touches global memory, but for early loads.
   bool launchesEarly = false;
+  /// Weights are much of what it reads, so its early loads are worth more than a launch's latency.
+  bool streamsWeights = false;
 
   DType type(Reg reg) const { return regTypes[reg.id]; }
   /// Padding included.

@@ -190,7 +190,7 @@ typedef struct RtParam {
 
 typedef struct RtKernel {
   RtPlace name;
-  int32_t threads, clusterSize, mostSharedBytes, launchesEarly, loadsEarly;
+  int32_t threads, clusterSize, mostSharedBytes, launchesEarly, streamsWeights;
   int32_t isArchitectureSpecific; /* Later GPUs lack it. */
   RtList params;
 } RtKernel;

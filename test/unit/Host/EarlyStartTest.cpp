@@ -10,7 +10,7 @@ namespace {
 struct Grid {
   int blocks;
   int sharedKilobytes = 0;
-  bool loadsEarly = false;
+  bool streamsWeights = false;
 };
 
 constexpr Grid matmul{132, 220}, window{5000}, tiles{5000, 48}, oneWave{8 * 132}, tiny{4},
@@ -27,9 +27,9 @@ Plan planOf(const Sequence &sequence) {
   for (const Grid &grid : sequence.grids) {
     const int number = static_cast<int>(plan.kernels.size()), bytes = 1024 * grid.sharedKilobytes;
     plan.kernels.push_back({.name = fmt::format("kernel{}", number),
-                            .body = {instr::Load{.isEarly = grid.loadsEarly}},
                             .maxSharedBytes = bytes,
-                            .launchesEarly = true});
+                            .launchesEarly = true,
+                            .streamsWeights = grid.streamsWeights});
     plan.steps.emplace_back(Launch{number, grid.blocks, bytes});
   }
   return plan;
@@ -45,7 +45,7 @@ TEST_CASE("a launch starts late where the one before would hinder it") {
       {"inherits_through_a_full_grid", {matmul, oneWave, window}, "EEL"},
       {"follows_an_idle_gpu", {matmul, tiny, window}, "EEE"},
       {"would_bunch_up", {window, oneWave, window, matmul, window, tiny}, "ELEELE"},
-      {"loads_weights_first", {matmul, matrixVector}, "EE"},
+      {"streams_weights", {matmul, matrixVector}, "EE"},
   };
   std::vector<StubLibrary::Source> stubs;
   for (const Sequence &sequence : sequences) {
