@@ -64,7 +64,7 @@ TableLayout layOut(const Attention &attention, AxisSet axes) {
 std::optional<AttentionChain> withStoredLookups(const Attention &attention, int64_t mostBytes,
                                                 Buffers &buffers) {
   const Nest &nest = attention.nest;
-  AttentionChain chain;
+  AttentionChain chain{.attention = attention};
   std::map<int, nest::Load> tables;
   for (int number : findLookups(attention)) {
     const NestOp &op = nest.ops[number];
@@ -76,11 +76,7 @@ std::optional<AttentionChain> withStoredLookups(const Attention &attention, int6
     const nest::Load &table = tables[number] = {
         buffers.addTemporary(nest.sinks.back().tensor, "table", op.types[0], min(elements, most)),
         offset};
-    NestBuilder storing(nest.extents);
-    NestCopier copy(nest, storing, axisIndices(nest.extents));
-    copy.copyOps();
-    storing.addSink({copy(Value{number}), op.axes, table.tensor, table.offset});
-    chain.before.push_back(std::move(storing).finish());
+    storeFirst(chain, Value{number}, op.axes, table);
   }
   if (tables.empty())
     return std::nullopt;

@@ -39,6 +39,15 @@ Attention AttentionEditor::finish() && {
   return std::move(attention);
 }
 
+void storeFirst(AttentionChain &chain, Value value, AxisSet axes, const nest::Load &place) {
+  const Nest &nest = chain.attention.nest;
+  NestBuilder storing(nest.extents);
+  NestCopier copy(nest, storing, axisIndices(nest.extents));
+  copy.copyOps();
+  storing.addSink({copy(value), axes, place.tensor, place.offset});
+  chain.before.push_back(std::move(storing).finish());
+}
+
 void copyFactor(AttentionChain &chain, AttentionFactor factor, Buffers &buffers) {
   using enum AttentionFactor;
   auto valueIn = [&](Attention &of) -> auto & {
@@ -56,10 +65,8 @@ void copyFactor(AttentionChain &chain, AttentionFactor factor, Buffers &buffers)
                                           attention.type, nest.size(axes));
   const Expr offset = positionAlong(nest, toRun(axes));
 
-  AttentionEditor storing(attention), loading(attention);
-  storing.builder.addSink(
-      {.value = valueIn(storing.attention), .axes = axes, .tensor = tensor, .offset = offset});
-  chain.before.push_back(std::move(storing.builder).finish());
+  storeFirst(chain, valueIn(attention), axes, {tensor, offset});
+  AttentionEditor loading(attention);
   valueIn(loading.attention) = loading.builder.load(tensor, attention.type, offset);
   chain.attention = std::move(loading).finish();
 }

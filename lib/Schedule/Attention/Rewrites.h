@@ -28,6 +28,9 @@ struct AttentionChain {
   std::vector<Expr> required;
 };
 
+/// Adds a nest that stores one of the attention's values where `place` loads.
+void storeFirst(AttentionChain &chain, Value value, AxisSet axes, const nest::Load &place);
+
 enum class AttentionFactor : uint8_t { Query, SecondQuery, Key, Value };
 /// Stores the factor with its heads contiguous, and loads it from there.
 void copyFactor(AttentionChain &chain, AttentionFactor factor, Buffers &buffers);
