@@ -217,6 +217,7 @@ private:
         isCheaperToStore(node, costs[number], evaluations[number]))
       return true;
     // Such as a gate for each channel, from a product so short that it is written out.
+    // An integer is mostly a row's index, which the lanes do share.
     if (costs[number].terms > 1 && isFloat(node.types[0]) &&
         broadcastGrowth[number] >= wideBroadcast &&
         isCheaperToBroadcastStored(node, costs[number], broadcastGrowth[number]))
