@@ -35,10 +35,6 @@ bool hasLargeCoefficient(const Expr &expr) {
   });
 }
 
-double growthOf(const Graph &graph, const Node &view) {
-  return typicalElements(view.shape) / typicalElements(graph.shape(view.operands[0]));
-}
-
 /// The nodes that are computed at the same index as `number`, itself included.
 std::set<int> atSameIndex(const Graph &graph, int number, std::span<const InliningCost> costs) {
   std::set<int> found{number};
@@ -134,6 +130,10 @@ InliningCost InliningCost::ofInlined(const Graph &graph, int number,
 
 bool InliningCost::isExcessive() const {
   return cone.size() > mostNodes || copies > mostCopies || terms > mostTerms || hasLongOffset;
+}
+
+double growthOf(const Graph &graph, const Node &view) {
+  return typicalElements(view.shape) / typicalElements(graph.shape(view.operands[0]));
 }
 
 bool broadcasts(const Node &node) {

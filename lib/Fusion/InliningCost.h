@@ -39,6 +39,9 @@ bool isCheaperToStore(const Node &node, const InliningCost &cost, double evaluat
 /// The same for a node that is broadcast to `growth` times its size.
 bool isCheaperToBroadcastStored(const Node &node, const InliningCost &cost, double growth);
 
+/// How many times its source's size a view has.
+double growthOf(const Graph &graph, const Node &view);
+
 /// Whether the node is a view that is the same all along some axis.
 bool broadcasts(const Node &node);
 

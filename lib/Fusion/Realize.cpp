@@ -51,9 +51,8 @@ private:
         noteWindow(static_cast<int>(number));
       if (const auto *view = node.as<prim::Reindex>(); view && !factorViews.contains(int(number))) {
         int source = node.operands[0].node;
-        double growth = typicalElements(node.shape) / typicalElements(graph.nodes[source].shape);
         if (!view->isPartial && isReadAlongLastAxis(*view, node.shape))
-          reuse[source] = std::max(reuse[source], growth * reuse[number]);
+          reuse[source] = std::max(reuse[source], growthOf(graph, node) * reuse[number]);
       }
     }
   }
